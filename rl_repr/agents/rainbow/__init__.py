@@ -1,0 +1,1 @@
+"""Rainbow (Hessel et al. 2018). Its settings also give DER, OTRainbow and DrQ."""

@@ -1,0 +1,61 @@
+"""Rainbow's settings."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from rl_repr.settings import Probability, Settings
+
+
+class RainbowConfig(Settings):
+    """The defaults are those that the Atari-100k recipes share."""
+
+    kind: Literal["rainbow"] = "rainbow"
+
+    batch_size: int = Field(32, ge=1, le=4096)
+    updates_per_step: float = Field(1, gt=0, description="the replay ratio, after warm-up")
+    learning_rate: float = Field(1e-4, gt=0)
+    adam_epsilon: float = Field(1.5e-4, gt=0)
+    max_gradient_norm: float | None = Field(10, gt=0)
+
+    discount: Probability = 0.99
+    n_step: int = Field(10, ge=1)
+    reward_clip: float | None = Field(1, gt=0, description="for learning; scores stay raw")
+    double_q: bool = True
+    target_period: int = Field(1, ge=1, description="updates between copies to the target network")
+
+    hidden_size: int = Field(256, ge=1, le=8192)
+    dueling: bool = True
+    loss: Literal["c51", "huber"] = "c51"
+    atoms: int = Field(51, ge=2, le=1001)
+    value_min: float = -10
+    value_max: float = 10
+    priority: Literal["cross_entropy", "kl"] = Field(
+        "cross_entropy", description="C51's priority; the Huber loss uses the absolute TD error"
+    )
+
+    noisy_sigma: float = Field(0, ge=0, description="σ₀ of the noisy layers; 0 makes them plain")
+    epsilon_start: Probability = Field(0, description="holds throughout the warm-up")
+    epsilon_end: Probability = 0
+    epsilon_decay_steps: int = Field(0, ge=0, description="counted from the end of the warm-up")
+    eval_epsilon: Probability = 0.001
+
+    def unused(self) -> dict[str, str]:
+        c51_only = ("atoms", "value_min", "value_max", "priority")
+        return {} if self.loss == "c51" else dict.fromkeys(c51_only, "agent.loss is huber")
+
+    def epsilon(self, steps_after_warmup: int) -> float:
+        """The chance of a random action in training."""
+        if steps_after_warmup >= self.epsilon_decay_steps:
+            return self.epsilon_end
+        progress = steps_after_warmup / self.epsilon_decay_steps if steps_after_warmup > 0 else 0
+        return self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
+
+    @model_validator(mode="after")
+    def _support_is_ordered(self) -> Self:
+        if self.value_min >= self.value_max:
+            raise ValueError(
+                f"agent.value_min ({self.value_min}) must be below "
+                f"agent.value_max ({self.value_max})."
+            )
+        return self

@@ -1,0 +1,43 @@
+"""Rainbow's mathematics. Every function works per sample."""
+
+import torch
+from torch import Tensor
+
+
+def n_step_return(
+    *, rewards: Tensor, terminal: Tensor, valid: Tensor, discount: float
+) -> tuple[Tensor, Tensor]:
+    """Discounted rewards up to the horizon or the episode's end, whichever comes first.
+
+    Args:
+        rewards: [B, n].
+        terminal: [B, n] bool. An episode that was only cut short has no terminal step.
+        valid: [B, n] bool, False past the end of the episode.
+
+    Returns:
+        [B] returns, and the [B] factors of the bootstrap values.
+    """
+    discounts = discount ** torch.arange(rewards.shape[1], device=rewards.device)
+    returns = (rewards * valid * discounts).sum(dim=1)
+    continues = ~(terminal & valid).any(dim=1)
+    return returns, continues * discount ** valid.sum(dim=1)
+
+
+def project_distribution(
+    *, probabilities: Tensor, returns: Tensor, factors: Tensor, support: Tensor
+) -> Tensor:
+    """The distribution of returns + factors·Z on the support (Bellemare et al. 2017, eq. 7).
+
+    Args:
+        probabilities: [B, atoms] of Z.
+        returns, factors: [B].
+        support: [atoms], evenly spaced.
+
+    Returns:
+        [B, atoms]; each row sums to 1.
+    """
+    atoms = len(support)
+    moved = returns.unsqueeze(1) + factors.unsqueeze(1) * support
+    position = ((moved - support[0]) / (support[-1] - support[0])).clamp(0, 1) * (atoms - 1)
+    distance = position.unsqueeze(2) - torch.arange(atoms, device=support.device)  # [B, from, to]
+    return (probabilities.unsqueeze(1) @ (1 - distance.abs()).clamp(min=0)).squeeze(1)

@@ -1,0 +1,133 @@
+"""Every setting of an experiment. Where it runs is not among them."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rl_repr.agents.rainbow.config import RainbowConfig
+from rl_repr.envs import EnvConfig
+from rl_repr.experience import ClipSpec
+from rl_repr.hardware import Precision
+from rl_repr.networks.augment import AugmentationConfig
+from rl_repr.networks.encoders import EncoderConfig
+from rl_repr.objectives import ObjectivesConfig
+from rl_repr.settings import Probability, Settings
+
+
+class ReplayConfig(Settings):
+    """What replay holds, and how it is sampled."""
+
+    capacity: int = Field(100_000, ge=1, description="steps, shared evenly by the environments")
+    warmup_steps: int = Field(1600, ge=1, description="steps before the first update")
+    priority_exponent: Probability = Field(0.5, description="0 samples uniformly")
+    beta_start: Probability = Field(0.4, description="importance exponent after the warm-up")
+    beta_end: Probability = Field(1, description="importance exponent at the last step")
+    prefetch: int = Field(
+        0, ge=0, le=64, description="batches fetched together, ahead of their updates"
+    )
+
+    def unused(self) -> dict[str, str]:
+        reason = "sampling is uniform (replay.priority_exponent is 0)"
+        return {} if self.priority_exponent else dict.fromkeys(("beta_start", "beta_end"), reason)
+
+
+class EvalConfig(Settings):
+    """Evaluation. None of it affects training."""
+
+    episodes: int = Field(100, ge=1, description="whole games per evaluation")
+    every: int = Field(0, ge=0, description="steps between evaluations; 0 for the last one only")
+    envs: int = Field(8, ge=1, le=256, description="games played side by side")
+
+
+class Config(Settings):
+    """A resolved recipe."""
+
+    recipe: str
+    preset: str
+    seed: int = Field(0, ge=0)
+    steps: int = Field(100_000, ge=1, description="decisions, over all environments")
+    envs: int = Field(1, ge=1, le=4096)
+    envs_per_group: int = Field(1, ge=1, description="environments that share one inference batch")
+    steps_per_round: int = Field(1, ge=1, description="steps of each environment in one round")
+    lag: int = Field(0, ge=0, le=16, description="rounds that collection runs ahead of learning")
+    precision: Precision = Field("auto", description="of the learner's convolutions")
+    log_every: int = Field(500, ge=1, description="steps between lines of metrics")
+
+    env: EnvConfig
+    encoder: EncoderConfig = EncoderConfig()
+    augmentation: AugmentationConfig = AugmentationConfig()
+    agent: RainbowConfig = RainbowConfig()
+    objectives: ObjectivesConfig = ObjectivesConfig()
+    replay: ReplayConfig = ReplayConfig()
+    eval: EvalConfig = EvalConfig()
+
+    @property
+    def groups(self) -> int:
+        return self.envs // self.envs_per_group
+
+    @property
+    def capacity_per_env(self) -> int:
+        return -(-self.replay.capacity // self.envs)
+
+    @property
+    def ring_per_env(self) -> int:
+        """Steps that a shard keeps: also the oldest one's stack, and rounds inserted early."""
+        return self.capacity_per_env + self.env.frame_stack + (self.lag + 1) * self.steps_per_round
+
+    @property
+    def clip_spec(self) -> ClipSpec:
+        futures = (objective.future_frames for objective in self.objectives.enabled().values())
+        return ClipSpec(self.env.frame_stack, max(futures, default=0), self.agent.n_step)
+
+    def stream_lengths(self, steps: int) -> np.ndarray:
+        """[envs] each environment's share of `steps`; the lowest ids take the remainder."""
+        return (steps + self.envs - 1 - np.arange(self.envs)) // self.envs
+
+    def beta(self, steps: int) -> float:
+        """The importance exponent, which anneals from the warm-up's end to the run's."""
+        replay = self.replay
+        progress = (steps - replay.warmup_steps) / (self.steps - replay.warmup_steps)
+        return replay.beta_start + progress * (replay.beta_end - replay.beta_start)
+
+    @model_validator(mode="after")
+    def _rounds_fit_replay(self) -> Self:
+        warmup, capacity = self.replay.warmup_steps, self.replay.capacity
+        if self.envs % self.envs_per_group:
+            raise ValueError(
+                f"envs ({self.envs}) must be a multiple of envs_per_group ({self.envs_per_group})."
+            )
+        if warmup > capacity:
+            raise ValueError(
+                f"replay.warmup_steps ({warmup}) exceeds replay.capacity ({capacity}), so the "
+                "warm-up would not fit. Lower replay.warmup_steps or raise replay.capacity."
+            )
+        if warmup < (least := self.envs * self.clip_spec.steps):
+            raise ValueError(
+                f"replay.warmup_steps ({warmup}) ends before {self.envs} environment(s) have a "
+                f"whole agent.n_step ({self.agent.n_step}) return. Raise it to {least} or more."
+            )
+        if self.steps_per_round > self.capacity_per_env:
+            raise ValueError(
+                f"One round (envs × steps_per_round = {self.envs * self.steps_per_round}) exceeds "
+                f"replay.capacity ({capacity}). Lower steps_per_round or raise replay.capacity."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _networks_fit_frames(self) -> Self:
+        psrl = self.objectives.psrl
+        if psrl is not None and psrl.enabled and self.encoder.fusion != "late":
+            key = ".".join(["objectives.psrl", *sorted(psrl.model_fields_set)[:1]])
+            raise ValueError(
+                f"{key} does not apply when encoder.fusion is early: PSRL needs a latent for each "
+                "frame. Use the psrl recipe, or set encoder.fusion=late."
+            )
+        cells = 2 if psrl is not None and psrl.enabled else 1  # a flow needs room to move
+        least = next(size for size in range(256) if self.encoder.latent_shape(size)[1] >= cells)
+        if self.env.frame_size < least:
+            raise ValueError(
+                f"env.frame_size ({self.env.frame_size}) is too small for this recipe's "
+                f"{self.encoder.convolutions} convolutions. Raise it to {least} or more."
+            )
+        return self

@@ -1,0 +1,52 @@
+"""What every environment looks like to collectors and the evaluator."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """The shapes that networks are built for.
+
+    Attributes:
+        frame_shape: (C, H, W) of one preprocessed frame.
+        actions: The number of discrete actions.
+    """
+
+    frame_shape: tuple[int, int, int]
+    actions: int
+
+
+class Outcome(NamedTuple):
+    """The result of one decision.
+
+    Attributes:
+        frame: [C, H, W] uint8. When the game ends, this is its last frame.
+        reward: The raw reward, summed over repeats.
+        terminated: The game is over.
+        truncated: The game was cut short, by its own time limit or by our cap.
+        capped: It was our cap, `env.max_episode_frames`.
+        life_lost: The number of lives fell.
+    """
+
+    frame: np.ndarray
+    reward: float
+    terminated: bool
+    truncated: bool
+    capped: bool
+    life_lost: bool
+
+
+class Env(Protocol):
+    """One game at a time; it never resets by itself."""
+
+    spec: EnvSpec
+
+    def reset(self, seed: int | None = None) -> np.ndarray:
+        """Start a game and return its first [C, H, W] frame."""
+
+    def step(self, action: int) -> Outcome: ...
+
+    def close(self) -> None: ...

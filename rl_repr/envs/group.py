@@ -1,0 +1,78 @@
+"""Environments that act as one batch, with their frame stacks and scores."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_repr.envs import make_env
+from rl_repr.envs.config import EnvConfig
+
+
+class Game(NamedTuple):
+    """A finished game: all its lives, in raw rewards."""
+
+    score: float
+    steps: int
+    capped: bool
+
+
+class Step(NamedTuple):
+    """One step of one environment, as the fields of `Chunk` describe it."""
+
+    opening: np.ndarray | None
+    frame: np.ndarray
+    reward: float
+    terminal: bool
+    age: int
+    game: Game | None
+
+
+class EnvGroup:
+    """N environments that restart by themselves.
+
+    Attributes:
+        stacks: [N, F, C, H, W] uint8, what the policy sees; black before the episode began.
+    """
+
+    def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
+        self._life_loss_terminal = config.life_loss_terminal
+        self._envs = [make_env(config) for _ in seeds]
+        count = len(seeds)
+        self.stacks = np.zeros((count, config.frame_stack, *self._envs[0].spec.frame_shape), "u1")
+        self._ages = [0] * count
+        self._scores = [0.0] * count
+        self._game_steps = [0] * count
+        for row, seed in enumerate(seeds):
+            self._begin_episode(row, self._envs[row].reset(seed))
+
+    def step(self, row: int, action: int) -> Step:
+        """Advance one environment."""
+        stack, age = self.stacks[row], self._ages[row]
+        opening = stack[-1].copy() if self._game_steps[row] == 0 else None
+        outcome = self._envs[row].step(action)
+        self._scores[row] += outcome.reward
+        self._game_steps[row] += 1
+        terminal = outcome.terminated or (outcome.life_lost and self._life_loss_terminal)
+
+        game = None
+        if outcome.terminated or outcome.truncated:
+            game = Game(self._scores[row], self._game_steps[row], outcome.capped)
+            self._scores[row], self._game_steps[row] = 0.0, 0
+            self._begin_episode(row, self._envs[row].reset())
+        elif terminal:
+            self._begin_episode(row, outcome.frame)
+        else:
+            stack[:-1] = stack[1:]
+            stack[-1] = outcome.frame
+            self._ages[row] += 1
+        return Step(opening, outcome.frame, outcome.reward, terminal, age, game)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _begin_episode(self, row: int, frame: np.ndarray) -> None:
+        self.stacks[row, :-1] = 0
+        self.stacks[row, -1] = frame
+        self._ages[row] = 0

@@ -1,0 +1,65 @@
+"""From a user's image observations to the square byte frames that replay stores."""
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from rl_repr.envs.config import EnvConfig
+from rl_repr.errors import ConfigError
+
+_CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB, RGBA
+
+
+class FrameConverter:
+    """Accepts [H, W], [H, W, C] or [C, H, W] images, as bytes or with finite bounds."""
+
+    def __init__(self, space: gym.Space, config: EnvConfig) -> None:
+        if not isinstance(space, gym.spaces.Box) or (axis := _channel_axis(space.shape)) is None:
+            raise ConfigError(
+                f"{config.id} observes {space}, which is not an image. It needs a Box of shape "
+                "(H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels; for a rendered view, "
+                "wrap it in gymnasium.wrappers.AddRenderObservation."
+            )
+        self._low, self._high = float(space.low.min()), float(space.high.max())
+        if not 0 < self._high - self._low < np.inf:
+            raise ConfigError(
+                f"{config.id} observes {space}, whose brightness range is unknown. "
+                "Give the Box finite bounds, such as 0 and 1, or use uint8."
+            )
+        self._env_id = config.id
+        self._space_shape = space.shape
+        self._axis = axis
+        self._grey = config.grayscale or len(space.shape) == 2 or space.shape[axis] == 1
+        self.frame_shape = (1 if self._grey else 3, config.frame_size, config.frame_size)
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        """A new [C, H, W] uint8 frame, resized by area."""
+        pixels = np.moveaxis(np.atleast_3d(self._to_bytes(np.asarray(observation))), self._axis, 2)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
+        image = image.convert("L" if self._grey else "RGB")
+        image = image.resize(self.frame_shape[1:], Image.Resampling.BOX)
+        return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
+
+    def _to_bytes(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.shape != self._space_shape:
+            raise ValueError(
+                f"{self._env_id} returned an observation of shape {pixels.shape}, "
+                f"but its observation_space says {self._space_shape}."
+            )
+        if pixels.dtype == np.uint8 and (self._low, self._high) == (0, 255):
+            return pixels
+        scaled = np.rint((pixels - self._low) * (255 / (self._high - self._low)))
+        if not (scaled.min() >= 0 and scaled.max() <= 255):  # NaN fails this too
+            raise ValueError(
+                f"{self._env_id} returned pixels from {pixels.min()} to {pixels.max()}, "
+                f"but its observation_space says {self._low} to {self._high}."
+            )
+        return scaled.astype(np.uint8)
+
+
+def _channel_axis(shape: tuple[int, ...]) -> int | None:
+    if len(shape) == 2:
+        return 2
+    if len(shape) == 3:
+        return next((axis for axis in (2, 0) if shape[axis] in _CHANNEL_COUNTS), None)
+    return None

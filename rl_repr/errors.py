@@ -1,0 +1,20 @@
+"""The error that bad input raises."""
+
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+
+
+class ConfigError(ValueError):
+    """Input that cannot be used. The message names the cause and the fix."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The choice most like `word`. Dotted keys also match by their last part."""
+
+    def likeness(a: str, b: str) -> float:
+        return SequenceMatcher(None, a.lower(), b.lower()).ratio()
+
+    def score(choice: str) -> float:
+        return likeness(word, choice) + likeness(word.split(".")[-1], choice.split(".")[-1])
+
+    return max(choices, key=score)

@@ -1,0 +1,115 @@
+"""What travels from collectors to replay, and from replay to the learner.
+
+An *episode* here is what the learner sees as one: a game, or one life of it when a lost life is
+terminal. Frames are uint8 and channels-first.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Generic, TypeVar
+
+import numpy as np
+
+Array = TypeVar("Array")
+Other = TypeVar("Other")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """T consecutive steps of one environment.
+
+    Each step carries the frame that *followed* its action, so a transition is whole on arrival
+    and an episode's true final frame needs no special case.
+
+    Attributes:
+        env_id: The environment.
+        first_step: How many steps that environment took before this chunk.
+        version: The version of the weights that chose the actions.
+        frames: [T, C, H, W] the frame after each action.
+        openings: The frame that a reset showed, by the index of the step that first acted on it.
+        actions: [T, ...].
+        rewards: [T] raw rewards.
+        terminal: [T] bool, True where nothing follows. A time limit is not terminal.
+        ages: [T] steps since the episode began; 0 marks a boundary of any kind.
+        extras: [T, ...] arrays from the policy, such as log-probabilities.
+    """
+
+    env_id: int
+    first_step: int
+    version: int
+    frames: np.ndarray
+    openings: dict[int, np.ndarray]
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminal: np.ndarray
+    ages: np.ndarray
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClipSpec:
+    """The shape of the clips that an agent and its objectives need.
+
+    Attributes:
+        history: Frames up to and including the one that the step's action was chosen from.
+        future: Frames after that one.
+        horizon: Steps from the sampled step to its bootstrap stack: the n of an n-step return.
+    """
+
+    history: int
+    future: int
+    horizon: int
+
+    @property
+    def steps(self) -> int:
+        """Steps that a clip covers, the sampled one included."""
+        return max(self.future, self.horizon)
+
+
+@dataclass(frozen=True)
+class Clips(Generic[Array]):
+    """B clips of K = `ClipSpec.steps` steps. Whatever lies outside the episode is zero.
+
+    Attributes:
+        frames: [B, history + future, C, H, W].
+        bootstrap: [B, history, C, H, W] the stack after the last valid step of the horizon.
+        actions: [B, K, ...].
+        rewards: [B, K] raw rewards.
+        terminal: [B, K] bool.
+        valid: [B, K] bool, False past the end of the episode.
+        versions: [B, K] weight versions.
+        extras: [B, K, ...] arrays.
+    """
+
+    frames: Array
+    bootstrap: Array
+    actions: Array
+    rewards: Array
+    terminal: Array
+    valid: Array
+    versions: Array
+    extras: dict[str, Array]
+
+    def map(self, function: Callable[..., Other], *others: "Clips[Array]") -> "Clips[Other]":
+        """Apply `function` to each array, together with the same array of `others`."""
+        parts = (self, *others)
+        names = (column.name for column in fields(self) if column.name != "extras")
+        return Clips(
+            **{name: function(*(getattr(part, name) for part in parts)) for name in names},
+            extras={key: function(*(part.extras[key] for part in parts)) for key in self.extras},
+        )
+
+
+@dataclass(frozen=True)
+class Draw:
+    """B sampled steps.
+
+    Attributes:
+        envs: [B] environment ids.
+        steps: [B] positions in those environments' streams, counted from the start of the run.
+        weights: [B] importance weights, the largest being 1.
+    """
+
+    envs: np.ndarray
+    steps: np.ndarray
+    weights: np.ndarray

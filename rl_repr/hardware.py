@@ -1,0 +1,73 @@
+"""What this machine offers: threads, memory, a GPU and bf16."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import psutil
+import torch
+
+from rl_repr.errors import ConfigError
+
+Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["auto", "fp32", "bf16"]
+
+# Batches of 32 to 512 small images gain little from more.
+_MOST_DEFAULT_THREADS = 8
+
+
+def default_threads() -> int:
+    """The learner's thread count: the physical cores that this process may use."""
+    limits = [_MOST_DEFAULT_THREADS, psutil.cpu_count(logical=False) or 1]
+    if psutil.LINUX:
+        limits.append(len(psutil.Process().cpu_affinity()))
+    return min(limits)
+
+
+def use_threads(count: int) -> None:
+    """Set torch's thread count. Inline roles share a process, so each call starts with this."""
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
+
+
+def pick_device(request: Device) -> torch.device:
+    """The GPU if there is one and it is wanted."""
+    if request == "cuda" and not torch.cuda.is_available():
+        raise ConfigError(
+            f"--device cuda was asked for, but torch {torch.__version__} sees no GPU here. "
+            "Use --device cpu, or install a CUDA build of torch on a machine with a GPU."
+        )
+    return torch.device("cuda" if request != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether bf16 is native here. Emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def wants_bf16(request: Precision, device: torch.device) -> bool:
+    """Resolve the `precision` setting on this hardware."""
+    if request == "bf16" and not has_bf16(device):
+        raise ConfigError(
+            f"precision=bf16 needs native bf16, which this {device.type} device lacks. "
+            "Use precision=auto or precision=fp32."
+        )
+    return request != "fp32" and has_bf16(device)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """Bytes that this process may use: the machine's memory or a lower cgroup limit."""
+    limits = [psutil.virtual_memory().total]
+    files = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup v2 and v1
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, name = line.split(":", 2)
+        if controller in files:
+            own = Path(name.lstrip("/"))
+            for group in (own, *own.parents):
+                file = root / "sys/fs/cgroup" / controller / group / files[controller]
+                with suppress(OSError, ValueError):  # no file, or "max"
+                    limits.append(int(file.read_text()))
+    return min(limits)

@@ -1,0 +1,76 @@
+"""The Q head: dueling streams of plain or noisy layers."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rl_repr.networks.layers import flatten
+
+
+class NoisyLinear(nn.Linear):
+    """A linear layer with factorised Gaussian noise (Fortunato et al. 2018).
+
+    Noise is drawn afresh by each call that gets a generator, so none can go stale. With
+    `sigma` 0 the layer is a plain one.
+    """
+
+    def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
+        super().__init__(inputs, outputs)
+        self.noisy = sigma > 0
+        if self.noisy:
+            start = sigma / math.sqrt(inputs)
+            self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), start))
+            self.bias_sigma = nn.Parameter(torch.full((outputs,), start))
+
+    def forward(self, features: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """[B, inputs] to [B, outputs]; one draw serves the batch."""
+        mean = super().forward(features)
+        if noise is None or not self.noisy:
+            return mean
+        sizes = [self.in_features, self.out_features]
+        normal = torch.randn(sum(sizes), generator=noise, device=features.device)
+        noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split(sizes)
+        # Equal to using weight + weight_sigma·(noise_out ⊗ noise_in), without forming it.
+        return mean + F.linear(features * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
+
+
+class Stream(nn.Module):
+    """Two layers with a ReLU between."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int, sigma: float) -> None:
+        super().__init__()
+        self.hidden = NoisyLinear(inputs, hidden, sigma)
+        self.output = NoisyLinear(hidden, outputs, sigma)
+
+    def forward(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
+        return self.output(self.hidden(features, noise).relu(), noise)
+
+
+class QHead(nn.Module):
+    """Per action, the logits of a value distribution; with one atom, the value itself."""
+
+    def __init__(
+        self, *, inputs: int, hidden: int, actions: int, atoms: int, dueling: bool, sigma: float
+    ) -> None:
+        super().__init__()
+        self.atoms = atoms
+        self.advantage = Stream(inputs, hidden, actions * atoms, sigma)
+        self.value = Stream(inputs, hidden, atoms, sigma) if dueling else None
+        self.projection_size = hidden * (2 if dueling else 1)
+
+    def forward(self, latent: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """[B, d, h, w] to [B, actions, atoms]. Without a generator the noise is off."""
+        features = flatten(latent)
+        advantage = self.advantage(features, noise).unflatten(1, (-1, self.atoms))
+        if self.value is None:
+            return advantage
+        value = self.value(features, noise).unsqueeze(1)
+        return value + advantage - advantage.mean(dim=1, keepdim=True)
+
+    def project(self, latent: Tensor) -> Tensor:
+        """[B, d, h, w] to [B, projection_size]: the streams' first layers, no noise or ReLU."""
+        features = flatten(latent)
+        streams = (stream for stream in (self.value, self.advantage) if stream is not None)
+        return torch.cat([stream.hidden(features) for stream in streams], dim=1)

@@ -1,0 +1,5 @@
+"""Paired Similarity Representation Learning (Choi et al.); see docs/psrl.md."""
+
+from rl_repr.objectives.psrl.objective import PSRL, PSRLConfig
+
+__all__ = ["PSRL", "PSRLConfig"]

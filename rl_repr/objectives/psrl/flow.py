@@ -1,0 +1,112 @@
+"""Self-supervised correspondence (PSRL, section 3.1).
+
+A flow c(a→b) lives on a's grid and points into b, so `warp(b, c)` resembles a. It has shape
+[N, 2, h, w], holds (x, y), and counts in latent cells.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Correlation(nn.Module):
+    """The correlation volume of eq. 1, as one matrix product and a gather."""
+
+    pairs: Tensor
+    inside: Tensor
+
+    def __init__(self, height: int, width: int, radius: int) -> None:
+        super().__init__()
+        span = torch.arange(-radius, radius + 1)
+        y, x, dy, dx = torch.meshgrid(
+            torch.arange(height), torch.arange(width), span, span, indexing="ij"
+        )
+        inside = (y + dy >= 0) & (y + dy < height) & (x + dx >= 0) & (x + dx < width)
+        cell, neighbour = y * width + x, (y + dy) * width + x + dx
+        pairs = cell * height * width + neighbour * inside
+        self.register_buffer("pairs", pairs.flatten(), persistent=False)
+        self.register_buffer("inside", inside.flatten().float(), persistent=False)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        """V(p, δ) = a(p)·b(p + δ), zero outside the map.
+
+        Args:
+            a, b: [N, d, h, w] latents.
+
+        Returns:
+            [N, (2·radius + 1)², h, w], with δ in row-major order.
+        """
+        count, _, height, width = a.shape
+        a, b = (latent.permute(0, 2, 3, 1).flatten(1, 2) for latent in (a, b))  # [N, hw, d]
+        # ReLU features all point one way; without centring and scaling the flow never learns.
+        mean = (a.mean(dim=1, keepdim=True) + b.mean(dim=1, keepdim=True)) / 2
+        all_pairs = _unit(a - mean) @ _unit(b - mean).mT
+        volume = all_pairs.flatten(1).gather(1, self.pairs.expand(count, -1)) * self.inside
+        return volume.view(count, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _unit(cells: Tensor) -> Tensor:
+    # Two blank frames centre to rounding error, which the epsilon keeps from being magnified.
+    return cells * (cells.square().sum(dim=-1, keepdim=True) + 1e-8).rsqrt()
+
+
+class FlowNetwork(nn.Module):
+    """From a correlation volume to a flow: three strided convolutions, then three refinements."""
+
+    def __init__(self, offsets: int, width: int) -> None:
+        super().__init__()
+        self.contract = nn.ModuleList(
+            nn.Conv2d(inputs, width, 3, stride=2, padding=1) for inputs in (offsets, width, width)
+        )
+        self.refine = nn.ModuleList(
+            nn.Conv2d(width + 2 + skip, width, 3, padding=1) for skip in (width, width, offsets)
+        )
+        self.coarse_flows = nn.ModuleList(nn.Conv2d(width, 2, 3, padding=1) for _ in range(3))
+        self.flow = nn.Conv2d(width, 2, 3, padding=1)
+        # Start near no motion, but not at zero, which would stop gradients to the layers below.
+        with torch.no_grad():
+            for parameter in self.flow.parameters():
+                parameter.mul_(0.1)
+
+    def forward(self, volume: Tensor) -> Tensor:
+        """[N, offsets, h, w] to a [N, 2, h, w] flow."""
+        features, skips = volume, []
+        for contract in self.contract:
+            skips.append(features)
+            features = contract(features).relu()
+        for refine, coarse_flow in zip(self.refine, self.coarse_flows, strict=True):
+            skip = skips.pop()
+            coarse = torch.cat([features, coarse_flow(features)], dim=1)
+            unpooled = F.interpolate(coarse, skip.shape[2:], mode="nearest-exact")
+            features = refine(torch.cat([unpooled, skip.to(unpooled.dtype)], dim=1)).relu()
+        return self.flow(features).float()
+
+
+def warp(source: Tensor, flow: Tensor) -> Tensor:
+    """source(p + flow(p)), bilinear, repeating the border.
+
+    Args:
+        source: [N, channels, h, w].
+        flow: [N, 2, h, w].
+    """
+    height, width = source.shape[2:]
+    x = flow[:, 0] + torch.arange(width, device=flow.device)
+    y = flow[:, 1] + torch.arange(height, device=flow.device).unsqueeze(1)
+    grid = torch.stack([x * (2 / (width - 1)), y * (2 / (height - 1))], dim=-1) - 1
+    return F.grid_sample(source, grid, padding_mode="border", align_corners=True)
+
+
+def photometric_error(*, image: Tensor, source: Tensor, flow: Tensor) -> Tensor:
+    """The first term of eq. 2: [N] mean of |image − warp(source, flow)|.
+
+    Args:
+        image, source: [N, C, h, w] frames shrunk to the flow's size.
+        flow: [N, 2, h, w] from `image` into `source`.
+    """
+    return (image - warp(source, flow)).abs().mean(dim=(1, 2, 3))
+
+
+def roughness(flow: Tensor) -> Tensor:
+    """The Charbonnier term of eq. 2: [N] mean of √(Δ² + 10⁻⁶) over neighbouring cells."""
+    differences = torch.cat([flow.diff(dim=axis).flatten(1) for axis in (2, 3)], dim=1)
+    return (differences.square() + 1e-6).sqrt().mean(dim=1)

@@ -1,0 +1,18 @@
+about: Data-regularised Q-learning (Kostrikov et al. 2021), with Dopamine's settings
+augmentation:
+  shift: 4
+  intensity: 0.05
+agent:
+  hidden_size: 512
+  loss: huber
+  epsilon_start: 1
+  epsilon_end: 0.1
+  epsilon_decay_steps: 5000
+  eval_epsilon: 0.05
+  n_step: 10
+  updates_per_step: 1
+  target_period: 1
+  max_gradient_norm: null
+replay:
+  warmup_steps: 1600
+  priority_exponent: 0

@@ -1,0 +1,17 @@
+about: Over-trained Rainbow (Kielak 2020), with Dopamine's settings
+agent:
+  hidden_size: 512
+  dueling: false
+  double_q: false
+  epsilon_start: 1
+  epsilon_end: 0.01
+  epsilon_decay_steps: 50_000
+  n_step: 3
+  updates_per_step: 8
+  target_period: 4000  # 500 steps
+  learning_rate: 6.25e-5
+  max_gradient_norm: null
+replay:
+  warmup_steps: 20_000
+  beta_start: 0.5
+  beta_end: 0.5

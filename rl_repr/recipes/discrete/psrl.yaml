@@ -1,0 +1,19 @@
+# The paper gives no RL settings; these are SPR's.
+about: Paired Similarity Representation Learning (Choi et al.) on Rainbow
+encoder:
+  fusion: late
+augmentation:
+  shift: 4
+  intensity: 0.05
+agent:
+  hidden_size: 256
+  noisy_sigma: 0.5
+  epsilon_start: 1
+  n_step: 10
+  updates_per_step: 2
+  target_period: 1
+  priority: kl
+objectives:
+  psrl: {}
+replay:
+  warmup_steps: 2000

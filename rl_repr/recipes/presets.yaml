@@ -1,0 +1,46 @@
+# A preset lays `settings` over any recipe, then its entry under `recipes` for that one.
+paper:
+  about: the paper's settings
+
+scale:
+  about: for clusters; collection overlaps learning, at the same replay ratio
+  settings:
+    envs: 16
+    steps_per_round: 16
+    lag: 1
+    replay: {prefetch: 8}
+
+cpu:
+  about: smaller, to learn within about an hour on two cores
+  settings:
+    steps: 50_000
+    steps_per_round: 4
+    agent: {learning_rate: 2.5e-4, updates_per_step: 0.5}
+    replay: {capacity: 100_000, warmup_steps: 1000}
+    eval: {episodes: 20}
+  recipes:
+    psrl:
+      agent: {batch_size: 16}
+    der:
+      agent: {updates_per_step: 1, target_period: 500}
+    rainbow:
+      agent: {target_period: 500}
+    otrainbow:
+      agent: {updates_per_step: 1, target_period: 500, epsilon_decay_steps: 5000}
+
+smoke:
+  about: tiny, to check a set-up within a minute; it learns nothing
+  settings:
+    steps: 300
+    log_every: 50
+    env: {max_episode_frames: 2000}
+    agent: {batch_size: 8, n_step: 3, hidden_size: 64}
+    replay: {capacity: 2000, warmup_steps: 200}
+    eval: {episodes: 2}
+  recipes:
+    der:
+      agent: {target_period: 20}
+    rainbow:
+      agent: {target_period: 20}
+    otrainbow:
+      agent: {updates_per_step: 2, target_period: 20}

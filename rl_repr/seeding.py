@@ -1,0 +1,16 @@
+"""Random streams, named by what they are for and never by where they run."""
+
+import zlib
+
+import numpy as np
+
+
+def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
+    """The generator for one purpose and one environment or group."""
+    key = (zlib.crc32(purpose.encode()), index)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """A seed for another library's generator; ALE takes 31 bits at most."""
+    return int(rng.integers(2**31))
