@@ -1,0 +1,70 @@
+"""Scoring a policy on whole games, apart from training."""
+
+from typing import Any
+
+import numpy as np
+
+from rl_actors.actor import THREADS, Actor
+from rl_repr.envs.group import EnvGroup, Game
+from rl_repr.hardware import use_threads
+from rl_repr.seeding import draw_seed, stream
+from rl_repr.weights import Weights
+
+_TICKS_PER_SLICE = 100
+
+
+class Evaluator(Actor):
+    """Call `start`, then `play` until every game is over, then `score`.
+
+    Each evaluation has fresh games and its own random streams, so its result depends on the
+    weights, the seed and the number of games alone.
+    """
+
+    _envs: EnvGroup | None = None
+
+    def start(self, weights: Weights, episodes: int, seed: int) -> None:
+        self.close()
+        self._policy.load(weights)
+        count = min(self._config.eval.envs, episodes)
+        seeds = [draw_seed(stream(seed, "evaluation env", row)) for row in range(count)]
+        self._envs = EnvGroup(self._config.env, seeds)
+        self._player = self._policy.player(stream(seed, "evaluation policy"), training=False)
+        # Taking the first games to finish would favour short ones.
+        self._quotas = [len(range(row, episodes, count)) for row in range(count)]
+        self._games: list[list[Game]] = [[] for _ in range(count)]
+        self._seed = seed
+
+    def play(self) -> int:
+        """Play for a short while, and return the number of games over so far."""
+        assert self._envs is not None
+        use_threads(THREADS)
+        for _ in range(_TICKS_PER_SLICE):
+            rows = [row for row, quota in enumerate(self._quotas) if len(self._games[row]) < quota]
+            if not rows:
+                break
+            actions = self._player.act(self._envs.stacks[rows], self._config.steps).actions
+            for row, action in zip(rows, actions, strict=True):
+                if (game := self._envs.step(row, int(action)).game) is not None:
+                    self._games[row].append(game)
+        return sum(map(len, self._games))
+
+    def score(self) -> dict[str, Any]:
+        """The raw returns, with everything needed to compare them."""
+        games = [game for row in self._games for game in row]
+        returns = [game.score for game in games]
+        env = self._config.env
+        return {
+            "mean": float(np.mean(returns)),
+            "std": float(np.std(returns)),
+            "returns": returns,
+            "episodes": len(games),
+            "capped": sum(game.capped for game in games),
+            "seed": self._seed,
+            **self._policy.evaluation_settings(),
+            "protocol": env.model_dump(exclude=set(env.unused())),
+        }
+
+    def close(self) -> None:
+        if self._envs is not None:
+            self._envs.close()
+            self._envs = None

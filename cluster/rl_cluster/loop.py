@@ -1,0 +1,77 @@
+"""The one training loop: collect, insert, learn, publish."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rl_actors.collector import Collected
+from rl_cluster.runtimes.base import Future
+from rl_cluster.schedule import Round, rounds
+from rl_cluster.team import Team
+from rl_learner.learner import Trained
+from rl_repr.config import Config
+
+
+class Finished(NamedTuple):
+    """A round that is over.
+
+    Attributes:
+        trained: None if the round owed no update.
+        weights: Those published after the round.
+    """
+
+    round: Round
+    collected: list[Collected]
+    trained: Trained | None
+    weights: Future
+
+
+class _Started(NamedTuple):
+    round: Round
+    collected: list[Future]
+    inserts: list[Future]
+    trained: Future | None
+    weights: Future
+
+    def wait(self) -> Finished:
+        collected = [report.result() for report in self.collected]
+        for insert in self.inserts:
+            insert.result()
+        return Finished(self.round, collected, self.trained and self.trained.result(), self.weights)
+
+
+def run_rounds(config: Config, team: Team) -> Iterator[Finished]:
+    """Train, and yield each round as it finishes.
+
+    Round r plays with the weights published after round r − 1 − lag. Calls wait for the futures
+    that they are given, so timing cannot change what any of them sees, and no more than lag + 1
+    rounds are ever under way. When an evaluation is due, none is.
+    """
+    published = deque([team.learner.call("weights")] * (config.lag + 1), maxlen=config.lag + 1)
+    under_way: deque[_Started] = deque()
+    for round_ in rounds(config):
+        started = _start(team, round_, play_with=published[0], newest=published[-1])
+        published.append(started.weights)
+        under_way.append(started)
+        pause = round_.stop == config.steps or round_.passes_multiple_of(config.eval.every)
+        while len(under_way) > (0 if pause else config.lag):
+            yield under_way.popleft().wait()
+
+
+def _start(team: Team, round_: Round, *, play_with: Future, newest: Future) -> _Started:
+    chunks, collected = {}, []
+    for env_ids, collector in team.collectors.items():
+        chunks[env_ids], report = collector.call_for_pair("collect", play_with, round_.stop)
+        collected.append(report)
+    inserts = [
+        shard.call("insert", *(chunks[sent] for sent in chunks if _overlap(sent, held)))
+        for held, shard in team.shards.items()
+    ]
+    if not round_.updates:
+        return _Started(round_, collected, inserts, None, newest)
+    weights, trained = team.learner.call_for_pair("train", round_.stop, round_.updates, *inserts)
+    return _Started(round_, collected, inserts, trained, weights)
+
+
+def _overlap(a: range, b: range) -> bool:
+    return a.start < b.stop and b.start < a.stop

@@ -1,0 +1,22 @@
+"""A runtime decides where a call executes, and nothing else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rl_cluster.placement import Plan
+from rl_cluster.runtimes.base import Runtime
+from rl_cluster.runtimes.inline import inline_runtime
+
+
+@contextmanager
+def open_runtime(plan: Plan) -> Iterator[Runtime]:
+    """The plan's runtime. Its workers end with the block."""
+    if plan.placement.inline:
+        with inline_runtime() as runtime:
+            yield runtime
+    else:
+        # Imported here so that inline runs work where Ray is not installed.
+        from rl_cluster.runtimes.on_ray import ray_runtime
+
+        with ray_runtime(plan) as runtime:
+            yield runtime

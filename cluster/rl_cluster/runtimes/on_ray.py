@@ -1,0 +1,94 @@
+"""Every role a Ray actor. Results stay in the object store until somebody needs them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayTaskError
+
+from rl_cluster.placement import Plan
+from rl_cluster.runtimes.base import Role, Runtime
+from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
+from rl_repr.errors import ConfigError
+
+# Shards mostly wait, and the evaluator plays while the collectors rest.
+_CPUS: dict[Role, float] = {"learner": 1, "collector": 0.5, "shard": 0, "evaluator": 0}
+
+
+@dataclass(frozen=True)
+class _RayFuture:
+    reference: ray.ObjectRef
+
+    def result(self, timeout: float | None = None) -> Any:
+        try:
+            return ray.get(self.reference, timeout=timeout)
+        except RayTaskError as error:  # raise what an inline run would
+            raise error.cause from RuntimeError(error.traceback_str)
+
+
+@dataclass(frozen=True)
+class _RayWorker:
+    handle: Any
+
+    def call(self, method: str, *args: Any) -> _RayFuture:
+        return _RayFuture(getattr(self.handle, method).remote(*_references(args)))
+
+    def call_for_pair(self, method: str, *args: Any) -> tuple[_RayFuture, _RayFuture]:
+        remote = getattr(self.handle, method).options(num_returns=2).remote
+        first, second = remote(*_references(args))
+        return _RayFuture(first), _RayFuture(second)
+
+
+def _references(args: tuple[Any, ...]) -> list[Any]:
+    return [arg.reference if isinstance(arg, _RayFuture) else arg for arg in args]
+
+
+@dataclass(frozen=True)
+class _RayRuntime:
+    learner_gpus: int
+    cleanup: ExitStack
+
+    def spawn(self, role: Role, kind: type, *args: Any, **kwargs: Any) -> _RayWorker:
+        gpus = self.learner_gpus if role == "learner" else 0
+        actor: Any = ray.remote(num_cpus=_CPUS[role], num_gpus=gpus)(kind)
+        handle = actor.remote(*args, **kwargs)
+        self.cleanup.callback(ray.kill, handle)
+        return _RayWorker(handle)
+
+
+@contextmanager
+def ray_runtime(plan: Plan) -> Iterator[Runtime]:
+    """A private local Ray, or the cluster at the plan's address."""
+    address, device = plan.placement.address, plan.placement.device
+    cpus = _CPUS["learner"] + _CPUS["collector"] * len(plan.collector_groups)
+    with ExitStack() as cleanup:
+        cleanup.enter_context(existing_ray(address) if address else private_ray(math.ceil(cpus)))
+        total = ray.cluster_resources()
+        gpus = int(device == "cuda" or (device == "auto" and total.get("GPU", 0) > 0))
+        if address:
+            _check_resources(plan, cpus=cpus, gpus=gpus, total=total)
+        yield _RayRuntime(gpus, cleanup)
+
+
+def _check_resources(plan: Plan, *, cpus: float, gpus: int, total: dict[str, float]) -> None:
+    """Ray would wait for ever, and in silence."""
+    free = ray.available_resources()
+    free_cpus, free_gpus = free.get("CPU", 0), free.get("GPU", 0)
+    fixes = []
+    if cpus > free_cpus:
+        most = int((free_cpus - _CPUS["learner"]) / _CPUS["collector"])
+        fixes.append(f"lower --collectors to {most}" if most > 0 else "free or add CPUs")
+    if gpus > free_gpus:
+        fixes.append("use --device cpu")
+    if fixes:
+        raise ConfigError(
+            f"This run needs {cpus:g} CPUs and {gpus} GPU(s): {_CPUS['learner']:g} CPU for the "
+            f"learner, {_CPUS['collector']:g} for each of {len(plan.collector_groups)} "
+            f"collector(s) and none for {len(plan.shard_envs)} replay shard(s). The cluster has "
+            f"{free_cpus:g} of {total.get('CPU', 0):g} CPUs and {free_gpus:g} of "
+            f"{total.get('GPU', 0):g} GPU(s) free. To fit, {' and '.join(fixes)}."
+        )
+    plan.check_memory(total["memory"], "the cluster")

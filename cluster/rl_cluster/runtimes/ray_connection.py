@@ -1,0 +1,86 @@
+"""Starting a Ray that stays on this machine, or joining one that exists."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray.exceptions import AuthenticationError
+
+from rl_repr.errors import ConfigError
+
+# Ray reads its token once per process. Supplying one keeps it from writing ~/.ray/auth_token.
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def private_ray(cpus: int) -> Iterator[None]:
+    """A Ray for one run, which listens on loopback alone and contacts nothing.
+
+    Left alone, Ray listens on every interface, finds its address by a route to a public DNS
+    server, and asks the cloud metadata service where it is.
+    """
+    if ray.is_initialized():
+        raise ConfigError(
+            "This process is already connected to Ray. Pass address='auto' to train there, "
+            "or call ray.shutdown() first."
+        )
+    workers = {"HOME": str(Path.home())}
+    children = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        "RAY_enable_worker_prestart": "0",  # those would have the wrong HOME, and sit idle
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    with ExitStack() as cleanup:
+        # Short, since a socket's path may not pass 107 bytes.
+        private = cleanup.enter_context(
+            TemporaryDirectory(prefix="rl-", dir="/tmp", ignore_cleanup_errors=True)
+        )
+        # No setting stops the metadata query, but Ray skips it if its HOME holds this file.
+        Path(private, "ray_bootstrap_config.yaml").write_text("{}")
+        cleanup.enter_context(patch.dict(os.environ, children))
+        # This process read the loopback switch when it imported Ray, perhaps long ago.
+        cleanup.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        cleanup.callback(ray.shutdown)
+        os.environ["HOME"] = private
+        try:
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                include_dashboard=False,
+                logging_level=logging.WARNING,
+                runtime_env={"env_vars": workers},
+                _temp_dir=private,
+            )
+        finally:
+            os.environ.update(workers)
+        yield
+
+
+@contextmanager
+def existing_ray(address: str) -> Iterator[None]:
+    """The cluster at `address`, or the one that the caller has already joined."""
+    if ray.is_initialized():
+        yield
+        return
+    if address == "local":
+        raise ConfigError("--address local names no cluster. Leave --address out for a local run.")
+    try:
+        ray.init(address=address, logging_level=logging.WARNING)
+    except (ConnectionError, ValueError, AuthenticationError) as error:
+        raise ConfigError(f"Cannot join a Ray cluster at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()

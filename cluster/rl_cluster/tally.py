@@ -1,0 +1,76 @@
+"""From rounds' reports to a run's counters and lines of metrics."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+
+from rl_cluster.loop import Finished
+from rl_repr.config import Config
+from rl_repr.envs.group import Game
+
+
+class Tally:
+    """Totals for the run, and a window that each line of metrics empties.
+
+    Attributes:
+        steps_per_second: Since the warm-up, evaluation excluded; None until then.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.steps = self.updates = self.version = 0
+        self._timed_since = time.perf_counter()
+        self._untimed_steps = 0
+        self.steps_per_second: float | None = None
+        self._open_window()
+
+    def add(self, finished: Finished) -> None:
+        self.steps = finished.round.stop
+        self.updates += finished.round.updates
+        for report in finished.collected:
+            self._games += report.games
+            self._weight_lag = max(self._weight_lag, self.version - report.version)
+        if finished.trained is not None:
+            self.version = finished.trained.version
+            for name, total in finished.trained.sums.items():
+                self._sums[name] += total
+            self._summed_updates += finished.round.updates
+
+        now = time.perf_counter()
+        if self.steps <= self._config.replay.warmup_steps:
+            self._timed_since, self._untimed_steps = now, self.steps
+        else:
+            timed_steps = self.steps - self._untimed_steps
+            self.steps_per_second = timed_steps / (now - self._timed_since)
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._timed_since += time.perf_counter() - start
+
+    def counters(self) -> dict[str, int]:
+        """The three meanings of "step"."""
+        frames = self.steps * self._config.env.action_repeat
+        return {"steps": self.steps, "frames": frames, "updates": self.updates}
+
+    def take_line(self) -> dict[str, float]:
+        """The window's metrics. What did not happen in it is absent, never zero."""
+        line: dict[str, float] = {**self.counters(), "weight_lag": self._weight_lag}
+        if self.steps_per_second is not None:
+            line["steps_per_second"] = self.steps_per_second
+        if self._games:
+            line["train/games"] = len(self._games)
+            line["train/score"] = fmean(game.score for game in self._games)
+            line["train/game_steps"] = fmean(game.steps for game in self._games)
+        line |= {name: total / self._summed_updates for name, total in self._sums.items()}
+        self._open_window()
+        return line
+
+    def _open_window(self) -> None:
+        self._games: list[Game] = []
+        self._sums: dict[str, float] = defaultdict(float)
+        self._summed_updates = 0
+        self._weight_lag = 0

@@ -1,0 +1,76 @@
+"""Which steps to sample (Schaul et al. 2016). It knows nothing of frames or shards."""
+
+import numpy as np
+
+from rl_replay.sum_tree import SumTree
+from rl_repr.experience import Draw
+
+# Keeps a step with no TD error reachable, and its importance weight finite.
+_LEAST_PRIORITY = 1e-6
+
+
+class PriorityIndex:
+    """One priority for each of every environment's last `capacity` steps.
+
+    A step can be drawn once its whole clip is stored. It starts at the highest priority seen.
+
+    Args:
+        envs: The number of environments.
+        capacity: Steps kept for each.
+        clip_steps: Steps that a clip covers.
+        exponent: α; 0 samples uniformly.
+    """
+
+    def __init__(
+        self,
+        *,
+        envs: int,
+        capacity: int,
+        clip_steps: int,
+        exponent: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._capacity = capacity
+        self._clip_steps = clip_steps
+        self._exponent = exponent
+        self._rng = rng
+        self._tree = SumTree(envs * capacity)
+        self._lengths = np.zeros(envs, np.int64)
+        self._highest_mass = 1.0
+
+    def advance(self, lengths: np.ndarray) -> None:
+        """Take in new steps, given the [envs] numbers of steps that each has now stored."""
+        first = np.maximum(self._lengths - self._clip_steps + 1, lengths - self._capacity).clip(0)
+        steps = first[:, None] + np.arange((lengths - first).max())
+        envs, columns = np.nonzero(steps < lengths[:, None])
+        steps = steps[envs, columns]
+        whole = steps + self._clip_steps <= lengths[envs]
+        self._tree[self._slots(envs, steps)] = whole * self._highest_mass
+        self._lengths = lengths.copy()
+
+    def draw(self, count: int, beta: float) -> Draw:
+        """One step from each of `count` equal slices of the total mass."""
+        total = self._tree.total
+        if total == 0:
+            raise LookupError("Replay holds no whole clip yet.")
+        slots = self._tree.find((np.arange(count) + self._rng.random(count)) * (total / count))
+        envs, places = np.divmod(slots, self._capacity)
+        newest = self._lengths[envs] - 1
+        masses = self._tree[slots]
+        return Draw(
+            envs=envs,
+            steps=newest - (newest - places) % self._capacity,
+            weights=((masses.min() / masses) ** beta).astype(np.float32),
+        )
+
+    def update(self, draw: Draw, priorities: np.ndarray) -> None:
+        """Set [B] priorities, except those that are not finite or whose step has left."""
+        kept = np.isfinite(priorities) & (draw.steps >= self._lengths[draw.envs] - self._capacity)
+        if self._exponent == 0 or not kept.any():
+            return
+        masses = np.maximum(priorities[kept], _LEAST_PRIORITY, dtype=np.float64) ** self._exponent
+        self._tree[self._slots(draw.envs[kept], draw.steps[kept])] = masses
+        self._highest_mass = max(self._highest_mass, float(masses.max()))
+
+    def _slots(self, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return envs * self._capacity + steps % self._capacity

@@ -1,0 +1,122 @@
+"""The streams of some environments, each frame stored once, and the clips cut from them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from rl_repr.experience import Chunk, Clips, ClipSpec
+
+
+class Shard:
+    """One ring per environment.
+
+    *Position* p in a stream is the frame that step p acted on. That is the frame stored with
+    step p − 1, unless a reset came between; those few opening frames are kept apart.
+
+    Args:
+        env_ids: The environments that live here.
+        ring: Steps kept for each.
+    """
+
+    def __init__(
+        self, env_ids: range, *, ring: int, frame_shape: tuple[int, int, int], clip: ClipSpec
+    ) -> None:
+        self._env_ids = env_ids
+        self._ring = ring
+        self._clip = clip
+        self._lengths = np.zeros(len(env_ids), np.int64)
+        self._slot_count = len(env_ids) * ring
+        # The last frame stays black, as padding. Untouched pages take no memory.
+        self._frames = np.zeros((self._slot_count + 1, *frame_shape), np.uint8)
+        self._openings: dict[int, np.ndarray] = {}  # by slot
+        self._has_opening = np.zeros(self._slot_count, bool)
+        self._columns: dict[str, np.ndarray] = {}
+        self._extras: dict[str, np.ndarray] = {}
+
+    def insert(self, *deliveries: Iterable[Chunk]) -> None:
+        """Store, from each collector's chunks, those of this shard's environments."""
+        for chunks in deliveries:
+            for chunk in chunks:
+                if chunk.env_id in self._env_ids:
+                    self._store(chunk)
+
+    def fetch(self, envs: np.ndarray, steps: np.ndarray) -> Clips[np.ndarray]:
+        """The clips around [B] steps of [B] environments."""
+        clip = self._clip
+        rows, steps = envs[:, None] - self._env_ids.start, steps[:, None]
+        self._check_stored(rows, steps)
+        slots = self._slots(rows, steps + np.arange(clip.steps))
+        ages = self._columns["ages"][slots]
+        valid = ages == ages[:, :1] + np.arange(clip.steps)
+        first, last = steps - ages[:, :1], steps + valid.sum(axis=1, keepdims=True)
+
+        def frames(positions: np.ndarray) -> np.ndarray:
+            return self._gather_frames(rows, positions, first=first, last=last)
+
+        def column(values: np.ndarray) -> np.ndarray:
+            values = values[slots]
+            values[~valid] = 0
+            return values
+
+        stack = np.arange(1 - clip.history, 1)
+        return Clips(
+            frames=frames(steps + np.arange(1 - clip.history, 1 + clip.future)),
+            bootstrap=frames(np.minimum(last, steps + clip.horizon) + stack),
+            actions=column(self._columns["actions"]),
+            rewards=column(self._columns["rewards"]),
+            terminal=column(self._columns["terminal"]),
+            valid=valid,
+            versions=column(self._columns["versions"]),
+            extras={name: column(values) for name, values in self._extras.items()},
+        )
+
+    def _store(self, chunk: Chunk) -> None:
+        row, count = chunk.env_id - self._env_ids.start, len(chunk.actions)
+        if chunk.first_step != self._lengths[row] or count > self._ring:
+            raise ValueError(
+                f"Environment {chunk.env_id} sent {count} steps from step {chunk.first_step}; "
+                f"replay expects at most {self._ring}, from step {self._lengths[row]}."
+            )
+        slots = self._slots(row, chunk.first_step + np.arange(count))
+        self._frames[slots] = chunk.frames
+        columns = {
+            "actions": chunk.actions,
+            "rewards": chunk.rewards,
+            "terminal": chunk.terminal,
+            "ages": chunk.ages,
+            "versions": np.full(count, chunk.version, np.int32),
+        }
+        for stored, arrived in ((self._columns, columns), (self._extras, chunk.extras)):
+            for name, values in arrived.items():
+                if name not in stored:
+                    stored[name] = np.zeros((self._slot_count, *values.shape[1:]), values.dtype)
+                stored[name][slots] = values
+
+        for slot in slots[self._has_opening[slots]]:
+            del self._openings[slot]
+        self._has_opening[slots] = False
+        for index, frame in chunk.openings.items():
+            # A copy, since the original may pin a whole chunk in Ray's object store.
+            self._openings[slots[index]] = frame.copy()
+            self._has_opening[slots[index]] = True
+        self._lengths[row] += count
+
+    def _gather_frames(
+        self, rows: np.ndarray, positions: np.ndarray, *, first: np.ndarray, last: np.ndarray
+    ) -> np.ndarray:
+        """[B, L, C, H, W] frames at [B, L] positions; black outside [B, 1] `first` to `last`."""
+        inside = (positions >= first) & (positions <= last)
+        frames = self._frames.take(np.where(inside, self._slots(rows, positions - 1), -1), axis=0)
+        slots = self._slots(rows, positions)
+        for clip, place in np.argwhere((positions == first) & self._has_opening[slots]):
+            frames[clip, place] = self._openings[slots[clip, place]]
+        return frames
+
+    def _check_stored(self, rows: np.ndarray, steps: np.ndarray) -> None:
+        lengths = self._lengths[rows]
+        oldest = np.maximum(steps - self._clip.history, 0)
+        if ((oldest < lengths - self._ring) | (steps + self._clip.steps > lengths)).any():
+            raise IndexError("A requested clip is overwritten, or is not yet stored whole.")
+
+    def _slots(self, rows: np.ndarray | int, steps: np.ndarray) -> np.ndarray:
+        return rows * self._ring + steps % self._ring
