@@ -1,5 +1,7 @@
 """What this machine offers: threads, memory, a GPU and bf16."""
 
+import ctypes
+import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -28,6 +30,15 @@ def use_threads(count: int) -> None:
     """Set torch's thread count. Inline roles share a process, so each call starts with this."""
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning every update's buffers to the system, to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 * 2**20)  # the most that it allows
+        libc.mallopt(trim_threshold, 2**30)
 
 
 def pick_device(request: Device) -> torch.device:

@@ -12,7 +12,7 @@ from rl_learner.batches import Replay, batches
 from rl_repr.agents import build_agent
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
-from rl_repr.hardware import Device, default_threads, pick_device, use_threads
+from rl_repr.hardware import Device, default_threads, keep_freed_memory, pick_device, use_threads
 from rl_repr.seeding import draw_seed, stream
 from rl_repr.weights import Weights, snapshot
 
@@ -46,6 +46,7 @@ class Learner:
         self._threads = threads or default_threads()
         self._device = pick_device(device)
         use_threads(self._threads)
+        keep_freed_memory()
         torch.manual_seed(draw_seed(stream(config.seed, "learner")))
         self._agent = build_agent(config, spec, self._device)
         self._replay = make_replay()

@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -63,7 +62,9 @@ class Encoder(nn.Module):
 
     def convolve(self, images: Tensor) -> Tensor:
         """[N, channels, H, W] to [N, d, h, w]."""
-        return self.convolutions(images.to(memory_format=torch.channels_last))
+        # Unlike `to(memory_format=...)`, this copies nothing when there is one channel.
+        pixels = images.permute(0, 2, 3, 1)
+        return self.convolutions(pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2))
 
 
 class StackEncoder(Encoder):
