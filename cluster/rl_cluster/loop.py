@@ -37,7 +37,8 @@ class _Started(NamedTuple):
         collected = [report.result() for report in self.collected]
         for insert in self.inserts:
             insert.result()
-        return Finished(self.round, collected, self.trained and self.trained.result(), self.weights)
+        trained = None if self.trained is None else self.trained.result()
+        return Finished(self.round, collected, trained, self.weights)
 
 
 def run_rounds(config: Config, team: Team) -> Iterator[Finished]:

@@ -18,6 +18,8 @@ class Tally:
         steps_per_second: Since the warm-up, evaluation excluded; None until then.
     """
 
+    _weight_lag: int
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self.steps = self.updates = self.version = 0

@@ -17,7 +17,8 @@ class AtariEnv:
         ALEInterface.setLoggerMode(LoggerMode.Error)
         rom = atari_roms()[config.id]
         # ALE exits the process when asked to load one of its two-player-only games.
-        if ALEInterface.isSupportedROM(roms.get_rom_path(rom)) is None:
+        path = roms.get_rom_path(rom)
+        if path is None or ALEInterface.isSupportedROM(path) is None:
             raise ConfigError(f"ALE has no single-player {config.id}. Choose another game.")
         self.emulator = AtariVectorEnv(
             rom,

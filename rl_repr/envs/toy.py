@@ -20,7 +20,7 @@ class Catch(gym.Env[np.ndarray, int]):
     def __init__(self) -> None:
         size = self.CELLS * self.CELL_PIXELS
         self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
-        self.action_space = gym.spaces.Discrete(3)  # type: ignore[assignment]
+        self.action_space = gym.spaces.Discrete(3)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -51,4 +51,4 @@ class Catch(gym.Env[np.ndarray, int]):
         return cells.repeat(self.CELL_PIXELS, axis=0).repeat(self.CELL_PIXELS, axis=1)
 
 
-gym.register("Catch-v0", entry_point=Catch)
+gym.register("Catch-v0", entry_point=f"{__name__}:Catch")

@@ -1,0 +1,36 @@
+# Every target does its own set-up. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet
+CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
+INSTALLED := $(VENV)/.installed
+
+.PHONY: run test test-slow lint install
+
+run: $(INSTALLED)
+	$(BIN)/rl-repr train psrl --env KungFuMaster --preset cpu --steps 4000 --eval-episodes 5
+
+test: $(INSTALLED)
+	scripts/loopback-only $(BIN)/pytest -m "not slow"
+
+test-slow: $(INSTALLED)
+	scripts/loopback-only $(BIN)/pytest -m slow
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+ifeq ($(shell uname -s)$(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU'),Linux0)
+	@# PyPI's torch for Linux brings gigabytes of CUDA. Try pip's own sources first, for mirrors.
+	$(PIP) --no-deps $(CPU_TORCH) 2>/dev/null || \
+		$(PIP) --no-deps $(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu
+endif
+	$(PIP) --constraint constraints.txt --editable '.[dev]'
+	touch $@
