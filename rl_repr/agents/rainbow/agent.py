@@ -58,6 +58,8 @@ class Rainbow(Agent):
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         self.trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        # The fused step pairs elements by their place in memory, unchecked. Gradients and moments
+        # must keep their parameter's channels-last layout, or it silently mixes them up.
         self.optimizer = torch.optim.Adam(
             self.trained, self.config.learning_rate, eps=self.config.adam_epsilon, fused=True
         )
