@@ -18,9 +18,13 @@ class LatentCache:
         self._latents = torch.empty(0)
 
     def encode(self, stacks: np.ndarray, version: int | None) -> Tensor:
-        """[N, F, C, H, W] bytes to [N, d, h, w], under weights of the given version."""
+        """[N, F, C, H, W] bytes to [N, d, h, w], under weights of the given version.
+
+        Weights without a version, such as the learner's own, can change unseen between calls, so
+        nothing is kept for them.
+        """
         encoder, frames = self._encoder, torch.from_numpy(stacks)
-        if not isinstance(encoder, FrameEncoder):
+        if version is None or not isinstance(encoder, FrameEncoder):
             return encoder(to_unit_range(frames)).latent
 
         if version != self._version or stacks.shape != self._stacks.shape:
