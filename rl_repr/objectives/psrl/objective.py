@@ -94,7 +94,8 @@ class PSRL(Objective):
         metrics = {name: (term.detach() * valid).sum() / count for name, term in logged.items()}
         if "C" in terms:
             still = metrics.pop("photometric_without_flow")
-            metrics["photometric_ratio"] = (metrics["photometric"] + 1e-8) / (still + 1e-8)
+            # A batch in which nothing moved has no ratio; a huge one would swamp the logged mean.
+            metrics["photometric_ratio"] = torch.where(still > 0, metrics["photometric"] / still, 1)
         metrics["projection_spread"] = spread(target_projection)
         return loss * valid, metrics
 
