@@ -10,7 +10,9 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 class Settings(BaseModel):
     """Frozen, finite and closed: an unknown key is an error."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True
+    )
 
     def unused(self) -> dict[str, str]:
         """The fields that have no effect given the others, each with the reason."""
