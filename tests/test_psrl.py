@@ -282,6 +282,20 @@ def test_bf16_losses_and_gradients_stay_close_to_fp32():
         assert cosine > 0.95, name
 
 
+@pytest.mark.skipif(not hardware.has_bf16(CPU), reason="this CPU has no native bf16")
+@pytest.mark.parametrize("size", [44, 52, 64, 68, 100])
+def test_bf16_gradients_are_sound_at_any_frame_size(size):
+    exact, fast = (
+        gradients(
+            make_agent(settings={"env.frame_size": size, "precision": precision}),
+            make_clips(size=size),
+        )
+        for precision in ("fp32", "bf16")
+    )
+    for name, gradient in exact.items():
+        assert (fast[name] - gradient).norm() <= 0.6 * gradient.norm(), name
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_cuda_and_cpu_give_the_same_losses(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)

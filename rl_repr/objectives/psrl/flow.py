@@ -73,7 +73,9 @@ class FlowNetwork(nn.Module):
         features, skips = volume, []
         for contract in self.contract:
             skips.append(features)
-            features = contract(features).relu()
+            # On one cell the stride changes nothing, but oneDNN's bf16 gradient is then garbage.
+            stride = 2 if features.shape[3] > 1 else 1
+            features = F.conv2d(features, contract.weight, contract.bias, stride, padding=1).relu()
         for refine, coarse_flow in zip(self.refine, self.coarse_flows, strict=True):
             skip = skips.pop()
             coarse = torch.cat([features, coarse_flow(features)], dim=1)
