@@ -26,7 +26,7 @@ class _RayFuture:
         try:
             return ray.get(self.reference, timeout=timeout)
         except RayTaskError as error:  # raise what an inline run would
-            raise error.cause from RuntimeError(error.traceback_str)
+            raise error.cause from RuntimeError(str(error))  # with the worker's traceback
 
 
 @dataclass(frozen=True)

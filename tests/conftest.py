@@ -1,0 +1,62 @@
+import json
+import os
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+import pytest
+import torch
+
+import rl_cluster
+from rl_cluster.cli import main
+
+# Fresh processes then find the scripted environments.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
+torch.set_num_threads(1)
+
+RL_REPR = Path(sys.executable).with_name("rl-repr")
+
+
+@pytest.fixture(autouse=True)
+def own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def train(tmp_path_factory):
+    """`rl_cluster.train`, by default a smoke run on Catch, inline, on one CPU thread."""
+    folder, numbers = tmp_path_factory.mktemp("runs"), count()
+
+    def run(recipe="der", **arguments):
+        defaults = {"env": "Catch", "preset": "smoke", "out": folder / str(next(numbers))}
+        defaults |= {"inline": True, "device": "cpu", "threads": 1, "quiet": True}
+        return rl_cluster.train(recipe, **defaults | arguments)
+
+    return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """The command line, in this process. Returns its exit status, output and errors."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["rl-repr", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return subprocess.CompletedProcess(arguments, stopped.value.code, *capsys.readouterr())
+
+    return run
+
+
+def run_command(*arguments, **options):
+    """The installed command, in a fresh process."""
+    command = [RL_REPR, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def read_metrics(directory):
+    return [json.loads(line) for line in (directory / "metrics.jsonl").read_text().splitlines()]

@@ -1,0 +1,88 @@
+from itertools import count
+
+import numpy as np
+import pytest
+
+from rl_repr import ConfigError
+from rl_repr.envs import make_env
+from rl_repr.envs.group import EnvGroup
+from rl_repr.recipes import resolve
+
+NOOP, FIRE = 0, 1
+
+
+def protocol(game, **changes):
+    settings = {f"env.{name}": value for name, value in changes.items()}
+    return resolve("der", settings={"env.id": game, **settings}).env
+
+
+def frame_number(env):
+    """Take a step behind the wrapper's back, to read the emulator's own clock."""
+    return int(env.emulator.step(np.array([NOOP]))[-1]["episode_frame_number"][0])
+
+
+@pytest.mark.parametrize("name", ["Pong", "pong", "ALE/Pong-v5", "PongNoFrameskip-v4"])
+def test_one_decision_is_four_frames_under_every_name(name):
+    env = make_env(protocol(name))
+    env.reset(seed=0)
+    before = frame_number(env)
+    env.step(NOOP)
+    assert frame_number(env) - before == 2 * 4
+
+
+def test_the_action_set_and_the_frames_follow_the_recipe():
+    grey = make_env(protocol("Pong"))
+    colour = make_env(protocol("Pong", full_action_space=True, grayscale=False, frame_size=64))
+    assert (grey.spec.actions, grey.reset(0).shape) == (6, (1, 84, 84))
+    assert (colour.spec.actions, colour.reset(0).shape) == (18, (3, 64, 64))
+
+
+def test_games_start_after_up_to_thirty_noops():
+    def starts(env):
+        return [(env.reset(seed), frame_number(env))[1] for seed in range(25)]
+
+    (fixed,) = set(starts(make_env(protocol("Pong", noop_max=0))))
+    noops = {start - fixed for start in starts(make_env(protocol("Pong")))}
+    assert len(noops) > 10
+    assert noops <= set(range(31))
+
+
+@pytest.mark.parametrize(("sticky", "outcomes"), [({}, 1), ({"sticky_actions": 0.25}, 3)])
+def test_actions_stick_only_when_asked_to(sticky, outcomes):
+    def play(seed):
+        env = make_env(protocol("Pong", noop_max=0, **sticky))
+        env.reset(seed)
+        return b"".join(env.step(2 + step % 2).frame.tobytes() for step in range(60))
+
+    assert len({play(seed) for seed in range(3)}) == outcomes
+
+
+def test_a_lost_life_ends_the_episode_but_not_the_game():
+    group, steps = EnvGroup(protocol("Breakout"), [0]), []
+    while not steps or steps[-1].game is None:
+        steps.append(group.step(0, FIRE))
+    assert sum(step.terminal for step in steps) == 5
+    assert sum(step.age == 0 for step in steps) == 5
+    assert sum(step.opening is not None for step in steps) == 1
+    assert (steps[-1].game.steps, steps[-1].game.capped) == (len(steps), False)
+
+
+def test_rewards_stay_raw():
+    env = make_env(protocol("MsPacman"))
+    env.reset(0)
+    assert next(reward for _ in count() if (reward := env.step(NOOP).reward)) == 10
+
+
+def test_a_game_that_never_starts_is_cut_at_the_cap_and_is_not_terminal():
+    assert protocol("Breakout").max_episode_frames == 108_000
+    group = EnvGroup(protocol("Breakout", max_episode_frames=4000, noop_max=0), [0])
+    steps = [group.step(0, NOOP) for _ in range(1001)]
+    assert [step.game for step in steps if step.game] == [(0, 1000, True)]
+    assert not any(step.terminal for step in steps)
+
+
+def test_unplayable_names_are_refused():
+    with pytest.raises(ConfigError, match="nearest is 'Breakout'"):
+        protocol("Brekout")
+    with pytest.raises(ConfigError, match="no single-player Warlords"):
+        make_env(protocol("Warlords"))

@@ -1,0 +1,124 @@
+"""The private Ray of a local run, and joining a cluster."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from ipaddress import ip_address
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+from conftest import RL_REPR, run_command
+from rl_cluster.runtimes.ray_connection import private_ray
+
+GATED = """
+import os, pathlib, time
+import gymnasium as gym
+from rl_repr.envs.toy import Catch
+
+class Gated(Catch):
+    def step(self, action):
+        pathlib.Path("home-seen").write_text(os.environ["HOME"])
+        while not pathlib.Path("go").exists():
+            time.sleep(0.1)
+        return super().step(action)
+
+gym.register("Gated-v0", Gated)
+"""
+
+
+def packets_without_a_route():
+    """Every attempt to reach outside a loopback-only namespace adds to these."""
+    names, values = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()[:2])
+    ipv6 = Path("/proc/net/snmp6")
+    lines = ipv6.read_text().splitlines() if ipv6.exists() else []
+    return values[names.index("OutNoRoutes")], [line for line in lines if "OutNoRoutes" in line]
+
+
+def is_loopback(text):
+    address = ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@pytest.mark.skipif(
+    not psutil.LINUX or list(psutil.net_if_addrs()) != ["lo"],
+    reason="needs a loopback-only namespace, which `make test` provides",
+)
+def test_two_local_runs_stay_on_loopback_and_do_not_collide(tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    Path("gated.py").write_text(GATED)
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    command = [RL_REPR, "train", "der", "--env", "gated:Gated-v0", "--preset", "smoke", "--json"]
+    options = {"env": variables | {"HOME": str(home)}, "stdout": subprocess.PIPE}
+    attempts = packets_without_a_route()
+
+    with ExitStack() as cleanup:
+        runs = [psutil.Popen([*command, "--threads", "1"], **options) for _ in range(2)]
+        for run in runs:
+            cleanup.enter_context(run)
+        cleanup.callback(Path("go").touch)
+        while len(list(Path().glob("runs/*/summary.json"))) < 2:
+            assert [run.poll() for run in runs] == [None, None]
+            time.sleep(0.2)
+        started = [child for run in runs for child in run.children(recursive=True)]
+        listeners, dashboard_homes = [], []
+        for process in (*runs, *started):
+            with suppress(psutil.NoSuchProcess):
+                sockets = process.net_connections()
+                listeners += [found.laddr for found in sockets if not found.raddr]
+                if any(part.endswith("dashboard.py") for part in process.cmdline()):
+                    dashboard_homes.append(Path(process.environ()["HOME"]))
+        # With this file in its home, Ray does not ask the cloud metadata service where it is.
+        assert [(found / "ray_bootstrap_config.yaml").exists() for found in dashboard_homes] == [
+            True,
+            True,
+        ]
+        Path("go").touch()
+        first, second = (json.loads(run.communicate()[0]) for run in runs)
+
+    assert len(listeners) > 10
+    assert [address for address in listeners if not is_loopback(address.ip)] == []
+    assert packets_without_a_route() == attempts
+    assert Path("home-seen").read_text() == str(home)
+    assert list(home.iterdir()) == []
+    assert first["directory"] != second["directory"]
+    assert first["weights_sha256"] == second["weights_sha256"]
+    _, alive = psutil.wait_procs(started, timeout=30)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert not any(found.exists() for found in dashboard_homes)
+
+
+@pytest.fixture(scope="module")
+def two_cpu_cluster():
+    with private_ray(cpus=2):
+        yield ray.get_runtime_context().gcs_address
+
+
+def test_a_cluster_that_is_too_small_is_refused_with_both_numbers(two_cpu_cluster):
+    arguments = "train der --env Catch --envs 8 --collectors 8 --shards 2 --device cuda --address"
+    result = run_command(*arguments.split(), two_cpu_cluster, timeout=120)
+    assert result.returncode == 2
+    for part in ("needs 5 CPUs and 1 GPU", "learner", "2 replay shard", "2 of 2 CPUs"):
+        assert part in result.stderr
+    assert "lower --collectors to 2 and use --device cpu" in result.stderr
+    assert not Path("runs").exists()
+
+
+def test_a_run_on_a_cluster_equals_an_inline_one_and_leaves_the_cluster_up(two_cpu_cluster, train):
+    arguments = "train der --env Catch --preset smoke --threads 1 --device cpu --json --address"
+    result = run_command(*arguments.split(), two_cpu_cluster)
+    assert json.loads(result.stdout)["weights_sha256"] == train().summary["weights_sha256"]
+    assert [node["Alive"] for node in ray.nodes()] == [True]
+
+
+def test_only_the_learner_gets_more_than_one_thread():
+    arguments = "train der --env Catch --preset smoke --steps 8 --envs 4 --collectors 4 --threads 3"
+    result = run_command(*arguments.split(), env=os.environ | {"OMP_NUM_THREADS": "2"})
+    assert "learner: cpu, 3 thread(s)" in result.stderr or "learner: cuda, 3" in result.stderr
+    for role in ("evaluator", *(f"collector {index}" for index in range(4))):
+        assert f"{role}: cpu, 1 thread(s)" in result.stderr

@@ -1,0 +1,130 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+from rl_repr import ConfigError
+from rl_repr.recipes import departures, presets, recipes, resolve
+from rl_repr.recipes.documents import parse_overrides
+
+FILE = """\
+recipe: der
+env: Pong
+steps: 1e5
+agent:
+  learning_rate: 3e-4
+  dueling: false
+"""
+
+
+def from_arguments(*arguments):
+    return resolve("der", settings={"env.id": "Pong"} | parse_overrides(arguments))
+
+
+def from_file(data):
+    Path("mine.yaml").write_bytes(data)
+    return resolve("mine.yaml")
+
+
+def test_numbers_and_switches_are_read_alike_from_files_and_arguments():
+    config = from_arguments("steps=1e5", "agent.learning_rate=3e-4", "agent.dueling=false")
+    assert (config.steps, type(config.steps)) == (100_000, int)
+    assert config.agent.learning_rate == 0.0003
+    assert config.agent.dueling is False
+    assert from_file(FILE.encode()) == config
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        FILE.replace("\n", "\r\n").encode(),
+        codecs.BOM_UTF8 + FILE.encode(),
+        FILE.encode("utf-16"),
+        FILE.replace("3e-4", "3E-4").replace("1e5", "100_000").encode(),
+        FILE.replace("agent:\n  l", "agent.l").replace("  dueling", "agent.dueling").encode(),
+    ],
+    ids=["crlf", "bom", "utf-16", "spellings", "dotted"],
+)
+def test_a_file_from_another_editor_gives_the_same_settings(data):
+    assert from_file(data) == from_file(FILE.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        (FILE + "steps: 5\n", "duplicate key"),
+        (FILE + "agent.dueling: true\n", "agent.dueling is given twice"),
+        (FILE + "replay:\n  capacty: 5\n", "replay.capacty; the nearest is replay.capacity"),
+        (FILE.replace("recipe: der\n", ""), "must name the recipe"),
+        (FILE.replace("  dueling", "\tdueling"), "not valid YAML at line 6"),
+        ("", "must hold"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_the_cause(text, named):
+    with pytest.raises(ConfigError, match=named):
+        from_file(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("agent.batch_size=2.5", ["agent.batch_size", "2.5"]),
+        ("agent.batch_size=true", ["agent.batch_size"]),
+        ("agent.discount=1.5", ["agent.discount", "1.5"]),
+        ("agent.learning_rate=.nan", ["agent.learning_rate"]),
+        ("agent.batch_sise=8", ["agent.batch_sise", "agent.batch_size"]),
+        ("batch_size=8", ["nearest is agent.batch_size"]),
+        ("agnet.n_step=3", ["agnet.n_step", "nearest is agent.n_step"]),
+        ("objectives.psrl.term=C", ["nearest is objectives.psrl.terms"]),
+        ("agent=3", ["agent is a group"]),
+        ("agent.n_step", ["key=value"]),
+        ("agent.loss=huber agent.atoms=11", ["agent.atoms does not apply", "nearest"]),
+        ("objectives.psrl.terms=C", ["objectives.psrl.terms does not apply"]),
+        ("env.sticky_actions=0.25", ["env.sticky_actions does not apply", "nearest"]),
+        ("replay.capacity=1000", ["replay.warmup_steps (1600) exceeds replay.capacity (1000)"]),
+        ("replay.capacity=1e10", ["70,880.0 GB", "this machine has", "replay.capacity"]),
+        ("env.frame_size=8", ["env.frame_size", "25"]),
+        ("--steps 2.5", ["--steps"]),
+        ("--steps 10 --frames 40", ["--steps or --frames"]),
+        ("--preset smok", ["'smoke'"]),
+        ("--collectors 2", ["--collectors 2", "--envs to 2"]),
+        ("--shards 0", ["--shards"]),
+        ("--inline --address auto", ["--inline", "--address"]),
+    ],
+)
+def test_bad_input_exits_2_before_anything_starts(cli, monkeypatch, arguments, named):
+    monkeypatch.setattr("rl_cluster.training.open_runtime", lambda _: pytest.fail("it started"))
+    result = cli("train", "der", "--env", "Catch", *arguments.split())
+    assert result.returncode == 2
+    assert [part for part in named if part not in result.stderr] == []
+    assert result.stderr.count("Error") == 1
+    assert list(Path().iterdir()) == []
+
+
+def test_a_misspelt_recipe_suggests_the_nearest():
+    with pytest.raises(ConfigError, match="nearest is 'psrl'"):
+        resolve("prsl", settings={"env.id": "Pong"})
+
+
+def test_a_budget_in_frames_counts_action_repeats():
+    assert resolve("der", settings={"env.id": "Pong"}, frames=400_000).steps == 100_000
+    assert resolve("der", settings={"env.id": "Catch"}, frames=400_000).steps == 400_000
+
+
+@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("recipe", recipes())
+def test_every_preset_fits_every_recipe_and_names_its_departures(recipe, preset):
+    config = resolve(recipe, preset=preset, settings={"env.id": "Pong"})
+    paper = resolve(recipe, settings={"env.id": "Pong"})
+    rebuilt = resolve(recipe, settings={"env.id": "Pong"} | departures(config))
+    assert bool(departures(config)) == (preset != "paper")
+    assert rebuilt == config.model_copy(update={"preset": "paper", "log_every": paper.log_every})
+
+
+def test_the_scale_preset_keeps_the_replay_ratio():
+    paper, scale = (
+        resolve("psrl", preset=preset, settings={"env.id": "Pong"}) for preset in ("paper", "scale")
+    )
+    assert (paper.envs, paper.steps_per_round, paper.lag) == (1, 1, 0)
+    assert (scale.envs, scale.steps_per_round, scale.lag) == (16, 16, 1)
+    assert scale.agent == paper.agent
