@@ -1,18 +1,23 @@
 """Every setting of an experiment. Where it runs is not among them."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from rl_repr.agents.ppo.config import PPOConfig
 from rl_repr.agents.rainbow.config import RainbowConfig
 from rl_repr.envs import EnvConfig
 from rl_repr.experience import ClipSpec
 from rl_repr.hardware import Precision
 from rl_repr.networks.augment import AugmentationConfig
-from rl_repr.networks.encoders import EncoderConfig
+from rl_repr.networks.encoders import CONVOLUTIONS, EncoderConfig
+from rl_repr.networks.layers import Layers, convolved_shape
 from rl_repr.objectives import ObjectivesConfig
+from rl_repr.objectives.tempal import Embedder, TempAlConfig
 from rl_repr.settings import Probability, Settings
+
+AGENTS: dict[str, type[Settings]] = {"rainbow": RainbowConfig, "ppo": PPOConfig}
 
 
 class ReplayConfig(Settings):
@@ -57,28 +62,63 @@ class Config(Settings):
     env: EnvConfig
     encoder: EncoderConfig = EncoderConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
-    agent: RainbowConfig = RainbowConfig()
+    agent: RainbowConfig | PPOConfig = RainbowConfig()
     objectives: ObjectivesConfig = ObjectivesConfig()
+    tempal: TempAlConfig | None = None
     replay: ReplayConfig = ReplayConfig()
     eval: EvalConfig = EvalConfig()
 
     @property
     def groups(self) -> int:
-        return self.envs // self.envs_per_group
+        return -(-self.envs // self.envs_per_group)
+
+    def envs_of(self, groups: range) -> range:
+        """The environments of some groups. The last group may be a smaller one."""
+        return range(self.envs)[
+            groups.start * self.envs_per_group : groups.stop * self.envs_per_group
+        ]
+
+    @property
+    def round_size(self) -> int:
+        return self.envs * self.steps_per_round
+
+    @property
+    def history(self) -> TempAlConfig | None:
+        """TempAl's settings, if the policy has a history branch."""
+        return self.tempal if self.tempal is not None and self.tempal.enabled else None
+
+    @property
+    def frames_seen(self) -> int:
+        """The frames that one decision depends on."""
+        return max(self.env.frame_stack, self.history.history_length if self.history else 0)
+
+    @property
+    def warmup_steps(self) -> int:
+        """Steps before the agent learns: replay's warm-up, or TempAl's random rollouts."""
+        if isinstance(self.agent, RainbowConfig):
+            return self.replay.warmup_steps
+        if self.history is None or self.history.encoder_from is not None:
+            return 0
+        return -(-self.history.random_steps // self.round_size) * self.round_size
 
     @property
     def capacity_per_env(self) -> int:
-        return -(-self.replay.capacity // self.envs)
+        """The newest steps of each environment that the learner may ask for."""
+        if isinstance(self.agent, RainbowConfig):
+            return -(-self.replay.capacity // self.envs)
+        rollouts = self.history.rollouts if self.history else 1
+        return max(rollouts * self.steps_per_round, self.warmup_steps // self.envs)
 
     @property
     def ring_per_env(self) -> int:
         """Steps that a shard keeps: also the oldest one's stack, and rounds inserted early."""
-        return self.capacity_per_env + self.env.frame_stack + (self.lag + 1) * self.steps_per_round
+        return self.capacity_per_env + self.frames_seen + (self.lag + 1) * self.steps_per_round
 
     @property
     def clip_spec(self) -> ClipSpec:
         futures = (objective.future_frames for objective in self.objectives.enabled().values())
-        return ClipSpec(self.env.frame_stack, max(futures, default=0), self.agent.n_step)
+        horizon = self.agent.n_step if isinstance(self.agent, RainbowConfig) else 1
+        return ClipSpec(self.frames_seen, max(futures, default=0), horizon)
 
     def stream_lengths(self, steps: int) -> np.ndarray:
         """[envs] each environment's share of `steps`; the lowest ids take the remainder."""
@@ -90,13 +130,28 @@ class Config(Settings):
         progress = (steps - replay.warmup_steps) / (self.steps - replay.warmup_steps)
         return replay.beta_start + progress * (replay.beta_end - replay.beta_start)
 
+    def unused(self) -> dict[str, str]:
+        if isinstance(self.agent, RainbowConfig):
+            return {"tempal": "TempAl needs PPO"}
+        idle = {"replay": "PPO learns from its latest rollout", "objectives": "PPO takes none"}
+        if self.history is not None and self.history.branches == "history":
+            instant = ("encoder", "augmentation", "env.frame_stack", "agent.hidden_size")
+            idle |= dict.fromkeys(instant, "tempal.branches is history")
+        if "augmentation" in idle or not self.augmentation.enabled:
+            idle["agent.consistency_weight"] = "nothing is augmented"
+        return idle
+
+    @field_validator("agent", mode="before")
+    @classmethod
+    def _agent_of_its_kind(cls, value: Any) -> Any:
+        """A plain union would report a fault against every agent."""
+        return AGENTS[value["kind"]].model_validate(value) if isinstance(value, dict) else value
+
     @model_validator(mode="after")
     def _rounds_fit_replay(self) -> Self:
+        if not isinstance(self.agent, RainbowConfig):
+            return self
         warmup, capacity = self.replay.warmup_steps, self.replay.capacity
-        if self.envs % self.envs_per_group:
-            raise ValueError(
-                f"envs ({self.envs}) must be a multiple of envs_per_group ({self.envs_per_group})."
-            )
         if warmup > capacity:
             raise ValueError(
                 f"replay.warmup_steps ({warmup}) exceeds replay.capacity ({capacity}), so the "
@@ -109,9 +164,26 @@ class Config(Settings):
             )
         if self.steps_per_round > self.capacity_per_env:
             raise ValueError(
-                f"One round (envs × steps_per_round = {self.envs * self.steps_per_round}) exceeds "
+                f"One round (envs × steps_per_round = {self.round_size}) exceeds "
                 f"replay.capacity ({capacity}). Lower steps_per_round or raise replay.capacity."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _rollouts_can_teach(self) -> Self:
+        if isinstance(self.agent, PPOConfig) and self.round_size < 2:
+            raise ValueError(
+                "PPO compares the steps of a rollout, so it needs two. Raise steps_per_round."
+            )
+        if (tempal := self.history) is None:
+            return self
+        if tempal.pretrains and tempal.random_steps < (least := 2 * self.envs):
+            raise ValueError(
+                f"tempal.random_steps ({tempal.random_steps}) leaves no pair to pretrain on. "
+                f"Raise it to {least} or more, or set tempal.pretraining_updates=0."
+            )
+        if tempal.rollouts * self.steps_per_round < 2:
+            raise ValueError("One step holds no pair. Raise steps_per_round or tempal.rollouts.")
         return self
 
     @model_validator(mode="after")
@@ -124,10 +196,16 @@ class Config(Settings):
                 "frame. Use the psrl recipe, or set encoder.fusion=late."
             )
         cells = 2 if psrl is not None and psrl.enabled else 1  # a flow needs room to move
-        least = next(size for size in range(256) if self.encoder.latent_shape(size)[1] >= cells)
+        least = _least_size(CONVOLUTIONS[self.encoder.convolutions], cells)
+        if self.history is not None:
+            least = max(least, _least_size(Embedder.LAYERS, 1))
         if self.env.frame_size < least:
             raise ValueError(
                 f"env.frame_size ({self.env.frame_size}) is too small for this recipe's "
-                f"{self.encoder.convolutions} convolutions. Raise it to {least} or more."
+                f"convolutions. Raise it to {least} or more."
             )
         return self
+
+
+def _least_size(layers: Layers, cells: int) -> int:
+    return next(size for size in range(256) if convolved_shape(size, layers)[1] >= cells)

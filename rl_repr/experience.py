@@ -113,3 +113,35 @@ class Draw:
     envs: np.ndarray
     steps: np.ndarray
     weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class Rollout(Generic[Array]):
+    """The same T steps of all E environments, across episodes, with each frame once.
+
+    Attributes:
+        frames: [N, C, H, W]. The first is black, and stands for whatever precedes an episode.
+        histories: [E, T, L] indices into `frames`, ending on the frame that each step acted on.
+        bootstraps: [K, L] the histories that follow the K `cut` steps, in row-major order.
+        actions: [E, T, ...].
+        rewards: [E, T] raw rewards.
+        terminal: [E, T] bool, True where nothing follows.
+        cut: [E, T] bool, True where a time limit or the rollout's end hides what follows.
+        versions: [E, T] weight versions.
+        extras: [E, T, ...] arrays.
+    """
+
+    frames: Array
+    histories: Array
+    bootstraps: Array
+    actions: Array
+    rewards: Array
+    terminal: Array
+    cut: Array
+    versions: Array
+    extras: dict[str, Array]
+
+    def map(self, function: Callable[[Array], Other]) -> "Rollout[Other]":
+        """Apply `function` to each array."""
+        arrays = {name: function(value) for name, value in vars(self).items() if name != "extras"}
+        return Rollout(**arrays, extras={key: function(x) for key, x in self.extras.items()})

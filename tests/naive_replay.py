@@ -158,10 +158,14 @@ class NaiveIndex:
 def connect(index, shards):
     """A `ShardedReplay` over shards in this process, given by their environments."""
 
-    def fetch(shard, envs, steps):
-        return SimpleNamespace(result=partial(shard.fetch, envs, steps))
+    return ShardedReplay(index, calls(shards))
 
-    return ShardedReplay(index, {ids: partial(fetch, shard) for ids, shard in shards.items()})
+
+def calls(shards):
+    def call(shard, method, *args):
+        return SimpleNamespace(result=partial(getattr(shard, method), *args))
+
+    return {ids: partial(call, shard) for ids, shard in shards.items()}
 
 
 def assert_same_clips(actual, expected):

@@ -53,10 +53,10 @@ class Collector(Actor):
 
 class _Group:
     def __init__(self, config: Config, policy: Policy, group_id: int) -> None:
-        size, self._all_envs = config.envs_per_group, config.envs
-        self.env_ids = range(group_id * size, (group_id + 1) * size)
+        self._all_envs = config.envs
+        self.env_ids = config.envs_of(range(group_id, group_id + 1))
         seeds = [draw_seed(stream(config.seed, "env", env_id)) for env_id in self.env_ids]
-        self.envs = EnvGroup(config.env, seeds)
+        self.envs = EnvGroup(config.env, seeds, config.frames_seen)
         self._player = policy.player(stream(config.seed, "policy", group_id), training=True)
 
     def play(self, starts: np.ndarray, stops: np.ndarray) -> list[list[tuple[Decision, Step]]]:

@@ -27,7 +27,7 @@ class Evaluator(Actor):
         self._policy.load(weights)
         count = min(self._config.eval.envs, episodes)
         seeds = [draw_seed(stream(seed, "evaluation env", row)) for row in range(count)]
-        self._envs = EnvGroup(self._config.env, seeds)
+        self._envs = EnvGroup(self._config.env, seeds, self._config.frames_seen)
         self._player = self._policy.player(stream(seed, "evaluation policy"), training=False)
         # Taking the first games to finish would favour short ones.
         self._quotas = [len(range(row, episodes, count)) for row in range(count)]

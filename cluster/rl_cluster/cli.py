@@ -48,7 +48,9 @@ def train(
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as agent.batch_size=16."),
     ] = None,
-    env: Annotated[str | None, typer.Option(help="An Atari game, Catch, or module:Id.")] = None,
+    env: Annotated[
+        str | None, typer.Option(help="An Atari game, Catch, Recall or module:Id.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A new directory [default: in runs/].")] = None,
     preset: Annotated[
         str | None, typer.Option(help="paper (default), scale, cpu or smoke.")
@@ -108,9 +110,10 @@ def evaluate(
         print(json.dumps(score))
     else:
         noise = "on" if score["noise"] else "off"
+        greedy = f"epsilon {score['epsilon']:g}, noise {noise}"
         print(
             f"Score: {describe(score)}\nPlayed by the {score['checkpoint']} checkpoint "
-            f"(step {score['steps']:,}), epsilon {score['epsilon']:g}, noise {noise}, "
+            f"(step {score['steps']:,}), {'sampled actions' if score['sampled'] else greedy}, "
             f"seed {score['seed']}"
         )
 

@@ -67,3 +67,7 @@ class Bar:
         if self._progress.disable and due:
             self._progress.console.print(f"{task.description}: {state}")
             self._last_line = time.monotonic()
+
+    def forget_rate(self) -> None:
+        """Estimate the time left afresh, since the work has changed."""
+        self._progress.reset(self._task.id, completed=int(self._task.completed))

@@ -5,10 +5,9 @@ from typing import Any
 
 from rl_actors import Evaluator
 from rl_cluster.display import Display
-from rl_cluster.run_directory import CHECKPOINTS
 from rl_cluster.runtimes.base import Future, Worker
 from rl_cluster.runtimes.inline import inline_runtime
-from rl_learner.checkpoint import load_newest
+from rl_learner.checkpoint import CHECKPOINTS, load_newest
 from rl_repr.config import Config
 from rl_repr.envs import inspect_env
 from rl_repr.recipes import schema

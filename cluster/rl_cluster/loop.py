@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from rl_actors.collector import Collected
 from rl_cluster.runtimes.base import Future
-from rl_cluster.schedule import Round, rounds
+from rl_cluster.schedule import Round, pretraining_after, rounds
 from rl_cluster.team import Team
 from rl_learner.learner import Trained
 from rl_repr.config import Config
@@ -26,6 +27,15 @@ class Finished(NamedTuple):
     weights: Future
 
 
+class Pretrained(NamedTuple):
+    """A slice of pretraining that is over, with the updates made so far and due in all."""
+
+    done: int
+    total: int
+    trained: Trained
+    weights: Future
+
+
 class _Started(NamedTuple):
     round: Round
     collected: list[Future]
@@ -41,12 +51,12 @@ class _Started(NamedTuple):
         return Finished(self.round, collected, trained, self.weights)
 
 
-def run_rounds(config: Config, team: Team) -> Iterator[Finished]:
-    """Train, and yield each round as it finishes.
+def run_rounds(config: Config, team: Team) -> Iterator[Finished | Pretrained]:
+    """Train, and yield each round and each slice of pretraining as it finishes.
 
     Round r plays with the weights published after round r − 1 − lag. Calls wait for the futures
     that they are given, so timing cannot change what any of them sees, and no more than lag + 1
-    rounds are ever under way. When an evaluation is due, none is.
+    rounds are ever under way. When an evaluation or pretraining is due, none is.
     """
     published = deque([team.learner.call("weights")] * (config.lag + 1), maxlen=config.lag + 1)
     under_way: deque[_Started] = deque()
@@ -55,8 +65,13 @@ def run_rounds(config: Config, team: Team) -> Iterator[Finished]:
         published.append(started.weights)
         under_way.append(started)
         pause = round_.stop == config.steps or round_.passes_multiple_of(config.eval.every)
-        while len(under_way) > (0 if pause else config.lag):
+        slices = pretraining_after(config, round_)
+        while len(under_way) > (0 if pause or slices else config.lag):
             yield under_way.popleft().wait()
+        for updates, done in zip(slices, accumulate(slices), strict=True):
+            weights, trained = team.learner.call_for_pair("pretrain", round_.stop, updates)
+            published.extend([weights] * (config.lag + 1))  # nobody plays a half-trained encoder
+            yield Pretrained(done, sum(slices), trained.result(), weights)
 
 
 def _start(team: Team, round_: Round, *, play_with: Future, newest: Future) -> _Started:

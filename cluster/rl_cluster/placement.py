@@ -45,18 +45,20 @@ class Plan:
         collector_groups: Each collector's group ids.
         shard_envs: Each shard's environment ids.
         replay_bytes: What replay takes when it is full.
+        replay_settings: The settings that decide that.
     """
 
     placement: Placement
     collector_groups: list[range]
     shard_envs: list[range]
     replay_bytes: int
+    replay_settings: str
 
     def check_memory(self, limit: float, owner: str) -> None:
         if self.replay_bytes > limit:
             raise ConfigError(
                 f"A full replay takes {self.replay_bytes / 1e9:,.1f} GB, but {owner} has "
-                f"{limit / 1e9:,.1f} GB of memory. Lower replay.capacity."
+                f"{limit / 1e9:,.1f} GB of memory. Lower {self.replay_settings}."
             )
 
 
@@ -68,7 +70,8 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
     if collectors > config.groups:
         raise ConfigError(
             f"--collectors {collectors} exceeds the {config.groups} group(s) of environments. "
-            f"Lower it, or raise --envs to {collectors * config.envs_per_group}."
+            f"Lower it, or raise --envs to {collectors * config.envs_per_group}"
+            + (", or lower envs_per_group." if config.envs_per_group > 1 else ".")
         )
     step_bytes = int(np.prod(spec.frame_shape)) + _BYTES_BESIDE_FRAME
     plan = Plan(
@@ -76,11 +79,18 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
         collector_groups=_split(config.groups, collectors),
         shard_envs=_split(config.envs, min(placement.shards, config.envs)),
         replay_bytes=config.envs * config.ring_per_env * step_bytes,
+        replay_settings=_replay_settings(config),
     )
     if placement.address is None:
         plan.check_memory(memory_limit(), "this machine")
         wants_bf16(config.precision, pick_device(placement.device))
     return plan
+
+
+def _replay_settings(config: Config) -> str:
+    if config.agent.kind == "rainbow":
+        return "replay.capacity"
+    return "steps_per_round" + (", tempal.rollouts or tempal.random_steps" * bool(config.history))
 
 
 def _split(count: int, parts: int) -> list[range]:

@@ -18,7 +18,6 @@ from rl_repr.errors import ConfigError
 from rl_repr.recipes import documents, schema
 
 FORMAT = 1
-CHECKPOINTS = "checkpoints"
 
 _RECORDED_PACKAGES = ("rl-repr", "torch", "numpy", "ray", "gymnasium", "ale-py")
 
@@ -39,13 +38,14 @@ class RunDirectory:
         self.summary: dict[str, Any] = {"format": FORMAT, "versions": _versions()}
         self._events = SummaryWriter(str(self.path), flush_secs=10)
 
-    def log(self, line: Mapping[str, float]) -> None:
-        """Append one line of metrics, for TensorBoard too."""
+    def log(self, line: Mapping[str, float], *, axis: str = "steps") -> None:
+        """Append one line of metrics. TensorBoard gets those under the same heading as `axis`."""
+        heading = axis.rpartition("/")[0]
         with (self.path / "metrics.jsonl").open("a") as file:
             file.write(json.dumps(line) + "\n")
         for name, value in line.items():
-            if name != "steps":
-                self._events.add_scalar(name, value, line["steps"])
+            if name != axis and name.startswith(heading):
+                self._events.add_scalar(name, value, line[axis])
 
     def summarise(self, **entries: Any) -> None:
         """Change some entries, and replace the file in one move."""

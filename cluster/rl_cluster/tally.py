@@ -1,12 +1,12 @@
 """From rounds' reports to a run's counters and lines of metrics."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
 
-from rl_cluster.loop import Finished
+from rl_cluster.loop import Finished, Pretrained
 from rl_repr.config import Config
 from rl_repr.envs.group import Game
 
@@ -15,7 +15,7 @@ class Tally:
     """Totals for the run, and a window that each line of metrics empties.
 
     Attributes:
-        steps_per_second: Since the warm-up, evaluation excluded; None until then.
+        steps_per_second: Since the warm-up and pretraining, evaluation excluded; None until then.
     """
 
     _weight_lag: int
@@ -38,14 +38,22 @@ class Tally:
             self.version = finished.trained.version
             for name, total in finished.trained.sums.items():
                 self._sums[name] += total
-            self._summed_updates += finished.round.updates
+            self._counts.update(finished.trained.counts)
 
         now = time.perf_counter()
-        if self.steps <= self._config.replay.warmup_steps:
+        if self.steps <= self._config.warmup_steps:
             self._timed_since, self._untimed_steps = now, self.steps
         else:
             timed_steps = self.steps - self._untimed_steps
             self.steps_per_second = timed_steps / (now - self._timed_since)
+
+    def add_slice(self, pretrained: Pretrained) -> dict[str, float]:
+        """Take in a slice of pretraining, and return its own line of metrics."""
+        trained = pretrained.trained
+        self.version = trained.version
+        self._timed_since = time.perf_counter()
+        means = {name: total / trained.counts[name] for name, total in trained.sums.items()}
+        return {**self.counters(), "pretraining/updates": pretrained.done, **means}
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
@@ -67,12 +75,12 @@ class Tally:
             line["train/games"] = len(self._games)
             line["train/score"] = fmean(game.score for game in self._games)
             line["train/game_steps"] = fmean(game.steps for game in self._games)
-        line |= {name: total / self._summed_updates for name, total in self._sums.items()}
+        line |= {name: total / self._counts[name] for name, total in self._sums.items()}
         self._open_window()
         return line
 
     def _open_window(self) -> None:
         self._games: list[Game] = []
         self._sums: dict[str, float] = defaultdict(float)
-        self._summed_updates = 0
+        self._counts: Counter[str] = Counter()
         self._weight_lag = 0

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from rl_actors import Collector, Evaluator
 from rl_cluster.placement import Plan
 from rl_cluster.runtimes.base import Runtime, Worker
 from rl_learner import Learner
-from rl_replay import PriorityIndex, Shard, ShardedReplay
+from rl_replay import PriorityIndex, Shard, ShardedReplay, Streams
+from rl_repr.agents.ppo.config import PPOConfig
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.seeding import stream
@@ -48,7 +51,14 @@ class Team:
             call.result()
 
 
-def start_team(runtime: Runtime, config: Config, spec: EnvSpec, plan: Plan) -> Team:
+def start_team(
+    runtime: Runtime,
+    config: Config,
+    spec: EnvSpec,
+    plan: Plan,
+    inherited: Mapping[str, np.ndarray] | None = None,
+) -> Team:
+    """Start every role. `inherited` is the learner's argument."""
     layout = {"ring": config.ring_per_env, "frame_shape": spec.frame_shape}
     shards = {
         env_ids: runtime.spawn("shard", Shard, env_ids, clip=config.clip_spec, **layout)
@@ -56,18 +66,20 @@ def start_team(runtime: Runtime, config: Config, spec: EnvSpec, plan: Plan) -> T
     }
     hardware = {"device": plan.placement.device, "threads": plan.placement.threads}
     make_replay = partial(_make_replay, config, shards)
-    learner = runtime.spawn("learner", Learner, config, spec, make_replay, **hardware)
-    size = config.envs_per_group
+    learner = runtime.spawn(
+        "learner", Learner, config, spec, make_replay, inherited=inherited, **hardware
+    )
     collectors = {
-        range(ids.start * size, ids.stop * size): runtime.spawn(
-            "collector", Collector, config, spec, ids
-        )
+        config.envs_of(ids): runtime.spawn("collector", Collector, config, spec, ids)
         for ids in plan.collector_groups
     }
     return Team(collectors, shards, learner, runtime.spawn("evaluator", Evaluator, config, spec))
 
 
-def _make_replay(config: Config, shards: Mapping[range, Worker]) -> ShardedReplay:
+def _make_replay(config: Config, shards: Mapping[range, Worker]) -> ShardedReplay | Streams:
+    calls = {env_ids: shard.call for env_ids, shard in shards.items()}
+    if isinstance(config.agent, PPOConfig):
+        return Streams(calls, stream(config.seed, "pairs"))
     index = PriorityIndex(
         envs=config.envs,
         capacity=config.capacity_per_env,
@@ -75,6 +87,4 @@ def _make_replay(config: Config, shards: Mapping[range, Worker]) -> ShardedRepla
         exponent=config.replay.priority_exponent,
         rng=stream(config.seed, "replay"),
     )
-    return ShardedReplay(
-        index, {ids: partial(shard.call, "fetch") for ids, shard in shards.items()}
-    )
+    return ShardedReplay(index, calls)

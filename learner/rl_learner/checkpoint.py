@@ -13,6 +13,7 @@ from rl_repr.errors import ConfigError
 from rl_repr.weights import Weights
 
 FORMAT = 1
+CHECKPOINTS = "checkpoints"  # the folder in a run directory
 
 
 @dataclass(frozen=True)

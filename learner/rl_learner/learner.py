@@ -1,15 +1,17 @@
 """The one role that changes weights."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from rl_learner.batches import Replay, batches
+from rl_learner.feeds import Metrics, ReplayFeed, RolloutFeed
 from rl_repr.agents import build_agent
+from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.hardware import Device, default_threads, keep_freed_memory, pick_device, use_threads
@@ -19,37 +21,47 @@ from rl_repr.weights import Weights, snapshot
 
 @dataclass(frozen=True)
 class Trained:
-    """A round's report: the new weights' version, and metrics summed over its updates."""
+    """A round's report: the new weights' version, and each metric's sum and count."""
 
     version: int
     sums: dict[str, float]
+    counts: dict[str, int]
 
 
 class Learner:
     """Holds the agent, and the priority index beside it.
 
     Args:
-        make_replay: Builds replay here, where the learner runs.
+        make_replay: Builds the `Replay` or `Streams` that the agent needs, where the learner runs.
+        inherited: Arrays, named as in `networks`, that replace their initial values.
         threads: None for a number that suits this machine.
     """
+
+    _feed: ReplayFeed | RolloutFeed
 
     def __init__(
         self,
         config: Config,
         spec: EnvSpec,
-        make_replay: Callable[[], Replay],
+        make_replay: Callable[[], Any],
         *,
+        inherited: Mapping[str, np.ndarray] | None = None,
         device: Device = "auto",
         threads: int | None = None,
     ) -> None:
-        self._config = config
         self._threads = threads or default_threads()
         self._device = pick_device(device)
         use_threads(self._threads)
         keep_freed_memory()
         torch.manual_seed(draw_seed(stream(config.seed, "learner")))
-        self._agent = build_agent(config, spec, self._device)
-        self._replay = make_replay()
+        self._agent = agent = build_agent(config, spec, self._device)
+        for name, array in (inherited or {}).items():
+            agent.state_dict()[name].copy_(torch.tensor(array))
+        if isinstance(agent, OffPolicyAgent):
+            self._feed = ReplayFeed(config, agent, make_replay())
+        else:
+            assert isinstance(agent, OnPolicyAgent)
+            self._feed = RolloutFeed(config, agent, make_replay())
         self._version = 0
 
     def hardware(self) -> dict[str, str | int]:
@@ -75,30 +87,27 @@ class Learner:
         Args:
             _inserts: The shards' receipts. Taking them makes this call wait for its data.
         """
-        config = self._config
-        use_threads(self._threads)
-        self._replay.advance(config.stream_lengths(steps))
-        totals: Tensor | float = 0.0
-        for draw, clips in batches(
-            self._replay,
-            count=updates,
-            size=config.agent.batch_size,
-            beta=config.beta(steps),
-            prefetch=config.replay.prefetch,
-        ):
-            update = self._agent.update(clips.map(self._to_device), self._to_device(draw.weights))
-            totals = totals + torch.stack(list(update.metrics.values()))
-            if config.replay.priority_exponent:
-                self._replay.update(draw, update.priorities.cpu().numpy())
+        feed = self._feed.train(steps=steps, updates=updates, version=self._version)
+        return self._run(feed, steps)
 
-        sums = dict(zip(update.metrics, torch.as_tensor(totals).tolist(), strict=True))
+    def pretrain(self, steps: int, updates: int) -> tuple[Weights, Trained]:
+        """Make some of the updates that TempAl's encoder gets from the first `steps` steps."""
+        assert isinstance(self._feed, RolloutFeed)
+        return self._run(self._feed.pretrain(steps=steps, updates=updates), steps)
+
+    def _run(self, feed: Metrics, steps: int) -> tuple[Weights, Trained]:
+        use_threads(self._threads)
+        logged = defaultdict(list)
+        for metrics in feed:
+            for name, value in metrics.items():
+                logged[name].append(value)
+        totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
+        sums = dict(zip(logged, totals.tolist(), strict=True))
         if broken := [name for name, value in sums.items() if not math.isfinite(value)]:
             raise FloatingPointError(
                 f"Training diverged at step {steps}: {broken[0]} is {sums[broken[0]]}. "
-                "A lower agent.learning_rate may help."
+                "A lower learning rate may help."
             )
         self._version += 1
-        return self.weights(), Trained(self._version, sums)
-
-    def _to_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device, non_blocking=True)
+        counts = {name: len(values) for name, values in logged.items()}
+        return self.weights(), Trained(self._version, sums, counts)

@@ -3,5 +3,6 @@
 from rl_replay.index import PriorityIndex
 from rl_replay.shard import Shard
 from rl_replay.sharded import ShardedReplay
+from rl_replay.streams import Streams
 
-__all__ = ["PriorityIndex", "Shard", "ShardedReplay"]
+__all__ = ["PriorityIndex", "Shard", "ShardedReplay", "Streams"]

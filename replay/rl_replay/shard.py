@@ -44,7 +44,7 @@ class Shard:
         """The clips around [B] steps of [B] environments."""
         clip = self._clip
         rows, steps = envs[:, None] - self._env_ids.start, steps[:, None]
-        self._check_stored(rows, steps)
+        self._check_stored(rows, oldest=steps - clip.history, stop=steps + clip.steps)
         slots = self._slots(rows, steps + np.arange(clip.steps))
         ages = self._columns["ages"][slots]
         valid = ages == ages[:, :1] + np.arange(clip.steps)
@@ -69,6 +69,27 @@ class Shard:
             versions=column(self._columns["versions"]),
             extras={name: column(values) for name, values in self._extras.items()},
         )
+
+    def records(self, steps: range) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """[E, T, ...] columns and extras of the same T steps of every environment here."""
+        rows = np.arange(len(self._env_ids))[:, None]
+        self._check_stored(rows, oldest=steps.start, stop=steps.stop)
+        slots = self._slots(rows, np.arange(steps.start, steps.stop))
+        return (
+            {name: values[slots] for name, values in self._columns.items()},
+            {name: values[slots] for name, values in self._extras.items()},
+        )
+
+    def frames(self, envs: np.ndarray, steps: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """[B, C, H, W] the frames that [B] steps acted on, or led to where `after` is True."""
+        rows = envs - self._env_ids.start
+        stored_with = steps - 1 + after
+        self._check_stored(rows, oldest=stored_with, stop=steps + 1)
+        frames = self._frames.take(self._slots(rows, stored_with), axis=0)
+        slots = self._slots(rows, steps)
+        for place in np.flatnonzero(self._has_opening[slots] & ~after):
+            frames[place] = self._openings[slots[place]]
+        return frames
 
     def _store(self, chunk: Chunk) -> None:
         row, count = chunk.env_id - self._env_ids.start, len(chunk.actions)
@@ -112,10 +133,11 @@ class Shard:
             frames[clip, place] = self._openings[slots[clip, place]]
         return frames
 
-    def _check_stored(self, rows: np.ndarray, steps: np.ndarray) -> None:
+    def _check_stored(
+        self, rows: np.ndarray, *, oldest: np.ndarray | int, stop: np.ndarray | int
+    ) -> None:
         lengths = self._lengths[rows]
-        oldest = np.maximum(steps - self._clip.history, 0)
-        if ((oldest < lengths - self._ring) | (steps + self._clip.steps > lengths)).any():
+        if ((np.maximum(oldest, 0) < lengths - self._ring) | (stop > lengths)).any():
             raise IndexError("A requested clip is overwritten, or is not yet stored whole.")
 
     def _slots(self, rows: np.ndarray | int, steps: np.ndarray) -> np.ndarray:

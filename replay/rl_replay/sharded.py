@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,43 +10,58 @@ from rl_replay.index import PriorityIndex
 from rl_repr.experience import Clips, Draw
 
 
-class PendingClips(Protocol):
-    def result(self) -> Clips[np.ndarray]: ...
+class Pending(Protocol):
+    def result(self) -> Any: ...
 
 
-# Starts `Shard.fetch`, wherever that shard lives.
-Fetcher = Callable[[np.ndarray, np.ndarray], PendingClips]
+class ShardCall(Protocol):
+    """Starts a method of a `Shard`, wherever that shard lives."""
+
+    def __call__(self, method: str, *args: Any) -> Pending: ...
+
+
+def scatter(
+    shards: Mapping[range, ShardCall], method: str, envs: np.ndarray, *columns: np.ndarray
+) -> tuple[list[Pending], Callable[..., np.ndarray]]:
+    """Ask each shard once for its part of a request for [B] environments.
+
+    Returns:
+        The answers, and a function that merges one array from each into the request's order.
+    """
+    places, pending = [], []
+    for env_ids, call in shards.items():
+        own = np.flatnonzero((envs >= env_ids.start) & (envs < env_ids.stop))
+        if len(own):
+            places.append(own)
+            pending.append(call(method, envs[own], *(column[own] for column in columns)))
+
+    def merge(*parts: np.ndarray) -> np.ndarray:
+        if len(parts) == 1 and parts[0].flags.writeable:  # Ray's arrays are read-only
+            return parts[0]
+        whole = np.empty((len(envs), *parts[0].shape[1:]), parts[0].dtype)
+        for own, part in zip(places, parts, strict=True):
+            whole[own] = part
+        return whole
+
+    return pending, merge
 
 
 class ShardedReplay:
     """The index alone chooses steps, so the number of shards cannot change a batch.
 
     Args:
-        shards: Each shard's fetcher, by the environments that it holds.
+        shards: Starts a method of each shard, by the environments that it holds.
     """
 
-    def __init__(self, index: PriorityIndex, shards: Mapping[range, Fetcher]) -> None:
+    def __init__(self, index: PriorityIndex, shards: Mapping[range, ShardCall]) -> None:
         self._shards = shards
         self.advance, self.draw, self.update = index.advance, index.draw, index.update
 
     def fetch(self, draws: Sequence[Draw]) -> Callable[[], list[Clips[np.ndarray]]]:
-        """Ask each shard once for its part of equal-sized draws. Call the result to wait."""
+        """Start fetching the clips of equal-sized draws. Call the result to wait."""
         envs = np.concatenate([draw.envs for draw in draws])
         steps = np.concatenate([draw.steps for draw in draws])
-        places, pending = [], []
-        for env_ids, fetcher in self._shards.items():
-            own = np.flatnonzero((envs >= env_ids.start) & (envs < env_ids.stop))
-            if len(own):
-                places.append(own)
-                pending.append(fetcher(envs[own], steps[own]))
-
-        def merge(*parts: np.ndarray) -> np.ndarray:
-            if len(parts) == 1 and parts[0].flags.writeable:  # Ray's arrays are read-only
-                return parts[0]
-            whole = np.empty((len(envs), *parts[0].shape[1:]), parts[0].dtype)
-            for own, part in zip(places, parts, strict=True):
-                whole[own] = part
-            return whole
+        pending, merge = scatter(self._shards, "fetch", envs, steps)
 
         def wait() -> list[Clips[np.ndarray]]:
             first, *others = (clips.result() for clips in pending)

@@ -1,12 +1,15 @@
 """The seams between an algorithm, the learner and the collectors."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from rl_repr.experience import Clips
+from rl_repr.experience import Clips, Rollout
+from rl_repr.hardware import Precision, wants_bf16
 from rl_repr.weights import Weights
 
 
@@ -24,7 +27,7 @@ class Player(Protocol):
         """Choose one action for each environment.
 
         Args:
-            stacks: [N, F, C, H, W] uint8.
+            stacks: [N, L, C, H, W] uint8, where L is `Config.frames_seen`.
             run_step: Steps taken so far over all environments, for schedules.
         """
 
@@ -62,7 +65,7 @@ class Update(NamedTuple):
     metrics: dict[str, Tensor]
 
 
-class Agent(nn.Module, ABC):
+class Agent(nn.Module):
     """Owns an algorithm's networks and optimisers.
 
     Attributes:
@@ -70,8 +73,32 @@ class Agent(nn.Module, ABC):
     """
 
     policy: Policy
-    bf16: bool
+
+    def __init__(self, precision: Precision, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+        self.bf16 = wants_bf16(precision, device)
+
+    def autocast(self) -> torch.autocast:
+        """For convolutions only: heads and losses need fp32 to tell close values apart."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+
+class OffPolicyAgent(Agent, ABC):
+    """Learns from clips drawn from all of replay."""
 
     @abstractmethod
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         """One gradient step on B clips with [B] importance weights."""
+
+
+class OnPolicyAgent(Agent, ABC):
+    """Learns from the latest rollout."""
+
+    @abstractmethod
+    def learn(self, rollout: Rollout[Tensor]) -> Iterator[dict[str, Tensor]]:
+        """Make all the rollout's updates, and yield scalars to log, left on the device."""
+
+    @abstractmethod
+    def align(self, pairs: Tensor) -> dict[str, Tensor]:
+        """One step of TempAl's encoder on [B, 2, C, H, W] bytes; returns scalars to log."""

@@ -31,15 +31,19 @@ class Step(NamedTuple):
 class EnvGroup:
     """N environments that restart by themselves.
 
+    Args:
+        depth: The frames that the policy sees, if not `frame_stack`.
+
     Attributes:
         stacks: [N, F, C, H, W] uint8, what the policy sees; black before the episode began.
     """
 
-    def __init__(self, config: EnvConfig, seeds: Sequence[int]) -> None:
+    def __init__(self, config: EnvConfig, seeds: Sequence[int], depth: int | None = None) -> None:
         self._life_loss_terminal = config.life_loss_terminal
         self._envs = [make_env(config) for _ in seeds]
         count = len(seeds)
-        self.stacks = np.zeros((count, config.frame_stack, *self._envs[0].spec.frame_shape), "u1")
+        shape = (count, depth or config.frame_stack, *self._envs[0].spec.frame_shape)
+        self.stacks = np.zeros(shape, np.uint8)
         self._ages = [0] * count
         self._scores = [0.0] * count
         self._game_steps = [0] * count

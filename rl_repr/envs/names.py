@@ -5,7 +5,7 @@ from functools import cache
 
 from rl_repr.errors import ConfigError, nearest
 
-TOY_TASKS = {"Catch": "rl_repr.envs.toy:Catch-v0"}
+TOY_TASKS = {"Catch": "rl_repr.envs.toy:Catch-v0", "Recall": "rl_repr.envs.toy:Recall-v0"}
 
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/)?(\w+?)(?:(?:NoFrameskip|Deterministic)?-v\d)?")
 
@@ -31,8 +31,8 @@ def canonical_id(name: str) -> str:
         return game
     raise ConfigError(
         f"Unknown environment {name!r}; the nearest is "
-        f"{nearest(match[1] if match else name, known.values())!r}. Name an Atari game, the toy "
-        "task Catch, or a Gymnasium environment as module:Id."
+        f"{nearest(match[1] if match else name, known.values())!r}. Name an Atari game, a toy "
+        "task (Catch, Recall), or a Gymnasium environment as module:Id."
     )
 
 

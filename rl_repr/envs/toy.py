@@ -1,4 +1,4 @@
-"""A pixel task that is learnt in about a minute, for tests and first tries."""
+"""Pixel tasks that are learnt in about a minute, for tests and first tries."""
 
 from typing import Any
 
@@ -51,4 +51,57 @@ class Catch(gym.Env[np.ndarray, int]):
         return cells.repeat(self.CELL_PIXELS, axis=0).repeat(self.CELL_PIXELS, axis=1)
 
 
+class Recall(gym.Env[np.ndarray, int]):
+    """Say which side a light was on, left (0) or right (1), some time after it has gone out.
+
+    A game is ten trials, each one a life: the light shows for four steps, the screen is grey for
+    six, and then a bar asks for the answer. Other actions are ignored. A right answer pays 1, so
+    the best score is 10; a policy that sees no more than the last seven frames scores 5 on average.
+    """
+
+    TRIALS = 10
+    CUE_STEPS = 4
+    DELAY_STEPS = 6
+    CELL_PIXELS = 28
+
+    def __init__(self) -> None:
+        size = 3 * self.CELL_PIXELS
+        self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
+        self.action_space = gym.spaces.Discrete(2)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._trials_left = self.TRIALS
+        self._begin_trial()
+        return self._draw(), {"lives": self._trials_left}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        reward = 0.0
+        if self._asking:
+            reward = float(action == self._side)
+            self._trials_left -= 1
+            self._begin_trial()
+        else:
+            self._clock += 1
+        return self._draw(), reward, self._trials_left == 0, False, {"lives": self._trials_left}
+
+    @property
+    def _asking(self) -> bool:
+        return self._clock == self.CUE_STEPS + self.DELAY_STEPS
+
+    def _begin_trial(self) -> None:
+        self._clock, self._side = 0, int(self.np_random.integers(2))
+
+    def _draw(self) -> np.ndarray:
+        cells = np.full((3, 3), 40, np.uint8)
+        if self._clock < self.CUE_STEPS:
+            cells[:2, 2 * self._side] = 255
+        elif self._asking:
+            cells[2] = 160
+        return cells.repeat(self.CELL_PIXELS, axis=0).repeat(self.CELL_PIXELS, axis=1)
+
+
 gym.register("Catch-v0", entry_point=f"{__name__}:Catch")
+gym.register("Recall-v0", entry_point=f"{__name__}:Recall")

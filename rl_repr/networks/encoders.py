@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import min_max
+from rl_repr.networks.layers import Convolutions, convolved_shape, min_max
 from rl_repr.settings import Settings
 
-# (channels, kernel, stride) of unpadded convolutions, each followed by a ReLU.
+# (channels, kernel, stride) of each layer.
 CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "small": ((32, 5, 5), (64, 5, 5)),
@@ -25,10 +25,7 @@ class EncoderConfig(Settings):
 
     def latent_shape(self, frame_size: int) -> tuple[int, int, int]:
         """(d, h, w) for square frames; h is below 1 if they are too small."""
-        layers = CONVOLUTIONS[self.convolutions]
-        for _, kernel, stride in layers:
-            frame_size = (frame_size - kernel) // stride + 1
-        return layers[-1][0], frame_size, frame_size
+        return convolved_shape(frame_size, CONVOLUTIONS[self.convolutions])
 
     def build(self, stack_shape: tuple[int, int, int, int]) -> "Encoder":
         """An encoder for [F, C, H, W] stacks."""
@@ -54,17 +51,7 @@ class Encoder(nn.Module):
     def __init__(self, config: EncoderConfig, in_channels: int, frame_size: int) -> None:
         super().__init__()
         self.latent_shape = config.latent_shape(frame_size)
-        self.convolutions = nn.Sequential()
-        for channels, kernel, stride in CONVOLUTIONS[config.convolutions]:
-            self.convolutions.append(nn.Conv2d(in_channels, channels, kernel, stride))
-            self.convolutions.append(nn.ReLU(inplace=True))
-            in_channels = channels
-
-    def convolve(self, images: Tensor) -> Tensor:
-        """[N, channels, H, W] to [N, d, h, w]."""
-        # Unlike `to(memory_format=...)`, this copies nothing when there is one channel.
-        pixels = images.permute(0, 2, 3, 1)
-        return self.convolutions(pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2))
+        self.convolutions = Convolutions(in_channels, CONVOLUTIONS[config.convolutions])
 
 
 class StackEncoder(Encoder):
@@ -75,7 +62,7 @@ class StackEncoder(Encoder):
         super().__init__(config, frames * channels, size)
 
     def forward(self, stacks: Tensor) -> Encoding:
-        return Encoding(self.convolve(stacks.flatten(1, 2)).float())
+        return Encoding(self.convolutions(stacks.flatten(1, 2)).float())
 
 
 class FrameEncoder(Encoder):
@@ -93,7 +80,7 @@ class FrameEncoder(Encoder):
 
     def encode_frames(self, stacks: Tensor) -> Tensor:
         """[B, F, C, H, W] to [B, F, d, h, w], for any F."""
-        return self.convolve(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
+        return self.convolutions(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
 
     def fuse(self, frame_latents: Tensor) -> Tensor:
         """[B, F, d, h, w] to [B, d, h, w] in [0, 1]."""

@@ -1,4 +1,4 @@
-"""The Q head: dueling streams of plain or noisy layers."""
+"""Heads: from a latent volume to action values, or to a policy and a state value."""
 
 import math
 
@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import flatten
+from rl_repr.networks.layers import RELU_GAIN, flatten, orthogonal
 
 
 class NoisyLinear(nn.Linear):
@@ -74,3 +74,18 @@ class QHead(nn.Module):
         features = flatten(latent)
         streams = (stream for stream in (self.value, self.advantage) if stream is not None)
         return torch.cat([stream.hidden(features) for stream in streams], dim=1)
+
+
+class ActorCriticHead(nn.Module):
+    """One hidden layer, which the policy and the value share."""
+
+    def __init__(self, *, inputs: int, hidden: int, actions: int) -> None:
+        super().__init__()
+        self.hidden = orthogonal(nn.Linear(inputs, hidden), RELU_GAIN)
+        self.policy = orthogonal(nn.Linear(hidden, actions), 0.01)
+        self.value = orthogonal(nn.Linear(hidden, 1), 1)
+
+    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, d, h, w] to [B, actions] logits and [B] values."""
+        features = self.hidden(flatten(latent)).relu()
+        return self.policy(features), self.value(features).squeeze(1)

@@ -1,6 +1,52 @@
 """Small pieces that several networks share."""
 
-from torch import Tensor
+import math
+from collections.abc import Iterable
+from typing import TypeVar
+
+from torch import Tensor, nn
+
+# (channels, kernel, stride) of unpadded convolutions, each followed by a ReLU.
+Layers = Iterable[tuple[int, int, int]]
+Module = TypeVar("Module", bound=nn.Module)
+
+RELU_GAIN = math.sqrt(2)
+
+
+class Convolutions(nn.Sequential):
+    """Maps [N, channels, H, W] to [N, d, h, w], channels-last."""
+
+    def __init__(self, in_channels: int, layers: Layers) -> None:
+        super().__init__()
+        for channels, kernel, stride in layers:
+            self.append(nn.Conv2d(in_channels, channels, kernel, stride))
+            self.append(nn.ReLU(inplace=True))
+            in_channels = channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Unlike `to(memory_format=...)`, this copies nothing when there is one channel.
+        pixels = images.permute(0, 2, 3, 1)
+        features = pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2)
+        for layer in self:
+            features = layer(features)
+        return features
+
+
+def convolved_shape(frame_size: int, layers: Layers) -> tuple[int, int, int]:
+    """(d, h, w) for square frames; h is below 1 if they are too small."""
+    for channels, kernel, stride in layers:
+        depth, frame_size = channels, (frame_size - kernel) // stride + 1
+    return depth, frame_size, frame_size
+
+
+def orthogonal(module: Module, gain: float) -> Module:
+    """Give every layer in `module` orthogonal weights and zero biases (Saxe et al. 2014)."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+            assert layer.bias is not None
+            nn.init.orthogonal_(layer.weight, gain)
+            nn.init.zeros_(layer.bias)
+    return module
 
 
 def to_unit_range(frames: Tensor) -> Tensor:

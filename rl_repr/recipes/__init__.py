@@ -1,6 +1,6 @@
 """The papers' settings and the presets, and how they combine with a user's into a `Config`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,17 +55,20 @@ def resolve(
         raise ConfigError("No environment is named. Add --env, such as --env Pong.")
     env_id = names.canonical_id(env_id)
 
-    protocol = flatten(documents.read(_HERE / "atari.yaml")) if names.is_atari(env_id) else {}
-    base = protocol | _recipe_layer(name) | _preset_layer(file_preset, name)
-    overlay = {} if preset in (None, file_preset) else _preset_layer(preset, name)
+    own = _recipe_layer(name, atari=names.is_atari(env_id))
+    kind = own["agent.kind"]
+    base = own | _preset_layer(file_preset, kind, name)
+    overlay = {} if preset in (None, file_preset) else _preset_layer(preset, kind, name)
     identity = {"recipe": name, "preset": preset or file_preset, "env.id": env_id}
+    if foreign := _foreign(file | given, name, own):
+        _refuse_unused(foreign, foreign, schema.validate(nest([base, overlay, identity])))
     layers = [base, file, overlay, given, identity]
     config = schema.validate(nest(layers))
 
     # A file may repeat a recipe's value that a later layer has made idle, as config.yaml does.
-    defaults = {key: field.default for key, field in schema.FIELDS.items()} | base
+    defaults = {key: field.default for key, field in schema.fields_of(kind).items()} | base
     chosen = [key for key, value in file.items() if value != defaults.get(key)] + list(given)
-    _refuse_unused(chosen, config)
+    _refuse_unused(chosen, schema.unused(config), config)
 
     if frames is None:
         return config
@@ -86,13 +89,33 @@ def departures(config: Config) -> dict[str, Any]:
     }
 
 
-def _refuse_unused(keys: list[str], config: Config) -> None:
-    idle = schema.unused(config)
+def _foreign(layer: Layer, recipe: str, own: Layer) -> dict[str, str]:
+    """The keys of `layer` that belong to other recipes, each with the reason."""
+    kind, found = own["agent.kind"], {}
+    for key, value in layer.items():
+        section = key.partition(".")[0]
+        if key == "agent.kind" and value != kind:
+            found[key] = "the recipe chooses the agent"
+        elif key in schema.FIELDS and key not in schema.fields_of(kind):
+            found[key] = f"the {recipe} recipe's agent is {kind}"
+        elif section == "tempal" and section not in own and (value is not None or key != section):
+            found[key] = "only the tempal recipe has a history"
+        elif section == "objectives" and kind == "ppo":
+            found[key] = f"the {recipe} recipe takes no objective"
+    return found
+
+
+def _refuse_unused(keys: Iterable[str], idle: Mapping[str, str], config: Config) -> None:
     for key in keys:
         if key in idle:
+            others = [
+                other
+                for other in schema.in_effect(config)
+                if other in schema.FIELDS and other != "agent.kind"
+            ]
             raise ConfigError(
                 f"{key} does not apply, because {idle[key]}. Remove it; the nearest setting that "
-                f"applies is {nearest(key, schema.in_effect(config))}."
+                f"applies is {nearest(key, others)}."
             )
 
 
@@ -114,15 +137,20 @@ def _presets() -> dict[str, Any]:
     return documents.read(_HERE / "presets.yaml")
 
 
-def _recipe_layer(name: object) -> Layer:
-    layer = flatten(documents.read(_pick("recipe", name, _recipe_files())))
-    del layer["about"]
-    return layer
+def _recipe_layer(name: object, *, atari: bool) -> Layer:
+    recipe = documents.read(_pick("recipe", name, _recipe_files()))
+    del recipe["about"]
+    protocol = flatten(documents.read(_HERE / "atari.yaml")) | flatten(recipe.pop("atari", {}))
+    return (protocol if atari else {}) | flatten(recipe)
 
 
-def _preset_layer(name: object, recipe: str) -> Layer:
+def _preset_layer(name: object, kind: str, recipe: str) -> Layer:
     preset = _pick("preset", name, _presets())
-    return flatten(preset.get("settings", {})) | flatten(preset.get("recipes", {}).get(recipe, {}))
+    return (
+        flatten(preset.get("settings", {}))
+        | flatten(preset.get("agents", {}).get(kind, {}))
+        | flatten(preset.get("recipes", {}).get(recipe, {}))
+    )
 
 
 def _pick(kind: str, name: object, choices: Mapping[str, Any]) -> Any:

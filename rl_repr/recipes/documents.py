@@ -13,6 +13,9 @@ from rl_repr.errors import ConfigError
 # Settings by dotted key: {"agent.batch_size": 32}.
 Layer = dict[str, Any]
 
+# After `key=` these are text as typed: YAML would read `007` as 7, and cut `run #2` short.
+_PATHS = {"tempal.encoder_from"}
+
 
 def parse(text: str | bytes, source: str) -> Any:
     """Read YAML 1.2, in which `1e-4` is a number and a repeated key is an error."""
@@ -47,7 +50,8 @@ def parse_overrides(arguments: Iterable[str]) -> Layer:
             )
         if key in layer:
             raise ConfigError(f"{key} is given twice. Keep one.")
-        layer[key] = parse(value, f"The value of {key}")
+        as_typed = key in _PATHS and value != "null"
+        layer[key] = value if as_typed else parse(value, f"The value of {key}")
     return layer
 
 

@@ -1,4 +1,4 @@
-# A preset lays `settings` over any recipe, then its entry under `recipes` for that one.
+# A preset lays `settings` over any recipe, then its entries for that recipe's agent and name.
 paper:
   about: the paper's settings
 
@@ -6,19 +6,27 @@ scale:
   about: for clusters; collection overlaps learning, at the same replay ratio
   settings:
     envs: 16
-    steps_per_round: 16
     lag: 1
-    replay: {prefetch: 8}
+  agents:
+    rainbow:
+      steps_per_round: 16
+      replay: {prefetch: 8}
 
 cpu:
   about: smaller, to learn within about an hour on two cores
   settings:
-    steps: 50_000
-    steps_per_round: 4
-    agent: {learning_rate: 2.5e-4, updates_per_step: 0.5}
-    replay: {capacity: 100_000, warmup_steps: 1000}
     eval: {episodes: 20}
+  agents:
+    rainbow:
+      steps: 50_000
+      steps_per_round: 4
+      agent: {learning_rate: 2.5e-4, updates_per_step: 0.5}
+      replay: {capacity: 100_000, warmup_steps: 1000}
+    ppo:
+      steps: 2_000_000
   recipes:
+    tempal:
+      tempal: {random_steps: 20_000, pretraining_updates: 1000, pairs: 256}
     psrl:
       agent: {batch_size: 16}
     der:
@@ -34,10 +42,18 @@ smoke:
     steps: 300
     log_every: 50
     env: {max_episode_frames: 2000}
-    agent: {batch_size: 8, n_step: 3, hidden_size: 64}
-    replay: {capacity: 2000, warmup_steps: 200}
+    agent: {hidden_size: 64}
     eval: {episodes: 2}
+  agents:
+    rainbow:
+      agent: {batch_size: 8, n_step: 3}
+      replay: {capacity: 2000, warmup_steps: 200}
+    ppo:
+      steps_per_round: 8
+      agent: {batch_size: 32}
   recipes:
+    tempal:
+      tempal: {random_steps: 128, pretraining_updates: 8, pairs: 32}
     der:
       agent: {target_period: 20}
     rainbow:

@@ -6,26 +6,32 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from rl_repr.config import Config
+from rl_repr.config import AGENTS, Config
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.recipes.documents import Layer, flatten, nest
 from rl_repr.settings import Settings
 
 
-def _section_type(field: FieldInfo) -> type[Settings] | None:
+def _section_types(field: FieldInfo) -> list[type[Settings]]:
     kinds = (field.annotation, *get_args(field.annotation))
-    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Settings)), None)
+    return [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)]
 
 
 def _walk(model: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     for name, field in model.model_fields.items():
         yield prefix + name, field
-        if section := _section_type(field):
+        for section in _section_types(field):
             yield from _walk(section, f"{prefix}{name}.")
 
 
-FIELDS = {key: field for key, field in _walk(Config) if not _section_type(field)}
-SECTIONS = {key: field for key, field in _walk(Config) if _section_type(field)}
+FIELDS = {key: field for key, field in _walk(Config) if not _section_types(field)}
+SECTIONS = {key: field for key, field in _walk(Config) if _section_types(field)}
+
+
+def fields_of(kind: str) -> dict[str, FieldInfo]:
+    """`FIELDS` without those of other agents."""
+    shared = {key: field for key, field in FIELDS.items() if not key.startswith("agent.")}
+    return shared | dict(_walk(AGENTS[kind], "agent."))
 
 
 def checked(layer: Layer) -> Layer:
@@ -68,6 +74,9 @@ def unused(settings: Settings, prefix: str = "") -> dict[str, str]:
     for name, value in settings:
         if isinstance(value, Settings):
             found |= unused(value, f"{prefix}{name}.")
+    for section in found.keys() & SECTIONS.keys():
+        inside = (key for key in (*FIELDS, *SECTIONS) if key.startswith(f"{section}."))
+        found |= dict.fromkeys(inside, found[section])
     return found
 
 

@@ -9,34 +9,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rl_repr.agents.base import Agent, Update
+from rl_repr.agents.base import OffPolicyAgent, Update
+from rl_repr.agents.rainbow.config import RainbowConfig
 from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
 from rl_repr.agents.rainbow.policy import RainbowPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
-from rl_repr.hardware import wants_bf16
 from rl_repr.networks.augment import random_intensity, random_shift
 from rl_repr.networks.encoders import Encoder
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.objectives.base import Context, Shapes, View, spread
+from rl_repr.optimization import descend, fused_adam
 from rl_repr.seeding import draw_seed, stream
 
 if TYPE_CHECKING:
     from rl_repr.config import Config
 
 
-class Rainbow(Agent):
+class Rainbow(OffPolicyAgent):
     """One optimiser trains the encoder, the head and every objective, in one step."""
 
     policy: RainbowPolicy
 
     def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
-        super().__init__()
+        super().__init__(config.precision, device)
+        assert isinstance(config.agent, RainbowConfig)
         self.config = config.agent
         self.augmentation = config.augmentation
         self.stack = config.env.frame_stack
-        self.device = device
-        self.bf16 = wants_bf16(config.precision, device)
         self.noise = torch.Generator(device).manual_seed(draw_seed(stream(config.seed, "noise")))
         self.updates = 0
 
@@ -58,20 +58,15 @@ class Rainbow(Agent):
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         self.trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        # The fused step pairs elements by their place in memory, unchecked. Gradients and moments
-        # must keep their parameter's channels-last layout, or it silently mixes them up.
-        self.optimizer = torch.optim.Adam(
-            self.trained, self.config.learning_rate, eps=self.config.adam_epsilon, fused=True
+        self.optimizer = fused_adam(
+            self.trained,
+            learning_rate=self.config.learning_rate,
+            epsilon=self.config.adam_epsilon,
         )
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         loss, result = self.loss(clips, weights)
-        self.optimizer.zero_grad()
-        loss.backward()
-        norm = nn.utils.get_total_norm([p.grad for p in self.trained if p.grad is not None])
-        if self.config.max_gradient_norm is not None:
-            nn.utils.clip_grads_with_norm_(self.trained, self.config.max_gradient_norm, norm)
-        self.optimizer.step()
+        norm = descend(self.optimizer, loss, self.config.max_gradient_norm)
 
         self.updates += 1
         if self.target is not None and self.updates % self.config.target_period == 0:
@@ -163,10 +158,6 @@ class Rainbow(Agent):
     def encode(self, encoder: Encoder, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
         with self.autocast():
             return encoder(pixels)
-
-    def autocast(self) -> torch.autocast:
-        """For convolutions only: heads and losses need fp32 to tell close values apart."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 
 def _choose(outputs: Tensor, actions: Tensor) -> Tensor:

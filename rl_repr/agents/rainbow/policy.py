@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rl_repr.agents.base import Decision, Policy
+from rl_repr.agents.rainbow.config import RainbowConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.heads import QHead
 from rl_repr.networks.latent_cache import LatentCache
@@ -25,6 +26,7 @@ class RainbowPolicy(Policy):
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__()
+        assert isinstance(config.agent, RainbowConfig)
         self.config = agent = config.agent
         self.warmup_steps = config.replay.warmup_steps
         self.actions = spec.actions
@@ -51,7 +53,7 @@ class RainbowPolicy(Policy):
         return RainbowPlayer(self, rng, training=training)
 
     def evaluation_settings(self) -> dict[str, float | bool]:
-        return {"epsilon": self.config.eval_epsilon, "noise": False}
+        return {"epsilon": self.config.eval_epsilon, "noise": False, "sampled": False}
 
 
 class RainbowPlayer:

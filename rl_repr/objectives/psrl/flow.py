@@ -72,6 +72,7 @@ class FlowNetwork(nn.Module):
         """[N, offsets, h, w] to a [N, 2, h, w] flow."""
         features, skips = volume, []
         for contract in self.contract:
+            assert isinstance(contract, nn.Conv2d)
             skips.append(features)
             # On one cell the stride changes nothing, but oneDNN's bf16 gradient is then garbage.
             stride = 2 if features.shape[3] > 1 else 1

@@ -2,6 +2,7 @@ about: Data-efficient Rainbow (van Hasselt et al. 2019)
 encoder:
   convolutions: small
 agent:
+  kind: rainbow
   hidden_size: 256
   noisy_sigma: 0.1
   n_step: 20

@@ -3,6 +3,7 @@ augmentation:
   shift: 4
   intensity: 0.05
 agent:
+  kind: rainbow
   hidden_size: 512
   loss: huber
   epsilon_start: 1

@@ -1,5 +1,6 @@
 about: Over-trained Rainbow (Kielak 2020), with Dopamine's settings
 agent:
+  kind: rainbow
   hidden_size: 512
   dueling: false
   double_q: false

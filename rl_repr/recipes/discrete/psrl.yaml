@@ -6,6 +6,7 @@ augmentation:
   shift: 4
   intensity: 0.05
 agent:
+  kind: rainbow
   hidden_size: 256
   noisy_sigma: 0.5
   epsilon_start: 1

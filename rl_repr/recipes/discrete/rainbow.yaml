@@ -1,5 +1,6 @@
 about: Rainbow with its original settings (Hessel et al. 2018)
 agent:
+  kind: rainbow
   hidden_size: 512
   noisy_sigma: 0.5
   n_step: 3

@@ -1,0 +1,43 @@
+"""Taking TempAl's encoder from another run's checkpoint."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rl_learner.checkpoint import CHECKPOINTS, load_newest
+from rl_repr.config import Config
+from rl_repr.envs import EnvSpec
+from rl_repr.errors import ConfigError
+
+_EMBEDDER = "policy.embedder."
+
+
+def reused_encoder(config: Config, spec: EnvSpec) -> dict[str, np.ndarray]:
+    """The arrays that `tempal.encoder_from` names, if it is set and they fit this run."""
+    tempal = config.history
+    if tempal is None or (source := tempal.encoder_from) is None:
+        return {}
+    try:
+        saved = load_newest(Path(source, CHECKPOINTS).expanduser())
+    except ConfigError as error:
+        raise ConfigError(f"tempal.encoder_from: {error}") from error
+    arrays = {name: array for name, array in saved.networks.items() if name.startswith(_EMBEDDER)}
+    if not arrays or not arrays[f"{_EMBEDDER}version"].any():
+        raise ConfigError(
+            f"tempal.encoder_from: {source} holds no trained TempAl encoder. Name a tempal run "
+            "that has a history branch and went past its random phase."
+        )
+
+    size = saved.settings["env"]["frame_size"]
+    channels = arrays[f"{_EMBEDDER}convolutions.0.weight"].shape[1]
+    found = _describe((channels, size, size), saved.settings["tempal"]["embedding_size"])
+    if found != (needed := _describe(spec.frame_shape, tempal.embedding_size)):
+        raise ConfigError(
+            f"The encoder in {source} maps {found}, but this run needs {needed}. Match its "
+            "env.grayscale, env.frame_size and tempal.embedding_size, or name another run."
+        )
+    return arrays
+
+
+def _describe(frame_shape: tuple[int, int, int], embedding_size: int) -> str:
+    return f"{'×'.join(map(str, frame_shape))} frames to {embedding_size} numbers"

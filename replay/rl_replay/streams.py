@@ -1,0 +1,96 @@
+"""Reading the streams in order, across shards: PPO's rollouts and TempAl's pairs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rl_replay.sharded import ShardCall, scatter
+from rl_repr.experience import Rollout
+
+
+class Streams:
+    """Every choice is made here, so the number of shards cannot change a result.
+
+    A `steps` argument is a range of positions, the same in every environment's stream.
+
+    Args:
+        shards: Starts a method of each shard, by the environments that it holds, in order.
+        rng: Chooses pairs and stretches.
+    """
+
+    def __init__(self, shards: Mapping[range, ShardCall], rng: np.random.Generator) -> None:
+        self._shards = shards
+        self._rng = rng
+
+    def rollout(self, steps: range, history: int) -> Rollout[np.ndarray]:
+        """Those steps, each with the last `history` frames of its episode."""
+        columns, extras = self._records(steps)
+        ages, terminal = columns["ages"], columns["terminal"]
+        ends = np.ones_like(terminal)
+        ends[:, :-1] = ages[:, 1:] == 0
+        cut = ends & ~terminal
+
+        positions = np.arange(steps.start - history + 1, steps.stop)
+        needed = positions >= steps.start - ages[:, :1]  # [E, history − 1 + T]
+        indices = needed.cumsum().reshape(needed.shape)  # 0 is the black frame
+        in_episode = np.arange(history)[::-1] <= ages[..., None]
+        histories = sliding_window_view(indices, history, axis=1) * in_episode
+        last_frames = indices.max() + 1 + np.arange(cut.sum())
+
+        (envs, places), (cut_envs, cut_places) = needed.nonzero(), cut.nonzero()
+        frames = self._frames(
+            envs=np.concatenate([envs, cut_envs]),
+            steps=np.concatenate([positions[places], steps.start + cut_places]),
+            after=np.repeat([False, True], [len(envs), len(cut_envs)]),
+        )
+        return Rollout(
+            frames=np.concatenate([np.zeros_like(frames[:1]), frames]),
+            histories=histories,
+            bootstraps=np.column_stack([histories[cut][:, 1:], last_frames]),
+            actions=columns["actions"],
+            rewards=columns["rewards"],
+            terminal=terminal,
+            cut=cut,
+            versions=columns["versions"],
+            extras=extras,
+        )
+
+    def pairs(self, steps: range, *, count: int, window: int) -> np.ndarray:
+        """[count, 2, C, H, W] frames of one episode, 1 to `window` steps apart.
+
+        The gap is uniform over those that occur, and then the pair over all with that gap. If no
+        episode has two steps, a frame is paired with itself.
+        """
+        ages = self._records(steps)[0]["ages"]
+        reach = np.minimum(ages, np.arange(len(steps)))  # how far back each step's partner may lie
+        longest = min(window, reach.max())
+        gaps = self._rng.integers(min(1, longest), longest + 1, size=count)
+        farthest_first = np.argsort(-reach, axis=None, kind="stable")
+        candidates = np.searchsorted(-reach.ravel()[farthest_first], -gaps, side="right")
+        envs, later = np.divmod(farthest_first[self._rng.integers(candidates)], len(steps))
+        frames = self._frames(
+            envs=envs.repeat(2),
+            steps=steps.start + np.column_stack([later - gaps, later]).ravel(),
+            after=np.zeros(2 * count, bool),
+        )
+        return frames.reshape(count, 2, *frames.shape[1:])
+
+    def stretch(self, stored: int, *, length: int, stride: int) -> range:
+        """`length` of the first `stored` positions, from a random multiple of `stride`."""
+        length = min(length, stored)
+        start = stride * int(self._rng.integers((stored - length) // stride + 1))
+        return range(start, start + length)
+
+    def _records(self, steps: range) -> list[dict[str, np.ndarray]]:
+        """[E, T, ...] columns, and extras."""
+        pending = [call("records", steps) for call in self._shards.values()]
+        return [
+            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            for parts in zip(*(records.result() for records in pending), strict=True)
+        ]
+
+    def _frames(self, *, envs: np.ndarray, steps: np.ndarray, after: np.ndarray) -> Any:
+        pending, merge = scatter(self._shards, "frames", envs, steps, after)
+        return merge(*(frames.result() for frames in pending))

@@ -1,0 +1,166 @@
+"""PPO's updates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rl_repr.agents.base import OnPolicyAgent
+from rl_repr.agents.ppo.config import PPOConfig
+from rl_repr.agents.ppo.losses import (
+    clipped_policy_loss,
+    entropy,
+    generalized_advantages,
+    inconsistency,
+)
+from rl_repr.agents.ppo.policy import PPOPolicy
+from rl_repr.envs import EnvSpec
+from rl_repr.experience import Rollout
+from rl_repr.networks.augment import random_intensity, random_shift
+from rl_repr.networks.layers import to_unit_range
+from rl_repr.objectives.tempal import Alignment
+from rl_repr.optimization import descend, fused_adam
+
+if TYPE_CHECKING:
+    from rl_repr.config import Config
+
+
+class Seen(NamedTuple):
+    """A rollout's [N, C, H, W] frames, and with TempAl their [N, D] embeddings."""
+
+    frames: Tensor
+    embeddings: Tensor | None
+
+
+class Samples(NamedTuple):
+    """B steps of a rollout. `histories` is [B, L] indices into `Seen`; the rest are [B]."""
+
+    histories: Tensor
+    actions: Tensor
+    log_probabilities: Tensor
+    advantages: Tensor
+    returns: Tensor
+
+
+class PPO(OnPolicyAgent):
+    """Its optimiser trains both branches. TempAl's encoder learns from `align` alone."""
+
+    policy: PPOPolicy
+
+    def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(config.precision, device)
+        assert isinstance(config.agent, PPOConfig)
+        self.config = config.agent
+        self.augmentation = config.augmentation
+        self.policy = policy = PPOPolicy(config, spec).to(device)
+
+        branches = (policy.encoder, policy.head, policy.history)
+        self.optimizer = fused_adam(
+            (p for part in branches if part is not None for p in part.parameters()),
+            learning_rate=self.config.learning_rate,
+            epsilon=self.config.adam_epsilon,
+        )
+        if config.history is not None and policy.embedder is not None:
+            self.alignment = Alignment(config.history, policy.embedder, self.autocast)
+
+    def align(self, pairs: Tensor) -> dict[str, Tensor]:
+        return self.alignment.update(pairs)
+
+    def learn(self, rollout: Rollout[Tensor]) -> Iterator[dict[str, Tensor]]:
+        seen = self.see(rollout.frames)
+        samples, logged = self.prepare(seen, rollout)
+        yield logged
+        count = len(samples.actions)
+        for epoch in range(self.config.epochs):
+            order = torch.randperm(count, device=self.device)
+            for batch, chosen in enumerate(order.tensor_split(self.config.batches(count))):
+                loss, metrics = self.loss(seen, Samples(*(column[chosen] for column in samples)))
+                if epoch == batch == 0:
+                    yield {"ppo/initial_kl": metrics["ppo/kl"]}
+                norm = descend(self.optimizer, loss, self.config.max_gradient_norm)
+                yield metrics | {"gradient_norm": norm}
+
+    @torch.no_grad()
+    def see(self, frames: Tensor) -> Seen:
+        """Embed each frame once. Every history of every epoch is cut from the result."""
+        embedder = self.policy.embedder
+        if embedder is None:
+            return Seen(frames, None)
+        with self.autocast():
+            parts = [embedder(to_unit_range(part)) for part in frames.split(self.config.batch_size)]
+        return Seen(frames, torch.cat(parts))
+
+    @torch.no_grad()
+    def prepare(self, seen: Seen, rollout: Rollout[Tensor]) -> tuple[Samples, dict[str, Tensor]]:
+        """The rollout's steps with their advantages and returns, and scalars to log."""
+        config, rewards, values = self.config, rollout.rewards, rollout.extras["value"]
+        if config.reward_clip is not None:
+            rewards = rewards.clamp(-config.reward_clip, config.reward_clip)
+        bootstraps = rollout.bootstraps.split(config.batch_size)
+        advantages = generalized_advantages(
+            rewards=rewards,
+            values=values,
+            bootstrap_values=torch.cat([self.evaluate(seen, part)[1] for part in bootstraps]),
+            terminal=rollout.terminal,
+            cut=rollout.cut,
+            discount=config.discount,
+            trace_decay=config.gae_lambda,
+        )
+        returns = advantages + values
+        variance, mean = torch.var_mean(advantages, correction=0)
+        standardized = (advantages - mean) / (variance.sqrt() + 1e-8)
+
+        old = rollout.extras["log_probability"]
+        columns = (rollout.histories, rollout.actions, old, standardized, returns)
+        # Floored, since one rollout with constant returns would swamp the logged mean.
+        explained = (1 - variance / (returns.var(correction=0) + 1e-8)).clamp(min=-1)
+        logged = {"ppo/value": values.mean(), "ppo/explained_variance": explained}
+        return Samples(*(column.flatten(0, 1) for column in columns)), logged
+
+    def loss(self, seen: Seen, batch: Samples) -> tuple[Tensor, dict[str, Tensor]]:
+        """The scalar to minimise (PPO's eq. 9, negated), and scalars to log."""
+        config = self.config
+        log_probabilities, values = plain = self.evaluate(seen, batch.histories)
+        chosen = log_probabilities.gather(1, batch.actions.unsqueeze(1)).squeeze(1)
+        log_ratios = chosen - batch.log_probabilities
+        ratios = log_ratios.exp()
+        terms = {
+            "loss/policy": clipped_policy_loss(
+                ratios=ratios, advantages=batch.advantages, clip=config.ratio_clip
+            ),
+            "loss/value": (values - batch.returns).square(),
+            "ppo/entropy": entropy(log_probabilities),
+            "ppo/kl": log_ratios.expm1() - log_ratios,
+            "ppo/clip_fraction": ((ratios - 1).abs() > config.ratio_clip).float(),
+        }
+        losses = terms["loss/rl"] = (
+            terms["loss/policy"]
+            + config.value_weight * terms["loss/value"]
+            - config.entropy_weight * terms["ppo/entropy"]
+        )
+        # The ratio must compare two policies on the view that was acted on, so an augmented
+        # view gets a term of its own.
+        if self.augmentation.enabled:
+            augmented = self.evaluate(seen, batch.histories, augment=True)
+            terms["loss/consistency"] = inconsistency(plain=plain, augmented=augmented)
+            losses = losses + config.consistency_weight * terms["loss/consistency"]
+        terms["loss/total"] = losses
+        return losses.mean(), {name: term.detach().mean() for name, term in terms.items()}
+
+    def evaluate(
+        self, seen: Seen, histories: Tensor, *, augment: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """[B, L] indices into `seen` to [B, actions] log-probabilities and [B] values."""
+        policy, latent, history = self.policy, None, None
+        if policy.encoder is not None:
+            stacks = seen.frames[histories[:, -policy.stack_length :]]
+            pixels = to_unit_range(random_shift(stacks, self.augmentation.shift * augment))
+            pixels = random_intensity(pixels, self.augmentation.intensity * augment)
+            with self.autocast():
+                latent = policy.encoder(pixels).latent
+        if seen.embeddings is not None:
+            history = seen.embeddings[histories[:, -policy.history_length :]]
+        return policy(latent, history)

@@ -1,0 +1,69 @@
+"""TempAl's settings."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from rl_repr.settings import Settings
+
+_PRETRAINING = ("random_steps", "pretraining_updates")
+_ALIGNMENT = ("window", "shift", "temperature", "pairs", "learning_rate", "rollouts")
+
+
+class TempAlConfig(Settings):
+    """The defaults are those of the paper's Table I."""
+
+    branches: Literal["ensemble", "history", "instant"] = Field(
+        "ensemble", description="the paper's ablations; instant is plain PPO"
+    )
+    embedding_size: int = Field(32, ge=1, le=1024)
+    history_length: int = Field(16, ge=1, le=256, description="N, the current frame included")
+    history_channels: int = Field(4, ge=1, le=256, description="outputs of the 1D convolution")
+    history_hidden_size: int | None = Field(
+        None, ge=1, le=8192, description="null is 128 in the ensemble, and 512 for history alone"
+    )
+
+    window: int = Field(4, ge=1, description="L, the most steps between the frames of a pair")
+    shift: int = Field(4, ge=0, le=32, description="largest shift of a pair's frames, in pixels")
+    temperature: float = Field(0.1, gt=0)
+    pairs: int = Field(2048, ge=2, le=8192, description="in one update of the encoder")
+    learning_rate: float = Field(2e-4, gt=0)
+    rollouts: int = Field(5, ge=1, le=1000, description="consecutive ones that supply a batch")
+
+    random_steps: int = Field(100_000, ge=0, description="played at random, in whole rollouts")
+    pretraining_updates: int = Field(2500, ge=0, description="of the encoder, on those steps")
+    updates_per_rollout: int = Field(1, ge=1, description="of the encoder, before PPO's")
+    encoder_from: str | None = Field(
+        None, min_length=1, description="a run whose encoder replaces pretraining"
+    )
+    frozen: bool = Field(False, description="leave the pretrained or reused encoder as it is")
+
+    @property
+    def enabled(self) -> bool:
+        return self.branches != "instant"
+
+    @property
+    def pretrains(self) -> bool:
+        return self.encoder_from is None and self.pretraining_updates > 0
+
+    @property
+    def hidden_size(self) -> int:
+        return self.history_hidden_size or (512 if self.branches == "history" else 128)
+
+    def unused(self) -> dict[str, str]:
+        if not self.enabled:
+            names = type(self).model_fields.keys() - {"branches"}
+            return dict.fromkeys(names, "tempal.branches is instant")
+        idle: dict[str, str] = {}
+        if self.encoder_from is not None:
+            idle |= dict.fromkeys(_PRETRAINING, "tempal.encoder_from replaces pretraining")
+        if self.frozen:
+            untrained = _ALIGNMENT if self.encoder_from is not None else ()
+            idle |= dict.fromkeys(("updates_per_rollout", *untrained), "tempal.frozen is true")
+        return idle
+
+    @field_validator("encoder_from", mode="before")
+    @classmethod
+    def _paths_are_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
