@@ -56,7 +56,7 @@ class Config(Settings):
     envs_per_group: int = Field(1, ge=1, description="environments that share one inference batch")
     steps_per_round: int = Field(1, ge=1, description="steps of each environment in one round")
     lag: int = Field(0, ge=0, le=16, description="rounds that collection runs ahead of learning")
-    precision: Precision = Field("auto", description="of the learner's convolutions")
+    precision: Precision = Field("auto", description="of the learner's wide layers")
     log_every: int = Field(500, ge=1, description="steps between lines of metrics")
 
     env: EnvConfig

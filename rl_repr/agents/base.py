@@ -69,7 +69,7 @@ class Agent(nn.Module):
     """Owns an algorithm's networks and optimisers.
 
     Attributes:
-        bf16: Whether its convolutions run in bf16.
+        bf16: Whether its wide layers run in bf16.
     """
 
     policy: Policy
@@ -80,7 +80,7 @@ class Agent(nn.Module):
         self.bf16 = wants_bf16(precision, device)
 
     def autocast(self) -> torch.autocast:
-        """For convolutions only: heads and losses need fp32 to tell close values apart."""
+        """For the wide layers only: outputs and losses need fp32 to tell close values apart."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import RELU_GAIN, flatten, orthogonal
+from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, orthogonal
 
 
 class NoisyLinear(nn.Linear):
@@ -87,5 +87,6 @@ class ActorCriticHead(nn.Module):
 
     def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """[B, d, h, w] to [B, actions] logits and [B] values."""
-        features = self.hidden(flatten(latent)).relu()
-        return self.policy(features), self.value(features).squeeze(1)
+        features = self.hidden(flatten(latent)).relu().float()
+        with in_fp32(features):
+            return self.policy(features), self.value(features).squeeze(1)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 
 # (channels, kernel, stride) of unpadded convolutions, each followed by a ReLU.
@@ -49,9 +50,23 @@ def orthogonal(module: Module, gain: float) -> Module:
     return module
 
 
-def to_unit_range(frames: Tensor) -> Tensor:
+def to_unit_range(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Bytes to floats in [0, 1]."""
-    return frames.float().div_(255)
+    return frames.to(dtype, copy=True).div_(255)
+
+
+def gather_stacks(frames: Tensor, indices: Tensor) -> Tensor:
+    """[N, C, H, W] frames at [B, F] indices, as [B, F, C, H, W] that already lie channels-last.
+
+    Bytes are much cheaper to rearrange than the floats that they become.
+    """
+    planes = (frames.index_select(0, column).permute(0, 2, 3, 1) for column in indices.T)
+    return torch.stack(list(planes), dim=3).permute(0, 3, 4, 1, 2)
+
+
+def in_fp32(inputs: Tensor) -> torch.autocast:
+    """Suspend bf16 for a network's outputs, which must tell close values apart."""
+    return torch.autocast(inputs.device.type, enabled=False)
 
 
 def min_max(latent: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from rl_repr.agents.ppo.policy import PPOPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Rollout
 from rl_repr.networks.augment import random_intensity, random_shift
-from rl_repr.networks.layers import to_unit_range
+from rl_repr.networks.layers import gather_stacks, to_unit_range
 from rl_repr.objectives.tempal import Alignment
 from rl_repr.optimization import descend, fused_adam
 
@@ -155,12 +155,13 @@ class PPO(OnPolicyAgent):
     ) -> tuple[Tensor, Tensor]:
         """[B, L] indices into `seen` to [B, actions] log-probabilities and [B] values."""
         policy, latent, history = self.policy, None, None
-        if policy.encoder is not None:
-            stacks = seen.frames[histories[:, -policy.stack_length :]]
-            pixels = to_unit_range(random_shift(stacks, self.augmentation.shift * augment))
-            pixels = random_intensity(pixels, self.augmentation.intensity * augment)
-            with self.autocast():
-                latent = policy.encoder(pixels).latent
         if seen.embeddings is not None:
             history = seen.embeddings[histories[:, -policy.history_length :]]
-        return policy(latent, history)
+        with self.autocast():
+            if policy.encoder is not None:
+                stacks = gather_stacks(seen.frames, histories[:, -policy.stack_length :])
+                stacks = random_shift(stacks, self.augmentation.shift * augment)
+                pixels = to_unit_range(stacks, torch.bfloat16 if self.bf16 else torch.float32)
+                pixels = random_intensity(pixels, self.augmentation.intensity * augment)
+                latent = policy.encoder(pixels).latent
+            return policy(latent, history)

@@ -6,7 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import RELU_GAIN, Convolutions, convolved_shape, flatten, orthogonal
+from rl_repr.networks.layers import (
+    RELU_GAIN,
+    Convolutions,
+    convolved_shape,
+    flatten,
+    in_fp32,
+    orthogonal,
+)
 from rl_repr.objectives.tempal.config import TempAlConfig
 
 
@@ -33,7 +40,7 @@ class Embedder(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """[N, C, H, W] in [0, 1] to [N, D] fp32."""
         features = flatten(self.convolutions(frames)).float()
-        with torch.autocast(frames.device.type, enabled=False):
+        with in_fp32(features):
             return F.normalize(self.output(features), dim=1)
 
 
@@ -47,7 +54,8 @@ class HistoryBranch(nn.Module):
 
     def forward(self, history: Tensor) -> tuple[Tensor, Tensor]:
         """[B, N, D] embeddings, oldest first, to [B, actions] logits and [B] values."""
-        return self.policy(history), self.value(history).squeeze(1)
+        with in_fp32(history):
+            return self.policy(history), self.value(history).squeeze(1)
 
 
 def _history_network(config: TempAlConfig, outputs: int, *, output_gain: float) -> nn.Sequential:
