@@ -67,6 +67,10 @@ class Stream:
             extras={"logits": column("logits")},
         )
 
+    def place(self, step):
+        """The step's episode, and its index there."""
+        return self._history[step]
+
     def clip(self, step, spec):
         """The clip around one step, without a batch dimension."""
         episode, age = self._history[step]

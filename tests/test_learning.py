@@ -21,7 +21,7 @@ def test_every_recipe_trains_on_atari_with_eight_environments(train, recipe):
     run = train(recipe, env="Breakout", envs=8, eval_episodes=1)
     assert (run.summary["status"], run.summary["steps"]) == ("finished", 300)
     assert run.summary["updates"] > 0
-    assert math.isfinite(read_metrics(run.directory)[-2]["loss/total"])
+    assert math.isfinite(read_metrics(run.directory)[-3]["loss/total"])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -137,7 +137,7 @@ def test_a_reset_encodes_only_that_environments_stack_again():
     play = Play()
     play.encode(version=0)
     play.step(reset=[1])
-    assert play.encode(version=0) == 3 + 4
+    assert play.encode(version=0) == 3 + 1  # its black frames share one
     play.step()
     assert play.encode(version=0) == 3
 

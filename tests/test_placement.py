@@ -61,6 +61,24 @@ def test_lag_wrapped_replay_delays_and_evaluations_change_nothing(train):
     assert max(line["weight_lag"] for line in learning_curve(inline)) == 2
 
 
+@pytest.mark.parametrize("recipe", ["ppo", "tempal"])
+def test_on_policy_weights_are_identical_inline_and_on_ray(train, recipe):
+    experiment = {"env": "Breakout", "steps": 403, "eval_episodes": 1}
+    inline, on_ray = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
+    assert digest(on_ray) == digest(inline)
+    assert learning_curve(on_ray) == learning_curve(inline)
+    assert digest(train(recipe, **experiment, seed=1)) != digest(inline)
+
+
+def test_tempal_with_lag_and_a_smaller_last_group_is_the_same_anywhere(train):
+    settings = {"lag": 2, "steps_per_round": 4, "tempal": {"rollouts": 2, "random_steps": 50}}
+    experiment = {"env": "scripted:SlowCatch-v0", "envs": 6, "steps": 500, "settings": settings}
+    inline = train("tempal", **experiment, collectors=1)
+    on_ray = train("tempal", **experiment, **TWO_OF_EACH, eval_every=60)
+    assert digest(on_ray) == digest(inline)
+    assert learning_curve(on_ray) == learning_curve(inline)
+
+
 @pytest.mark.parametrize("collectors", [1, 4])
 def test_the_replay_ratio_is_exact(collectors):
     config, spec = smoke(**{"envs": 4, "steps": 210, "agent.updates_per_step": 2})

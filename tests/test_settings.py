@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from rl_repr import ConfigError
-from rl_repr.recipes import departures, presets, recipes, resolve
-from rl_repr.recipes.documents import parse_overrides
+from rl_repr.recipes import departures, presets, recipes, resolve, schema
+from rl_repr.recipes.documents import dump, parse_overrides
 
 FILE = """\
 recipe: der
@@ -99,6 +99,48 @@ def test_bad_input_exits_2_before_anything_starts(cli, monkeypatch, arguments, n
     assert [part for part in named if part not in result.stderr] == []
     assert result.stderr.count("Error") == 1
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("recipe", "arguments", "named"),
+    [
+        ("ppo", "agent.n_step=3", "agent.n_step does not apply.*agent is ppo"),
+        ("der", "agent.epochs=3", "agent.epochs does not apply.*agent is rainbow"),
+        ("der", "agent.kind=ppo", "agent.kind does not apply"),
+        ("ppo", "agent.epochs=0", "agent.epochs cannot be 0"),
+        ("ppo", "replay.capacity=5000", "replay.capacity does not apply"),
+        ("ppo", "objectives.psrl.terms=C", "objectives.psrl.terms does not apply"),
+        ("ppo", "tempal.window=2", "only the tempal recipe"),
+        ("der", "tempal.window=2", "only the tempal recipe"),
+        ("ppo", "agent.consistency_weight=1", "nothing is augmented"),
+        ("ppo", "envs=1 steps_per_round=1", "Raise steps_per_round"),
+        ("tempal", "tempal.branches=instant tempal.window=2", "tempal.window does not apply"),
+        ("tempal", "tempal.branches=history encoder.fusion=late", "encoder.fusion does not apply"),
+        ("tempal", "tempal.encoder_from=a tempal.random_steps=50", "replaces pretraining"),
+        ("tempal", "tempal.random_steps=0", "no pair to pretrain on"),
+        ("tempal", "encoder.convolutions=small env.frame_size=30", "36 or more"),
+    ],
+)
+def test_a_setting_that_does_not_suit_the_recipe_is_refused(recipe, arguments, named):
+    with pytest.raises(ConfigError, match=named):
+        resolve(recipe, settings={"env.id": "Pong"} | parse_overrides(arguments.split()))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "arguments"),
+    [
+        ("ppo", ""),
+        ("tempal", ""),
+        ("tempal", "tempal=null"),
+        ("tempal", "tempal.branches=history"),
+        ("tempal", "tempal.branches=instant"),
+        ("tempal", "tempal.encoder_from=1e3 tempal.frozen=true"),
+    ],
+)
+def test_saved_settings_give_the_same_run(recipe, arguments):
+    settings = {"env.id": "Pong"} | parse_overrides(arguments.split())
+    saved = schema.as_tree(resolve(recipe, preset="cpu", settings=settings))
+    assert schema.as_tree(from_file(dump(saved).encode())) == saved
 
 
 def test_a_misspelt_recipe_suggests_the_nearest():
