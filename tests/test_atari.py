@@ -86,3 +86,31 @@ def test_unplayable_names_are_refused():
         protocol("Brekout")
     with pytest.raises(ConfigError, match="no single-player Warlords"):
         make_env(protocol("Warlords"))
+
+
+# The games of Mnih et al. 2015, which TempAl's paper uses.
+ATARI_49 = """
+    Alien Amidar Assault Asterix Asteroids Atlantis BankHeist BattleZone BeamRider Bowling Boxing
+    Breakout Centipede ChopperCommand CrazyClimber DemonAttack DoubleDunk Enduro FishingDerby
+    Freeway Frostbite Gopher Gravitar Hero IceHockey Jamesbond Kangaroo Krull KungFuMaster
+    MontezumaRevenge MsPacman NameThisGame Pong PrivateEye Qbert Riverraid RoadRunner Robotank
+    Seaquest SpaceInvaders StarGunner Tennis TimePilot Tutankham UpNDown Venture VideoPinball
+    WizardOfWor Zaxxon
+"""
+
+
+def test_all_49_games_play_under_ppos_protocol():
+    assert len(set(ATARI_49.split())) == 49
+    for game in ATARI_49.split():
+        env = make_env(resolve("ppo", settings={"env.id": game}).env)
+        env.reset(seed=0)
+        frames = {env.step(step % env.spec.actions).frame.tobytes() for step in range(100)}
+        env.close()
+        assert len(frames) > 1, game
+
+
+@pytest.mark.parametrize(("recipe", "served"), [("ppo", True), ("der", False)])
+def test_only_ppos_protocol_serves_the_first_ball(recipe, served):
+    env = make_env(resolve(recipe, settings={"env.id": "Breakout"}).env)
+    env.reset(seed=0)
+    assert any(env.step(NOOP).life_lost for _ in range(200)) == served

@@ -16,6 +16,27 @@ def test_the_toy_task_is_learnt_within_5000_steps(train, recipe):
     assert run.summary["score"]["mean"] >= 9  # of 10; blind play gets 2
 
 
+def recall_score(train, recipe, **arguments):
+    """Of 10, over 500 trials. The frames are small and pretraining short, to save time."""
+    settings = {"env.frame_size": 36}
+    if recipe == "tempal":
+        settings |= {"tempal.random_steps": 2048, "tempal.pretraining_updates": 100}
+    experiment = {"env": "Recall", "preset": "cpu", "steps": 50_000, "eval_episodes": 50}
+    return train(recipe, **experiment, **arguments, settings=settings).summary["score"]["mean"]
+
+
+@pytest.mark.slow
+def test_tempal_recalls_a_cue_that_plain_ppo_cannot(train):
+    assert recall_score(train, "tempal") >= 9
+    assert 4 <= recall_score(train, "ppo") <= 6
+
+
+@pytest.mark.slow
+def test_ppo_learns_a_task_that_needs_no_memory(train):
+    run = train("ppo", preset="cpu", steps=50_000, settings={"env.frame_size": 36})
+    assert run.summary["score"]["mean"] >= 9
+
+
 @pytest.mark.parametrize("recipe", recipes())
 def test_every_recipe_trains_on_atari_with_eight_environments(train, recipe):
     run = train(recipe, env="Breakout", envs=8, eval_episodes=1)
@@ -30,3 +51,8 @@ def test_the_toy_task_is_learnt_on_a_gpu(train, recipe):
     run = train(recipe, preset="cpu", steps=5000, device="auto")
     assert run.summary["placement"]["roles"]["learner"]["device"] == "cuda"
     assert run.summary["score"]["mean"] >= 9
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_cue_is_recalled_on_a_gpu(train):
+    assert recall_score(train, "tempal", device="cuda") >= 9

@@ -12,6 +12,7 @@ from rl_learner.checkpoint import load_newest
 from rl_learner.feeds import RolloutFeed
 from rl_repr.agents import build_policy
 from rl_repr.envs import EnvSpec
+from rl_repr.hardware import has_bf16
 from rl_repr.networks.augment import random_shift
 from rl_repr.objectives.tempal.alignment import alignment_loss
 from rl_repr.recipes import resolve
@@ -209,3 +210,22 @@ def test_alignment_learns_which_frames_are_near_in_time():
     parts.play()
     losses = [parts.align()["loss"].item() for _ in range(60)]
     assert np.mean(losses[-10:]) < np.mean(losses[:3]) - 0.3
+
+
+@pytest.mark.skipif(not has_bf16(torch.device("cpu")), reason="this CPU has no native bf16")
+@pytest.mark.parametrize(("size", "grey"), [(36, True), (44, False), (84, True)])
+def test_bf16_outputs_and_gradients_stay_close_to_fp32(size, grey):
+    def outputs_and_gradients(precision):
+        settings = {"precision": precision, "env.frame_size": size, "env.grayscale": grey}
+        parts = Parts("tempal", "MsPacman", settings | {"steps_per_round": 32})
+        rollout, agent = parts.play(), parts.agent
+        seen = agent.see(rollout.frames)
+        agent.loss(seen, agent.prepare(seen, rollout)[0])[0].backward()
+        outputs = parts.recomputed(rollout)
+        parts.align()
+        return outputs, {name: p.grad for name, p in agent.named_parameters()}
+
+    (exact_outputs, exact), (outputs, fast) = map(outputs_and_gradients, ("fp32", "bf16"))
+    assert_close(outputs, exact_outputs, atol=0.01, rtol=0)
+    for name, gradient in exact.items():
+        assert 0 < (fast[name] - gradient).norm() <= 0.6 * gradient.norm(), name
