@@ -117,6 +117,7 @@ def test_bad_input_exits_2_before_anything_starts(cli, monkeypatch, arguments, n
         ("tempal", "tempal.branches=instant tempal.window=2", "tempal.window does not apply"),
         ("tempal", "tempal.branches=history encoder.fusion=late", "encoder.fusion does not apply"),
         ("tempal", "tempal.encoder_from=a tempal.random_steps=50", "replaces pretraining"),
+        ("tempal", "tempal.frozen=true tempal.pretraining_updates=0 tempal.pairs=8", "is true"),
         ("tempal", "tempal.random_steps=0", "no pair to pretrain on"),
         ("tempal", "encoder.convolutions=small env.frame_size=30", "36 or more"),
     ],
@@ -170,3 +171,23 @@ def test_the_scale_preset_keeps_the_replay_ratio():
     assert (paper.envs, paper.steps_per_round, paper.lag) == (1, 1, 0)
     assert (scale.envs, scale.steps_per_round, scale.lag) == (16, 16, 1)
     assert scale.agent == paper.agent
+
+
+def test_the_scale_preset_keeps_tempals_encoder_updates_per_step():
+    paper, scale = (
+        resolve("tempal", preset=name, settings={"env.id": "Pong"}) for name in ("paper", "scale")
+    )
+    for config in (paper, scale):
+        assert config.round_size / config.tempal.updates_per_rollout == 1024
+
+
+@pytest.mark.parametrize(("saved", "other"), [("Catch", "Pong"), ("Pong", "Catch")])
+def test_saved_settings_move_to_another_environment_only_under_the_same_protocol(saved, other):
+    config = resolve("der", preset="cpu", settings={"env.id": saved})
+    from_file(dump(schema.as_tree(config)).encode())
+    alike = {"Catch": "Recall", "Pong": "Breakout"}[saved]
+    assert resolve("mine.yaml", settings={"env.id": alike}).env.id == alike
+    with pytest.raises(ConfigError, match=f"{other} has another protocol"):
+        resolve("mine.yaml", settings={"env.id": other})
+    with pytest.raises(ConfigError, match="cannot undo the cpu preset"):
+        resolve("mine.yaml", preset="paper")

@@ -1,6 +1,6 @@
+import json
 import math
 
-import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -199,17 +199,14 @@ def test_pretraining_is_logged_and_its_encoder_plays_the_next_round(train, lag, 
     assert load_newest(run.directory / "checkpoints").networks["policy.embedder.version"] == 8 + 2
 
 
-def test_pretraining_has_its_own_progress(cli):
-    result = cli("train", "tempal", "--env", "Catch", "--preset", "smoke", "--inline")
-    assert "pretrain: 8/8 updates" in result.stderr
-
-
-def test_alignment_learns_which_frames_are_near_in_time():
-    settings = {"steps_per_round": 64, "envs": 4, "tempal.window": 1}
-    parts = Parts("tempal", "Recall", settings)
-    parts.play()
-    losses = [parts.align()["loss"].item() for _ in range(60)]
-    assert np.mean(losses[-10:]) < np.mean(losses[:3]) - 0.3
+@pytest.mark.parametrize(("updates", "warned"), [(1, True), (60, False)])
+def test_pretraining_shows_progress_and_warns_if_it_ends_at_chance(cli, updates, warned):
+    flags = ["--env", "Recall", "--preset", "smoke", "--inline", "--threads", 1, "--json"]
+    settings = [f"tempal.pretraining_updates={updates}", "env.frame_size=36"]
+    result = cli("train", "tempal", *flags, *settings)
+    assert f"pretrain: {updates}/{updates} updates" in result.stderr
+    assert ("Warning: Pretraining ended" in result.stderr) == warned
+    assert ("warning" in json.loads(result.stdout)) == warned
 
 
 @pytest.mark.skipif(not has_bf16(torch.device("cpu")), reason="this CPU has no native bf16")

@@ -97,7 +97,19 @@ class Trainer:
                 if event.done == event.total:
                     pretraining.close()
                     bar.forget_rate()
+                    self._check_pretraining(line["pretraining/loss"])
         return event.weights
+
+    def _check_pretraining(self, loss: float) -> None:
+        """The loss starts on a plateau, and an encoder still on it gives a useless history."""
+        assert self._config.history is not None
+        if loss > 0.99 * (chance := self._config.history.chance_loss):
+            warning = (
+                f"Pretraining ended with a loss of {loss:.2f}, and guessing gives {chance:.2f}, so "
+                "the history says little yet. Raise tempal.pretraining_updates or tempal.pairs."
+            )
+            self._display.say(f"Warning: {warning}")
+            self._summarise(warning=warning)
 
     def _record_round(self, finished: Finished, bar: Bar) -> None:
         config, tally = self._config, self._tally

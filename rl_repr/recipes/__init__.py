@@ -54,6 +54,12 @@ def resolve(
     if not isinstance(env_id, str):
         raise ConfigError("No environment is named. Add --env, such as --env Pong.")
     env_id = names.canonical_id(env_id)
+    _refuse_other_protocol(file, env_id)
+    if preset == "paper" != file_preset:
+        raise ConfigError(
+            f"--preset paper cannot undo the {file_preset} preset of {recipe}. "
+            f"Name the recipe, {name}, in place of the file."
+        )
 
     own = _recipe_layer(name, atari=names.is_atari(env_id))
     kind = own["agent.kind"]
@@ -87,6 +93,18 @@ def departures(config: Config) -> dict[str, Any]:
         for key, value in schema.in_effect(config).items()
         if key not in ("preset", "seed", "log_every", "eval.every") and value != paper.get(key, ...)
     }
+
+
+def _refuse_other_protocol(file: Layer, env_id: str) -> None:
+    """A run's config.yaml spells out its protocol, which is wrong for another kind of task."""
+    written_for, pinned = file.get("env.id"), file.keys() & _atari_protocol().keys()
+    if not (pinned and isinstance(written_for, str)):
+        return
+    if names.is_atari(names.canonical_id(written_for)) != names.is_atari(env_id):
+        raise ConfigError(
+            f"The file sets {min(pinned)} for {written_for}, and {env_id} has another protocol. "
+            f"Remove the file's env settings, or write them for {env_id}."
+        )
 
 
 def _foreign(layer: Layer, recipe: str, own: Layer) -> dict[str, str]:
@@ -137,10 +155,14 @@ def _presets() -> dict[str, Any]:
     return documents.read(_HERE / "presets.yaml")
 
 
+def _atari_protocol() -> Layer:
+    return flatten(documents.read(_HERE / "atari.yaml"))
+
+
 def _recipe_layer(name: object, *, atari: bool) -> Layer:
     recipe = documents.read(_pick("recipe", name, _recipe_files()))
     del recipe["about"]
-    protocol = flatten(documents.read(_HERE / "atari.yaml")) | flatten(recipe.pop("atari", {}))
+    protocol = _atari_protocol() | flatten(recipe.pop("atari", {}))
     return (protocol if atari else {}) | flatten(recipe)
 
 

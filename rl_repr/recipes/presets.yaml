@@ -11,6 +11,9 @@ scale:
     rainbow:
       steps_per_round: 16
       replay: {prefetch: 8}
+  recipes:
+    tempal:
+      tempal: {updates_per_rollout: 2}  # a rollout is twice as large
 
 cpu:
   about: smaller, to learn within about an hour on two cores

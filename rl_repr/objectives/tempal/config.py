@@ -1,5 +1,6 @@
 """TempAl's settings."""
 
+import math
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,6 +49,11 @@ class TempAlConfig(Settings):
         return self.encoder_from is None and self.pretraining_updates > 0
 
     @property
+    def chance_loss(self) -> float:
+        """The alignment loss of an encoder that cannot tell frames apart."""
+        return 2 * math.log(2 * self.pairs - 1)
+
+    @property
     def hidden_size(self) -> int:
         return self.history_hidden_size or (512 if self.branches == "history" else 128)
 
@@ -59,7 +65,7 @@ class TempAlConfig(Settings):
         if self.encoder_from is not None:
             idle |= dict.fromkeys(_PRETRAINING, "tempal.encoder_from replaces pretraining")
         if self.frozen:
-            untrained = _ALIGNMENT if self.encoder_from is not None else ()
+            untrained = () if self.pretrains else _ALIGNMENT
             idle |= dict.fromkeys(("updates_per_rollout", *untrained), "tempal.frozen is true")
         return idle
 
