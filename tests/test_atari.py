@@ -114,3 +114,15 @@ def test_only_ppos_protocol_serves_the_first_ball(recipe, served):
     env = make_env(resolve(recipe, settings={"env.id": "Breakout"}).env)
     env.reset(seed=0)
     assert any(env.step(NOOP).life_lost for _ in range(200)) == served
+
+
+def test_the_noops_come_before_fire_so_that_all_four_serves_occur():
+    env = make_env(resolve("ppo", settings={"env.id": "Breakout"}).env)
+
+    def quarter_reached(seed):
+        env.reset(seed)
+        trail = np.max([env.step(NOOP).frame[0] for _ in range(30)], axis=0)
+        _, columns = trail[66:70, 5:79].nonzero()  # just above the paddle, between the walls
+        return int(columns.mean()) // 19
+
+    assert {quarter_reached(seed) for seed in range(20)} == {0, 1, 2, 3}

@@ -1,7 +1,7 @@
 """Atari games on ale-py's native vector environment, which preprocesses in C++."""
 
 import numpy as np
-from ale_py import ALEInterface, LoggerMode, roms
+from ale_py import Action, ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 
 from rl_repr.envs.base import EnvSpec, Outcome
@@ -34,7 +34,8 @@ class AtariEnv:
             max_num_frames_per_episode=config.max_episode_frames,
             repeat_action_probability=config.sticky_actions,
             full_action_space=config.full_action_space,
-            use_fire_reset=config.fire_on_reset,
+            # ALE would fire before its no-ops, and so open every Breakout game with one serve.
+            use_fire_reset=False,
             # Scores need whole games and raw rewards; learning applies its own view later.
             reward_clipping=False,
             episodic_life=False,
@@ -43,13 +44,18 @@ class AtariEnv:
             autoreset_mode="NextStep",
         )
         shape = (1 if config.grayscale else 3, config.frame_size, config.frame_size)
-        self.spec = EnvSpec(shape, actions=len(self.emulator.ale.get_action_set()))
+        actions = self.emulator.ale.get_action_set()
+        self.spec = EnvSpec(shape, actions=len(actions))
+        fires = config.fire_on_reset and Action.FIRE in actions
+        self._opening_action = actions.index(Action.FIRE) if fires else None
         self._lives = 0
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         observation: np.ndarray
         observation, info = self.emulator.reset(seed=seed)
         self._lives = info["lives"][0]
+        if self._opening_action is not None:
+            return self.step(self._opening_action).frame
         return _frame(observation)
 
     def step(self, action: int) -> Outcome:
