@@ -238,7 +238,7 @@ def test_actors_draw_new_noise_at_every_step_and_evaluation_has_none():
     assert set(play(policy, training=True)) == {0, 1, 2}
     assert play(policy, training=True) == play(policy, training=True)
     assert set(play(policy, training=False)) == {1}
-    assert policy.evaluation_settings() == {"epsilon": 0, "noise": False}
+    assert policy.evaluation_settings() == {"epsilon": 0, "noise": False, "sampled": False}
 
 
 @pytest.mark.parametrize(
