@@ -3,21 +3,31 @@
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from typing_extensions import TypedDict
 
 from rl_repr.agents.ppo.config import PPOConfig
 from rl_repr.agents.rainbow.config import RainbowConfig
-from rl_repr.envs import EnvConfig
+from rl_repr.agents.sac.config import SACConfig
+from rl_repr.envs import EnvConfig, EnvSpec
 from rl_repr.experience import ClipSpec
 from rl_repr.hardware import Precision
 from rl_repr.networks.augment import AugmentationConfig
-from rl_repr.networks.encoders import CONVOLUTIONS, EncoderConfig
+from rl_repr.networks.encoders import CONVOLUTIONS, Encoder, EncoderConfig, encoder_settings
 from rl_repr.networks.layers import Layers, convolved_shape
-from rl_repr.objectives import ObjectivesConfig
+from rl_repr.objectives import ObjectiveConfig
+from rl_repr.objectives.registry import objective_class
 from rl_repr.objectives.tempal import Embedder, TempAlConfig
 from rl_repr.settings import Probability, Settings
 
-AGENTS: dict[str, type[Settings]] = {"rainbow": RainbowConfig, "ppo": PPOConfig}
+AGENTS: dict[str, type[Settings]] = {"rainbow": RainbowConfig, "sac": SACConfig, "ppo": PPOConfig}
 
 
 class ReplayConfig(Settings):
@@ -59,14 +69,27 @@ class Config(Settings):
     precision: Precision = Field("auto", description="of the learner's wide layers")
     log_every: int = Field(500, ge=1, description="steps between lines of metrics")
 
-    env: EnvConfig
-    encoder: EncoderConfig = EncoderConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
-    agent: RainbowConfig | PPOConfig = RainbowConfig()
-    objectives: ObjectivesConfig = ObjectivesConfig()
+    env: EnvConfig
+    encoder: SerializeAsAny[EncoderConfig] = EncoderConfig()
+    agent: RainbowConfig | SACConfig | PPOConfig = RainbowConfig()
+    objectives: dict[str, SerializeAsAny[ObjectiveConfig] | None] = Field(default_factory=dict)
     tempal: TempAlConfig | None = None
     replay: ReplayConfig = ReplayConfig()
     eval: EvalConfig = EvalConfig()
+
+    @property
+    def off_policy(self) -> bool:
+        return not isinstance(self.agent, PPOConfig)
+
+    @property
+    def enabled_objectives(self) -> dict[str, ObjectiveConfig]:
+        """The objectives to build, by name."""
+        return {name: one for name, one in self.objectives.items() if one and one.enabled}
+
+    def build_encoder(self, spec: EnvSpec) -> Encoder:
+        seen = self.augmentation.seen_shape(spec.frame_shape)
+        return self.encoder.build((self.env.frame_stack, *seen))
 
     @property
     def groups(self) -> int:
@@ -95,7 +118,7 @@ class Config(Settings):
     @property
     def warmup_steps(self) -> int:
         """Steps before the agent learns: replay's warm-up, or TempAl's random rollouts."""
-        if isinstance(self.agent, RainbowConfig):
+        if self.off_policy:
             return self.replay.warmup_steps
         if self.history is None or self.history.encoder_from is not None:
             return 0
@@ -104,7 +127,7 @@ class Config(Settings):
     @property
     def capacity_per_env(self) -> int:
         """The newest steps of each environment that the learner may ask for."""
-        if isinstance(self.agent, RainbowConfig):
+        if self.off_policy:
             return -(-self.replay.capacity // self.envs)
         rollouts = self.history.rollouts if self.history else 1
         return max(rollouts * self.steps_per_round, self.warmup_steps // self.envs)
@@ -116,9 +139,11 @@ class Config(Settings):
 
     @property
     def clip_spec(self) -> ClipSpec:
-        futures = (objective.future_frames for objective in self.objectives.enabled().values())
+        future = max((one.future_frames for one in self.enabled_objectives.values()), default=0)
         horizon = self.agent.n_step if isinstance(self.agent, RainbowConfig) else 1
-        return ClipSpec(self.frames_seen, max(futures, default=0), horizon)
+        if isinstance(self.agent, SACConfig):  # it bootstraps from the very next stack
+            future, horizon = max(future, 1), 0
+        return ClipSpec(self.frames_seen, future, horizon, self.env.padding == "repeat")
 
     def stream_lengths(self, steps: int) -> np.ndarray:
         """[envs] each environment's share of `steps`; the lowest ids take the remainder."""
@@ -131,9 +156,13 @@ class Config(Settings):
         return replay.beta_start + progress * (replay.beta_end - replay.beta_start)
 
     def unused(self) -> dict[str, str]:
-        if isinstance(self.agent, RainbowConfig):
-            return {"tempal": "TempAl needs PPO"}
-        idle = {"replay": "PPO learns from its latest rollout", "objectives": "PPO takes none"}
+        if self.off_policy:
+            of_pixels = ["encoder", "augmentation", "agent.views", "agent.encoder_target_rate"]
+            of_pixels += ["agent.feature_size", "agent.feature_tanh", "agent.centre_taps"]
+            state = self.env.observation == "state"
+            idle = dict.fromkeys(of_pixels if state else [], "env.observation is state")
+            return idle | {"tempal": "TempAl needs PPO"}
+        idle = {"replay": "PPO learns from its latest rollout"}
         if self.history is not None and self.history.branches == "history":
             instant = ("encoder", "augmentation", "env.frame_stack", "agent.hidden_size")
             idle |= dict.fromkeys(instant, "tempal.branches is history")
@@ -147,9 +176,33 @@ class Config(Settings):
         """A plain union would report a fault against every agent."""
         return AGENTS[value["kind"]].model_validate(value) if isinstance(value, dict) else value
 
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _encoder_of_its_type(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return encoder_settings(value.get("type")).model_validate(value)
+        return value
+
+    @field_validator("objectives", mode="before")
+    @classmethod
+    def _objectives_of_their_types(cls, values: dict[str, Any]) -> Any:
+        """In order of name, so that the order in which they were typed changes nothing."""
+        types: dict[str, Any] = {
+            name: None if value is None else objective_class(name, value.get("type")).Config
+            for name, value in sorted(values.items())
+        }
+        return TypeAdapter(TypedDict("Objectives", types)).validate_python(values)  # type: ignore[operator]
+
+    @field_validator("env")
+    @classmethod
+    def _frames_leave_room_to_crop(cls, env: EnvConfig, info: ValidationInfo) -> EnvConfig:
+        return env.model_copy(
+            update={"margin": info.data.get("augmentation", AugmentationConfig()).crop}
+        )
+
     @model_validator(mode="after")
     def _rounds_fit_replay(self) -> Self:
-        if not isinstance(self.agent, RainbowConfig):
+        if not self.off_policy:
             return self
         warmup, capacity = self.replay.warmup_steps, self.replay.capacity
         if warmup > capacity:
@@ -159,8 +212,9 @@ class Config(Settings):
             )
         if warmup < (least := self.envs * self.clip_spec.steps):
             raise ValueError(
-                f"replay.warmup_steps ({warmup}) ends before {self.envs} environment(s) have a "
-                f"whole agent.n_step ({self.agent.n_step}) return. Raise it to {least} or more."
+                f"replay.warmup_steps ({warmup}) ends before {self.envs} environment(s) have "
+                f"the {self.clip_spec.steps} step(s) that a sample spans. "
+                f"Raise it to {least} or more."
             )
         if self.steps_per_round > self.capacity_per_env:
             raise ValueError(
@@ -187,16 +241,31 @@ class Config(Settings):
         return self
 
     @model_validator(mode="after")
-    def _networks_fit_frames(self) -> Self:
-        psrl = self.objectives.psrl
-        if psrl is not None and psrl.enabled and self.encoder.fusion != "late":
-            key = ".".join(["objectives.psrl", *sorted(psrl.model_fields_set)[:1]])
+    def _parts_suit_each_other(self) -> Self:
+        state = self.env.observation == "state"
+        if state and (self.agent.kind != "sac" or self.augmentation.enabled):
             raise ValueError(
-                f"{key} does not apply when encoder.fusion is early: PSRL needs a latent for each "
-                "frame. Use the psrl recipe, or set encoder.fusion=late."
+                "env.observation=state suits only SAC without augmentation. Use the sac-state "
+                "recipe."
             )
-        cells = 2 if psrl is not None and psrl.enabled else 1  # a flow needs room to move
-        least = _least_size(CONVOLUTIONS[self.encoder.convolutions], cells)
+        for name, objective in self.enabled_objectives.items():
+            reason = objective.refusal(self)
+            if state:
+                reason = "a state has no encoder to train. Use a pixel recipe, such as sac."
+            elif self.history is not None and self.history.branches == "history":
+                reason = "only alignment trains a history's encoder. Set tempal.branches=ensemble."
+            elif not self.off_policy and objective.future_frames > self.steps_per_round:
+                reason = "it looks further ahead than a rollout. Raise steps_per_round."
+            if reason:
+                raise ValueError(f"objectives.{name} does not apply, because {reason}")
+        return self
+
+    @model_validator(mode="after")
+    def _networks_fit_frames(self) -> Self:
+        least = 1
+        if self.encoder.type is None and self.env.observation == "pixels":
+            cells = 2 if "psrl" in self.enabled_objectives else 1  # a flow needs room to move
+            least = _least_size(CONVOLUTIONS[self.encoder.convolutions], cells)
         if self.history is not None:
             least = max(least, _least_size(Embedder.LAYERS, 1))
         if self.env.frame_size < least:

@@ -1,7 +1,7 @@
 """What travels from collectors to replay, and from replay to the learner.
 
 An *episode* here is what the learner sees as one: a game, or one life of it when a lost life is
-terminal. Frames are uint8 and channels-first.
+terminal. Frames are uint8 and channels-first; for an agent that sees state they are float vectors.
 """
 
 from collections.abc import Callable
@@ -54,11 +54,14 @@ class ClipSpec:
         history: Frames up to and including the one that the step's action was chosen from.
         future: Frames after that one.
         horizon: Steps from the sampled step to its bootstrap stack: the n of an n-step return.
+            0 for an agent that needs no such stack.
+        repeat_first: An episode's first frame pads its stacks, in place of black ones.
     """
 
     history: int
     future: int
     horizon: int
+    repeat_first: bool = False
 
     @property
     def steps(self) -> int:
@@ -68,7 +71,7 @@ class ClipSpec:
 
 @dataclass(frozen=True)
 class Clips(Generic[Array]):
-    """B clips of K = `ClipSpec.steps` steps. Whatever lies outside the episode is zero.
+    """B clips of K = `ClipSpec.steps` steps. Whatever lies outside the episode is padding.
 
     Attributes:
         frames: [B, history + future, C, H, W].

@@ -1,29 +1,55 @@
-"""The optimiser and the gradient step that every learner shares."""
+"""The optimiser, the gradient step and the moving average that every learner shares."""
 
+import copy
 from collections.abc import Iterable
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+Module = TypeVar("Module", bound=nn.Module)
+
 
 def fused_adam(
-    parameters: Iterable[nn.Parameter], *, learning_rate: float, epsilon: float = 1e-8
+    parameters: Iterable[nn.Parameter],
+    *,
+    learning_rate: float,
+    epsilon: float = 1e-8,
+    beta1: float = 0.9,
 ) -> torch.optim.Adam:
-    """Adam, for parameters that already have their device and layout.
+    """Adam, for those of the parameters that are not frozen. They have their device and layout.
 
     The fused step pairs elements by their place in memory, unchecked. Gradients and moments must
     keep their parameter's channels-last layout, or it silently mixes them up.
     """
-    return torch.optim.Adam(parameters, learning_rate, eps=epsilon, fused=True)
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    return torch.optim.Adam(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None) -> Tensor:
-    """Take one step down `loss`, and return the gradient's norm before clipping."""
+    """Take one step down `loss`, and return the gradient's norm before clipping.
+
+    Only the optimiser's own parameters get a gradient.
+    """
     parameters = optimizer.param_groups[0]["params"]
     optimizer.zero_grad()
-    loss.backward()
+    loss.backward(inputs=parameters)
     norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
     if max_norm is not None:
         nn.utils.clip_grads_with_norm_(parameters, max_norm, norm)
     optimizer.step()
     return norm
+
+
+def frozen_copy(module: Module) -> Module:
+    """A target network: it gets no gradient, drops nothing out, and updates no statistics."""
+    return copy.deepcopy(module).requires_grad_(False).eval()
+
+
+@torch.no_grad()
+def move_towards(target: nn.Module, online: nn.Module, rate: float) -> None:
+    """Move parameters by `rate` of the way. Buffers, such as BatchNorm's averages, are copied."""
+    for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
+        slow.lerp_(fast, rate)
+    for slow_buffer, buffer in zip(target.buffers(), online.buffers(), strict=True):
+        slow_buffer.copy_(buffer)

@@ -67,7 +67,7 @@ class _Group:
             decision = self._player.act(self.envs.stacks, tick * self._all_envs)
             for row, env_id in enumerate(self.env_ids):
                 if tick < stops[env_id]:
-                    played[row].append((decision, self.envs.step(row, int(decision.actions[row]))))
+                    played[row].append((decision, self.envs.step(row, decision.actions[row])))
         return played
 
 

@@ -44,7 +44,7 @@ class Evaluator(Actor):
                 break
             actions = self._player.act(self._envs.stacks[rows], self._config.steps).actions
             for row, action in zip(rows, actions, strict=True):
-                if (game := self._envs.step(row, int(action)).game) is not None:
+                if (game := self._envs.step(row, action).game) is not None:
                     self._games[row].append(game)
         return sum(map(len, self._games))
 

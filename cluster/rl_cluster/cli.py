@@ -49,7 +49,7 @@ def train(
         typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as agent.batch_size=16."),
     ] = None,
     env: Annotated[
-        str | None, typer.Option(help="An Atari game, Catch, Recall or module:Id.")
+        str | None, typer.Option(help="Such as Pong, cartpole-swingup, Catch or module:Id.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A new directory [default: in runs/].")] = None,
     preset: Annotated[
@@ -57,7 +57,7 @@ def train(
     ] = None,
     seed: Annotated[int | None, _count("Seeds everything [default: 0].")] = None,
     steps: Annotated[int | None, _count("The budget in decisions, over all environments.")] = None,
-    frames: Annotated[int | None, _count("The budget in emulator frames.")] = None,
+    frames: Annotated[int | None, _count("The budget in emulator or simulator steps.")] = None,
     envs: Annotated[int | None, _count("Training environments.")] = None,
     eval_every: Annotated[int | None, _count("Also evaluate every N steps.")] = None,
     eval_episodes: Annotated[int | None, _count("Whole games per evaluation.")] = None,

@@ -32,7 +32,8 @@ def evaluate(
     checkpoint = load_newest(Path(directory, CHECKPOINTS))
     flags = {"eval.episodes": episodes, "seed": seed}
     given = {key: value for key, value in flags.items() if value is not None}
-    config = schema.validate(nest([flatten(checkpoint.settings), given]))
+    # The policy needs no objective, so a user's own need not be at hand.
+    config = schema.validate(nest([flatten(checkpoint.settings), given]) | {"objectives": {}})
     with inline_runtime() as runtime:
         evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
         score = play_games(evaluator, checkpoint.policy_weights(), config, Display(quiet=quiet))

@@ -1,9 +1,9 @@
 """Where a run's roles execute. None of it changes the result, except the learner's hardware."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numpy as np
 from pydantic import Field, ValidationError
 
 from rl_repr.config import Config
@@ -73,7 +73,8 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
             f"Lower it, or raise --envs to {collectors * config.envs_per_group}"
             + (", or lower envs_per_group." if config.envs_per_group > 1 else ".")
         )
-    step_bytes = int(np.prod(spec.frame_shape)) + _BYTES_BESIDE_FRAME
+    step_bytes = math.prod(spec.frame_shape) * spec.frame_dtype.itemsize + _BYTES_BESIDE_FRAME
+    step_bytes += 4 * spec.actions * spec.continuous
     plan = Plan(
         placement,
         collector_groups=_split(config.groups, collectors),
@@ -88,7 +89,7 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
 
 
 def _replay_settings(config: Config) -> str:
-    if config.agent.kind == "rainbow":
+    if config.agent.kind != "ppo":
         return "replay.capacity"
     return "steps_per_round" + (", tempal.rollouts or tempal.random_steps" * bool(config.history))
 

@@ -19,7 +19,16 @@ from rl_repr.recipes import documents, schema
 
 FORMAT = 1
 
-_RECORDED_PACKAGES = ("rl-repr", "torch", "numpy", "ray", "gymnasium", "ale-py")
+_RECORDED_PACKAGES = (
+    "rl-repr",
+    "torch",
+    "numpy",
+    "ray",
+    "gymnasium",
+    "ale-py",
+    "dm-control",
+    "mujoco",
+)
 
 
 class RunDirectory:

@@ -59,7 +59,11 @@ def start_team(
     inherited: Mapping[str, np.ndarray] | None = None,
 ) -> Team:
     """Start every role. `inherited` is the learner's argument."""
-    layout = {"ring": config.ring_per_env, "frame_shape": spec.frame_shape}
+    layout = {
+        "ring": config.ring_per_env,
+        "frame_shape": spec.frame_shape,
+        "frame_dtype": spec.frame_dtype,
+    }
     shards = {
         env_ids: runtime.spawn("shard", Shard, env_ids, clip=config.clip_spec, **layout)
         for env_ids in plan.shard_envs

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 from rl_cluster.display import Display
 from rl_cluster.placement import Placement, make_plan
+from rl_cluster.preflight import checked_spec
 from rl_cluster.run_directory import RunDirectory, check_vacant
 from rl_cluster.runtimes import open_runtime
 from rl_cluster.team import start_team
 from rl_cluster.trainer import Trainer
 from rl_learner.encoder_reuse import reused_encoder
-from rl_repr.envs import inspect_env
 from rl_repr.errors import ConfigError
 from rl_repr.hardware import Device
-from rl_repr.recipes import resolve, schema
-from rl_repr.recipes.documents import flatten
+from rl_repr.recipes import resolve
+from rl_repr.recipes.shorthand import spelt_out
 from rl_repr.weights import sha256
 
 
@@ -57,7 +57,7 @@ def train(
     Raises:
         ConfigError: For bad input, before any worker starts.
     """
-    given = schema.checked(flatten(settings or {}))
+    given = spelt_out(settings or {})
     flags = {"env.id": env, "seed": seed, "steps": steps, "envs": envs}
     flags |= {"eval.every": eval_every, "eval.episodes": eval_episodes}
     flags = {key: value for key, value in flags.items() if value is not None}
@@ -75,7 +75,7 @@ def train(
     path = None if out is None else Path(out).expanduser()
     if path is not None:
         check_vacant(path)
-    spec = inspect_env(config.env)
+    spec = checked_spec(config)
     plan = make_plan(config, spec, placement)
     encoder = reused_encoder(config, spec)
 

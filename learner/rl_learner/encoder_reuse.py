@@ -28,7 +28,8 @@ def reused_encoder(config: Config, spec: EnvSpec) -> dict[str, np.ndarray]:
             "that has a history branch and went past its random phase."
         )
 
-    size = saved.settings["env"]["frame_size"]
+    crop = saved.settings.get("augmentation", {}).get("crop", 0)
+    size = saved.settings["env"]["frame_size"] + crop
     channels = arrays[f"{_EMBEDDER}convolutions.0.weight"].shape[1]
     found = _describe((channels, size, size), saved.settings["tempal"]["embedding_size"])
     if found != (needed := _describe(spec.frame_shape, tempal.embedding_size)):
@@ -39,5 +40,5 @@ def reused_encoder(config: Config, spec: EnvSpec) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _describe(frame_shape: tuple[int, int, int], embedding_size: int) -> str:
+def _describe(frame_shape: tuple[int, ...], embedding_size: int) -> str:
     return f"{'×'.join(map(str, frame_shape))} frames to {embedding_size} numbers"

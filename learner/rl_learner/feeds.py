@@ -18,7 +18,7 @@ Metrics = Iterator[dict[str, Tensor]]
 class Streams(Protocol):
     """What an on-policy learner needs from replay."""
 
-    def rollout(self, steps: range, history: int) -> Rollout[np.ndarray]: ...
+    def rollout(self, steps: range, history: int, repeat_first: bool) -> Rollout[np.ndarray]: ...
 
     def pairs(self, steps: range, *, count: int, window: int) -> np.ndarray: ...
 
@@ -69,7 +69,10 @@ class RolloutFeed(_Feed):
     def train(self, *, steps: int, updates: int, version: int) -> Metrics:
         config, tempal = self._config, self._config.history
         stored, length = steps // config.envs, config.steps_per_round
-        rollout = self._streams.rollout(range(stored - length, stored), config.frames_seen)
+        clip = config.clip_spec
+        rollout = self._streams.rollout(
+            range(stored - length, stored), clip.history, clip.repeat_first
+        )
         if (oldest := rollout.versions.min()) < version - config.lag:
             raise RuntimeError(
                 f"A rollout was played by version {oldest} of the weights, which is more than "

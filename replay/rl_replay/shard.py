@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rl_repr.experience import Chunk, Clips, ClipSpec
 
@@ -19,7 +20,13 @@ class Shard:
     """
 
     def __init__(
-        self, env_ids: range, *, ring: int, frame_shape: tuple[int, int, int], clip: ClipSpec
+        self,
+        env_ids: range,
+        *,
+        ring: int,
+        frame_shape: tuple[int, ...],
+        clip: ClipSpec,
+        frame_dtype: DTypeLike = np.uint8,
     ) -> None:
         self._env_ids = env_ids
         self._ring = ring
@@ -27,7 +34,7 @@ class Shard:
         self._lengths = np.zeros(len(env_ids), np.int64)
         self._slot_count = len(env_ids) * ring
         # The last frame stays black, as padding. Untouched pages take no memory.
-        self._frames = np.zeros((self._slot_count + 1, *frame_shape), np.uint8)
+        self._frames = np.zeros((self._slot_count + 1, *frame_shape), frame_dtype)
         self._openings: dict[int, np.ndarray] = {}  # by slot
         self._has_opening = np.zeros(self._slot_count, bool)
         self._columns: dict[str, np.ndarray] = {}
@@ -58,7 +65,7 @@ class Shard:
             values[~valid] = 0
             return values
 
-        stack = np.arange(1 - clip.history, 1)
+        stack = np.arange(1 - clip.history, 1) if clip.horizon else np.arange(0)
         return Clips(
             frames=frames(steps + np.arange(1 - clip.history, 1 + clip.future)),
             bootstrap=frames(np.minimum(last, steps + clip.horizon) + stack),
@@ -125,7 +132,9 @@ class Shard:
     def _gather_frames(
         self, rows: np.ndarray, positions: np.ndarray, *, first: np.ndarray, last: np.ndarray
     ) -> np.ndarray:
-        """[B, L, C, H, W] frames at [B, L] positions; black outside [B, 1] `first` to `last`."""
+        """[B, L, C, H, W] frames at [B, L] positions; padded outside [B, 1] `first` to `last`."""
+        if self._clip.repeat_first:
+            positions = np.maximum(positions, first)
         inside = (positions >= first) & (positions <= last)
         frames = self._frames.take(np.where(inside, self._slots(rows, positions - 1), -1), axis=0)
         slots = self._slots(rows, positions)

@@ -24,8 +24,10 @@ class Streams:
         self._shards = shards
         self._rng = rng
 
-    def rollout(self, steps: range, history: int) -> Rollout[np.ndarray]:
-        """Those steps, each with the last `history` frames of its episode."""
+    def rollout(
+        self, steps: range, history: int, repeat_first: bool = False
+    ) -> Rollout[np.ndarray]:
+        """Those steps, each with the last `history` frames of its episode, padded as clips are."""
         columns, extras = self._records(steps)
         ages, terminal = columns["ages"], columns["terminal"]
         ends = np.ones_like(terminal)
@@ -36,7 +38,9 @@ class Streams:
         needed = positions >= steps.start - ages[:, :1]  # [E, history − 1 + T]
         indices = needed.cumsum().reshape(needed.shape)  # 0 is the black frame
         in_episode = np.arange(history)[::-1] <= ages[..., None]
-        histories = sliding_window_view(indices, history, axis=1) * in_episode
+        windows = sliding_window_view(indices, history, axis=1)
+        padding = windows[..., -1:] - ages[..., None] if repeat_first else 0
+        histories = np.where(in_episode, windows, padding)
         last_frames = indices.max() + 1 + np.arange(cut.sum())
 
         (envs, places), (cut_envs, cut_places) = needed.nonzero(), cut.nonzero()

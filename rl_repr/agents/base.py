@@ -27,7 +27,7 @@ class Player(Protocol):
         """Choose one action for each environment.
 
         Args:
-            stacks: [N, L, C, H, W] uint8, where L is `Config.frames_seen`.
+            stacks: [N, L, ...] frames, where L is `Config.frames_seen`.
             run_step: Steps taken so far over all environments, for schedules.
         """
 

@@ -1,19 +1,24 @@
-"""Atari, any Gymnasium pixel task, and toy tasks, behind one small interface."""
+"""Atari, DMControl, any Gymnasium task, and toy tasks, behind one small interface."""
 
 from contextlib import closing
 
+from rl_repr.envs import names
 from rl_repr.envs.base import Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
 
-__all__ = ["Env", "EnvConfig", "EnvSpec", "inspect_env", "make_env"]
+__all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
 
 
 def make_env(config: EnvConfig) -> Env:
     """One environment. Each backend is imported only when it is used."""
-    if config.is_atari:
+    if config.family == "atari":
         from rl_repr.envs.atari import AtariEnv
 
         return AtariEnv(config)
+    if config.family == "dmc":
+        from rl_repr.envs.dmc import DMControlEnv
+
+        return DMControlEnv(config)
     from rl_repr.envs.gym import GymEnv
 
     return GymEnv(config)
@@ -23,3 +28,12 @@ def inspect_env(config: EnvConfig) -> EnvSpec:
     """Open the environment once, so that a bad one fails before any worker starts."""
     with closing(make_env(config)) as env:
         return env.spec
+
+
+def has_continuous_actions(env_id: str) -> bool:
+    """Whether a canonical id's actions are continuous. A user's environment is opened to see."""
+    if (family := names.family(env_id)) != "gym":
+        return family == "dmc"
+    from rl_repr.envs.gym import acts_continuously
+
+    return acts_continuously(env_id)

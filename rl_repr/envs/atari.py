@@ -1,10 +1,11 @@
 """Atari games on ale-py's native vector environment, which preprocesses in C++."""
 
 import numpy as np
-from ale_py import Action, ALEInterface, LoggerMode, roms
+from ale_py import Action as Button
+from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 
-from rl_repr.envs.base import EnvSpec, Outcome
+from rl_repr.envs.base import Action, EnvSpec, Outcome
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.names import atari_roms
 from rl_repr.errors import ConfigError
@@ -26,8 +27,8 @@ class AtariEnv:
             num_threads=1,
             frameskip=config.action_repeat,
             maxpool=config.action_repeat > 1,
-            img_height=config.frame_size,
-            img_width=config.frame_size,
+            img_height=config.stored_size,
+            img_width=config.stored_size,
             grayscale=config.grayscale,
             stack_num=1,
             noop_max=config.noop_max,
@@ -43,11 +44,11 @@ class AtariEnv:
             # The step that ends a game then returns its last frame, and we reset by hand.
             autoreset_mode="NextStep",
         )
-        shape = (1 if config.grayscale else 3, config.frame_size, config.frame_size)
+        shape = (1 if config.grayscale else 3, config.stored_size, config.stored_size)
         actions = self.emulator.ale.get_action_set()
         self.spec = EnvSpec(shape, actions=len(actions))
-        fires = config.fire_on_reset and Action.FIRE in actions
-        self._opening_action = actions.index(Action.FIRE) if fires else None
+        fires = config.fire_on_reset and Button.FIRE in actions
+        self._opening_action = actions.index(Button.FIRE) if fires else None
         self._lives = 0
 
     def reset(self, seed: int | None = None) -> np.ndarray:
@@ -58,7 +59,7 @@ class AtariEnv:
             return self.step(self._opening_action).frame
         return _frame(observation)
 
-    def step(self, action: int) -> Outcome:
+    def step(self, action: Action) -> Outcome:
         observation, reward, terminated, truncated, info = self.emulator.step(np.array([action]))
         lives_before, self._lives = self._lives, info["lives"][0]
         return Outcome(

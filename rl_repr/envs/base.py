@@ -5,25 +5,33 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+# An index, or a vector in [−1, 1] that the environment maps onto its own bounds.
+Action = int | np.ndarray
+
 
 @dataclass(frozen=True)
 class EnvSpec:
     """The shapes that networks are built for.
 
     Attributes:
-        frame_shape: (C, H, W) of one preprocessed frame.
-        actions: The number of discrete actions.
+        frame_shape: (C, H, W) of one preprocessed frame, or (D,) of a state.
+        actions: The number of discrete actions, or the width of a continuous one.
     """
 
-    frame_shape: tuple[int, int, int]
+    frame_shape: tuple[int, ...]
     actions: int
+    continuous: bool = False
+
+    @property
+    def frame_dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if len(self.frame_shape) == 3 else np.float32)
 
 
 class Outcome(NamedTuple):
     """The result of one decision.
 
     Attributes:
-        frame: [C, H, W] uint8. When the game ends, this is its last frame.
+        frame: [C, H, W] uint8, or a [D] state. When the game ends, this is its last frame.
         reward: The raw reward, summed over repeats.
         terminated: The game is over.
         truncated: The game was cut short, by its own time limit or by our cap.
@@ -45,8 +53,8 @@ class Env(Protocol):
     spec: EnvSpec
 
     def reset(self, seed: int | None = None) -> np.ndarray:
-        """Start a game and return its first [C, H, W] frame."""
+        """Start a game and return its first frame."""
 
-    def step(self, action: int) -> Outcome: ...
+    def step(self, action: Action) -> Outcome: ...
 
     def close(self) -> None: ...

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_repr.envs import make_env
+from rl_repr.envs.base import Action
 from rl_repr.envs.config import EnvConfig
 
 
@@ -35,22 +36,23 @@ class EnvGroup:
         depth: The frames that the policy sees, if not `frame_stack`.
 
     Attributes:
-        stacks: [N, F, C, H, W] uint8, what the policy sees; black before the episode began.
+        stacks: [N, F, ...] frames that the policy sees, padded before the episode began.
     """
 
     def __init__(self, config: EnvConfig, seeds: Sequence[int], depth: int | None = None) -> None:
         self._life_loss_terminal = config.life_loss_terminal
+        self._repeat_first = config.padding == "repeat"
         self._envs = [make_env(config) for _ in seeds]
-        count = len(seeds)
-        shape = (count, depth or config.frame_stack, *self._envs[0].spec.frame_shape)
-        self.stacks = np.zeros(shape, np.uint8)
+        count, spec = len(seeds), self._envs[0].spec
+        shape = (count, depth or config.frame_stack, *spec.frame_shape)
+        self.stacks = np.zeros(shape, spec.frame_dtype)
         self._ages = [0] * count
         self._scores = [0.0] * count
         self._game_steps = [0] * count
         for row, seed in enumerate(seeds):
             self._begin_episode(row, self._envs[row].reset(seed))
 
-    def step(self, row: int, action: int) -> Step:
+    def step(self, row: int, action: Action) -> Step:
         """Advance one environment."""
         stack, age = self.stacks[row], self._ages[row]
         opening = stack[-1].copy() if self._game_steps[row] == 0 else None
@@ -77,6 +79,6 @@ class EnvGroup:
             env.close()
 
     def _begin_episode(self, row: int, frame: np.ndarray) -> None:
-        self.stacks[row, :-1] = 0
+        self.stacks[row, :-1] = frame if self._repeat_first else 0
         self.stacks[row, -1] = frame
         self._ages[row] = 0

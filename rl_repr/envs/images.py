@@ -18,7 +18,8 @@ class FrameConverter:
             raise ConfigError(
                 f"{config.id} observes {space}, which is not an image. It needs a Box of shape "
                 "(H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels; for a rendered view, "
-                "wrap it in gymnasium.wrappers.AddRenderObservation."
+                "wrap it in gymnasium.wrappers.AddRenderObservation. With continuous actions, "
+                "the sac-state recipe learns from it as it is."
             )
         self._low, self._high = float(space.low.min()), float(space.high.max())
         if not 0 < self._high - self._low < np.inf:
@@ -30,15 +31,12 @@ class FrameConverter:
         self._space_shape = space.shape
         self._axis = axis
         self._grey = config.grayscale or len(space.shape) == 2 or space.shape[axis] == 1
-        self.frame_shape = (1 if self._grey else 3, config.frame_size, config.frame_size)
+        self.frame_shape = (1 if self._grey else 3, config.stored_size, config.stored_size)
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
-        """A new [C, H, W] uint8 frame, resized by area."""
+        """A new [C, H, W] uint8 frame."""
         pixels = np.moveaxis(np.atleast_3d(self._to_bytes(np.asarray(observation))), self._axis, 2)
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
-        image = image.convert("L" if self._grey else "RGB")
-        image = image.resize(self.frame_shape[1:], Image.Resampling.BOX)
-        return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
+        return to_frame(pixels, self.frame_shape[1], grey=self._grey)
 
     def _to_bytes(self, pixels: np.ndarray) -> np.ndarray:
         if pixels.shape != self._space_shape:
@@ -55,6 +53,13 @@ class FrameConverter:
                 f"but its observation_space says {self._low} to {self._high}."
             )
         return scaled.astype(np.uint8)
+
+
+def to_frame(pixels: np.ndarray, size: int, *, grey: bool) -> np.ndarray:
+    """[H, W, C] bytes as a new [1 or 3, size, size] frame, resized by area."""
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
+    image = image.convert("L" if grey else "RGB").resize((size, size), Image.Resampling.BOX)
+    return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:

@@ -2,12 +2,17 @@
 
 import re
 from functools import cache
+from typing import Literal
 
+from rl_repr.envs.rendering import load_suite
 from rl_repr.errors import ConfigError, nearest
 
-TOY_TASKS = {"Catch": "rl_repr.envs.toy:Catch-v0", "Recall": "rl_repr.envs.toy:Recall-v0"}
+Family = Literal["atari", "dmc", "gym"]
+
+TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in ("Catch", "Recall", "Reach")}
 
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/)?(\w+?)(?:(?:NoFrameskip|Deterministic)?-v\d)?")
+_DMC_ID = re.compile(r"(?:dm_control/)?(.*?)(?:-v\d)?", re.DOTALL)
 
 
 @cache
@@ -18,24 +23,40 @@ def atari_roms() -> dict[str, str]:
     return {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
 
 
+def dmc_tasks() -> list[str]:
+    """Every task of the suite, as `domain-task`."""
+    return ["-".join(task) for task in load_suite()[0].ALL_TASKS]
+
+
 def canonical_id(name: str) -> str:
-    """An Atari game's id, a toy task's name, or `module:Id` as it was given.
+    """An Atari game's id, a DMControl task's, a toy task's name, or `module:Id` as it was given.
 
     Every spelling of a game means the same environment, since the recipe sets the protocol.
     """
     if name in TOY_TASKS or (":" in name and not name.startswith("ale_py:")):
         return name
-    known = {game.lower(): game for game in (*TOY_TASKS, *atari_roms())}
+    known = {_letters(game): game for game in (*TOY_TASKS, *atari_roms())}
     match = _ATARI_ID.fullmatch(name)
-    if match and (game := known.get(match[1].replace("_", "").lower())):
+    if match and (game := known.get(_letters(match[1]))):
         return game
+    # Only now, since importing the suite takes seconds.
+    tasks = {_letters(task): task for task in dmc_tasks()}
+    if task := tasks.get(_letters(_DMC_ID.sub(r"\1", name))):
+        return task
     raise ConfigError(
         f"Unknown environment {name!r}; the nearest is "
-        f"{nearest(match[1] if match else name, known.values())!r}. Name an Atari game, a toy "
-        "task (Catch, Recall), or a Gymnasium environment as module:Id."
+        f"{nearest(match[1] if match else name, (known | tasks).values())!r}. Name an Atari game, "
+        f"a DMControl task as domain-task, a toy task ({', '.join(TOY_TASKS)}), or a Gymnasium "
+        "environment as module:Id."
     )
 
 
-def is_atari(env_id: str) -> bool:
-    """Whether a canonical id names an Atari game."""
-    return ":" not in env_id and env_id not in TOY_TASKS
+def family(env_id: str) -> Family:
+    """Where a canonical id comes from."""
+    if ":" in env_id or env_id in TOY_TASKS:
+        return "gym"
+    return "dmc" if "-" in env_id else "atari"
+
+
+def _letters(name: str) -> str:
+    return re.sub("[-_/]", "", name).lower()

@@ -103,5 +103,44 @@ class Recall(gym.Env[np.ndarray, int]):
         return cells.repeat(self.CELL_PIXELS, axis=0).repeat(self.CELL_PIXELS, axis=1)
 
 
+class Reach(gym.Env[np.ndarray, np.ndarray]):
+    """Steer a green square onto a red one. The action is its velocity, (x, y).
+
+    A game is 20 steps. Each pays 1 on the target, falling to 0 at half the arena's width from it.
+    Heading straight there scores about 18; standing still or moving at random, about 4.
+    """
+
+    STEPS = 20
+    SPEED = 0.15  # of the arena's width
+    PIXELS = 64
+    SQUARE = 16
+
+    def __init__(self) -> None:
+        self.observation_space = gym.spaces.Box(0, 255, (self.PIXELS, self.PIXELS, 3), np.uint8)
+        self.action_space = gym.spaces.Box(-self.SPEED, self.SPEED, (2,))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._position, self._target = self.np_random.random((2, 2))
+        self._steps = 0
+        return self._draw(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._position = (self._position + action).clip(0, 1)
+        self._steps += 1
+        reward = max(1 - 2 * float(np.linalg.norm(self._position - self._target)), 0)
+        return self._draw(), reward, False, self._steps == self.STEPS, {}
+
+    def _draw(self) -> np.ndarray:
+        image = np.zeros((self.PIXELS, self.PIXELS, 3), np.uint8)
+        for channel, place in enumerate((self._target, self._position)):
+            x, y = np.rint(place * (self.PIXELS - self.SQUARE)).astype(int)
+            image[y : y + self.SQUARE, x : x + self.SQUARE, channel] = 255
+        return image
+
+
 gym.register("Catch-v0", entry_point=f"{__name__}:Catch")
 gym.register("Recall-v0", entry_point=f"{__name__}:Recall")
+gym.register("Reach-v0", entry_point=f"{__name__}:Reach")

@@ -1,24 +1,84 @@
 """Image augmentation. One draw serves a whole stack, and runs on the stack's device."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from rl_repr.networks.layers import to_unit_range
 from rl_repr.settings import Settings
+
+# What `augmentation=shift+intensity` and the like stand for.
+USUAL_AMOUNTS = {"crop": 16, "translate": 4, "shift": 4, "intensity": 0.05}
 
 
 class AugmentationConfig(Settings):
-    """Applied to training batches, never when acting. Zero switches a part off."""
+    """Applied to training batches in this order, never when acting. Zero switches a part off."""
 
-    shift: int = Field(0, ge=0, le=32, description="largest shift, in pixels")
+    crop: int = Field(0, ge=0, le=64, description="pixels stored beyond env.frame_size, to cut off")
+    translate: int = Field(0, ge=0, le=32, description="largest move over black, in pixels")
+    canvas: bool = Field(False, description="enlarge frames so that translating cuts nothing off")
+    shift: int = Field(0, ge=0, le=32, description="largest move that repeats the edge, in pixels")
     intensity: float = Field(0, ge=0, lt=0.5, description="standard deviation of the gain")
 
     @property
     def enabled(self) -> bool:
-        return bool(self.shift or self.intensity)
+        return bool(self.crop or self.translate or self.shift or self.intensity)
+
+    @property
+    def border(self) -> int:
+        """The canvas's width on each side of a frame."""
+        return self.translate * self.canvas
+
+    def unused(self) -> dict[str, str]:
+        return {} if self.translate else {"canvas": "augmentation.translate is 0"}
+
+    def seen_shape(self, stored: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape that a network is given, for (..., H, W) frames."""
+        growth = 2 * self.border - self.crop
+        return (*stored[:-2], *(side + growth for side in stored[-2:]))
+
+
+class Augmented(NamedTuple):
+    """[B, F, C, H, W] floats under one draw.
+
+    Attributes:
+        pixels: In [0, 1], after every move and before the intensity change.
+        inputs: After that too.
+        translation: The [2, B] draw of `translate`, if it is on.
+    """
+
+    pixels: Tensor
+    inputs: Tensor
+    translation: Tensor | None
+
+
+def augment(
+    stacks: Tensor, config: AugmentationConfig, translation: Tensor | None = None
+) -> Augmented:
+    """Draw for [B, F, C, H, W] bytes, reusing `translation` if it is given."""
+    stacks = random_crop(stacks, config.crop)
+    if config.translate:
+        span = 2 * config.translate
+        translation = _corners(stacks, span) if translation is None else translation
+        stacks = _cut(_pad(stacks, config.translate + config.border), span, translation)
+    pixels = to_unit_range(random_shift(stacks, config.shift))
+    return Augmented(pixels, random_intensity(pixels, config.intensity), translation)
+
+
+def centre(stacks: Tensor, config: AugmentationConfig) -> Tensor:
+    """[B, F, C, H, W] at the size that `augment` gives, but in the middle: the view for acting."""
+    if config.crop:
+        kept = slice(config.crop // 2, config.crop // 2 - config.crop)
+        stacks = stacks[..., kept, kept]
+    return _pad(stacks, config.border)
+
+
+def random_crop(stacks: Tensor, margin: int) -> Tensor:
+    """[B, F, C, H, W] to [B, F, C, H − margin, W − margin] (RAD, Laskin et al. 2020)."""
+    return _cut(stacks, margin, _corners(stacks, margin)) if margin else stacks
 
 
 def random_shift(
@@ -29,17 +89,13 @@ def random_shift(
     Args:
         stacks: [B, F, C, H, W] of any dtype.
         border: Repeat the edge, or wrap around.
-
-    Returns:
-        [B, F, C, H, W].
     """
-    if pad == 0:
-        return stacks
-    batch, _, _, height, width = stacks.shape
-    padded = F.pad(stacks.flatten(1, 2), (pad,) * 4, mode=border)
-    crops = padded.unfold(2, height, 1).unfold(3, width, 1)  # a view: [B, FC, top, left, H, W]
-    top, left = torch.randint(2 * pad + 1, (2, batch), device=stacks.device)
-    return crops[torch.arange(batch, device=stacks.device), :, top, left].reshape(stacks.shape)
+    return random_crop(_pad(stacks, pad, border), 2 * pad)
+
+
+def random_recrop(stacks: Tensor, margin: int) -> Tensor:
+    """Crop by `margin`, repeat the edge by as much, and crop to the first size (CURL on Atari)."""
+    return random_crop(_pad(random_crop(stacks, margin), margin, "replicate"), margin)
 
 
 def random_intensity(stacks: Tensor, scale: float) -> Tensor:
@@ -52,3 +108,20 @@ def random_intensity(stacks: Tensor, scale: float) -> Tensor:
         return stacks
     noise = torch.randn(len(stacks), 1, 1, 1, 1, device=stacks.device)
     return stacks * (1 + scale * noise.clamp(-2, 2))
+
+
+def _pad(stacks: Tensor, width: int, mode: str = "constant") -> Tensor:
+    if width == 0:
+        return stacks
+    return F.pad(stacks.flatten(1, 2), (width,) * 4, mode=mode).unflatten(1, stacks.shape[1:3])
+
+
+def _corners(stacks: Tensor, margin: int) -> Tensor:
+    return torch.randint(margin + 1, (2, len(stacks)), device=stacks.device)
+
+
+def _cut(stacks: Tensor, margin: int, corners: Tensor) -> Tensor:
+    """The windows, `margin` smaller than the frames, at [2, B] tops and lefts."""
+    height, width = (side - margin for side in stacks.shape[3:])
+    windows = stacks.unfold(3, height, 1).unfold(4, width, 1)  # a view: [B, F, C, top, left, H, W]
+    return windows[torch.arange(len(stacks), device=stacks.device), :, :, corners[0], corners[1]]

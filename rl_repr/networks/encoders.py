@@ -1,36 +1,59 @@
 """Encoders from a stack of frames to one latent volume."""
 
+import math
 from typing import Literal, NamedTuple
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import Convolutions, convolved_shape, min_max
+from rl_repr.errors import ConfigError
+from rl_repr.networks.layers import RELU_GAIN, Convolutions, min_max, orthogonal
+from rl_repr.plugins import load_class
 from rl_repr.settings import Settings
 
 # (channels, kernel, stride) of each layer.
 CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "small": ((32, 5, 5), (64, 5, 5)),
+    "control": ((32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1)),
+    "compact": ((16, 4, 2), (32, 3, 2), (32, 3, 2)),
 }
 
 
 class EncoderConfig(Settings):
-    """The convolutions, and whether they see the whole stack or one frame at a time."""
+    """The convolutions, and whether they see the whole stack or one frame at a time.
 
-    convolutions: Literal["nature", "small"] = "nature"
+    A user's network extends this class with its own settings; see docs/extending.md.
+    """
+
+    type: str | None = Field(None, description="module:Class of a network to use as convolutions")
+    convolutions: Literal["nature", "small", "control", "compact"] = "nature"
+    dropout: float = Field(0, ge=0, lt=1, description="after each convolution, never when acting")
     fusion: Literal["early", "late"] = Field(
         "early", description="early encodes the whole stack; late encodes each frame, then fuses"
     )
+    rescale: bool = Field(False, description="stretch each latent to [0, 1], as late fusion does")
 
-    def latent_shape(self, frame_size: int) -> tuple[int, int, int]:
-        """(d, h, w) for square frames; h is below 1 if they are too small."""
-        return convolved_shape(frame_size, CONVOLUTIONS[self.convolutions])
+    def unused(self) -> dict[str, str]:
+        idle = {"rescale": "late fusion always rescales"} if self.fusion == "late" else {}
+        if self.type is None:
+            return idle
+        return idle | dict.fromkeys(("convolutions", "dropout"), "encoder.type names a network")
 
-    def build(self, stack_shape: tuple[int, int, int, int]) -> "Encoder":
-        """An encoder for [F, C, H, W] stacks."""
+    def build(self, stack_shape: tuple[int, ...]) -> "Encoder":
+        """An encoder for [F, C, H, W] stacks, or [F, D] states."""
+        if len(stack_shape) == 2:
+            return StateEncoder(stack_shape)
         kind = StackEncoder if self.fusion == "early" else FrameEncoder
         return kind(self, stack_shape)
+
+
+def encoder_settings(type_name: object) -> type[EncoderConfig]:
+    """The class of the settings under `encoder`, given its `type`."""
+    if type_name is None:
+        return EncoderConfig
+    return getattr(load_class(type_name, nn.Module, EncoderConfig), "Config", EncoderConfig)
 
 
 class Encoding(NamedTuple):
@@ -46,33 +69,74 @@ class Encoding(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """Maps [B, F, C, H, W] stacks in [0, 1] to an `Encoding`."""
+    """Maps [B, *stack_shape] stacks to an `Encoding` whose latent is [B, *latent_shape]."""
 
-    def __init__(self, config: EncoderConfig, in_channels: int, frame_size: int) -> None:
+    stack_shape: tuple[int, ...]
+    latent_shape: tuple[int, int, int]
+    centre_only = False
+
+    def make_orthogonal(self, *, centre_only: bool = False) -> None:
+        """Initialise afresh. `centre_only` zeroes all but each kernel's middle tap."""
+
+
+class StateEncoder(Encoder):
+    """States need no encoding. They become volumes of one cell."""
+
+    def __init__(self, stack_shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.latent_shape = config.latent_shape(frame_size)
-        self.convolutions = Convolutions(in_channels, CONVOLUTIONS[config.convolutions])
+        self.stack_shape, self.latent_shape = stack_shape, (math.prod(stack_shape), 1, 1)
+
+    def forward(self, states: Tensor) -> Encoding:
+        return Encoding(states.reshape(-1, *self.latent_shape))
 
 
-class StackEncoder(Encoder):
+class _PixelEncoder(Encoder):
+    def __init__(self, config: EncoderConfig, stack_shape: tuple[int, ...], channels: int) -> None:
+        super().__init__()
+        self.config, self.stack_shape = config, stack_shape
+        self.convolutions: nn.Module
+        if config.type is None:
+            layers = CONVOLUTIONS[config.convolutions]
+            self.convolutions = Convolutions(channels, layers, config.dropout)
+        else:
+            self.convolutions = load_class(config.type)(config, channels)
+        with torch.no_grad():
+            found = self.convolutions.eval()(torch.zeros(2, channels, *stack_shape[2:]))
+        self.convolutions.train()
+        if not isinstance(found, Tensor) or found.ndim not in (2, 4):
+            raise ConfigError(f"{config.type} must return a tensor, [N, d, h, w] or [N, d].")
+        self.latent_shape = (*found.shape[1:], 1, 1)[:3]  # type: ignore[assignment]
+
+    def convolve(self, images: Tensor) -> Tensor:
+        """[N, channels, H, W] in [0, 1] to [N, d, h, w]."""
+        features = self.convolutions(images)
+        return features if features.ndim == 4 else features[..., None, None]
+
+    def make_orthogonal(self, *, centre_only: bool = False) -> None:
+        self.centre_only = centre_only
+        for part in self.children():
+            if part is not self.convolutions or self.config.type is None:  # a user's keeps its own
+                orthogonal(part, RELU_GAIN, centre_only=centre_only)
+
+
+class StackEncoder(_PixelEncoder):
     """Early fusion: the frames of a stack are the channels of one image."""
 
-    def __init__(self, config: EncoderConfig, stack_shape: tuple[int, int, int, int]) -> None:
-        frames, channels, size, _ = stack_shape
-        super().__init__(config, frames * channels, size)
+    def __init__(self, config: EncoderConfig, stack_shape: tuple[int, ...]) -> None:
+        super().__init__(config, stack_shape, stack_shape[0] * stack_shape[1])
 
     def forward(self, stacks: Tensor) -> Encoding:
-        return Encoding(self.convolutions(stacks.flatten(1, 2)).float())
+        latent = self.convolve(stacks.flatten(1, 2)).float()
+        return Encoding(min_max(latent) if self.config.rescale else latent)
 
 
-class FrameEncoder(Encoder):
+class FrameEncoder(_PixelEncoder):
     """Late fusion (PSRL, section 3.1): encode each frame alone, then mix by a 1×1 convolution."""
 
-    def __init__(self, config: EncoderConfig, stack_shape: tuple[int, int, int, int]) -> None:
-        frames, channels, size, _ = stack_shape
-        super().__init__(config, channels, size)
+    def __init__(self, config: EncoderConfig, stack_shape: tuple[int, ...]) -> None:
+        super().__init__(config, stack_shape, stack_shape[1])
         depth = self.latent_shape[0]
-        self.fusion = nn.Conv2d(frames * depth, depth, 1)
+        self.fusion = nn.Conv2d(stack_shape[0] * depth, depth, 1)
 
     def forward(self, stacks: Tensor) -> Encoding:
         frame_latents = self.encode_frames(stacks)
@@ -80,7 +144,7 @@ class FrameEncoder(Encoder):
 
     def encode_frames(self, stacks: Tensor) -> Tensor:
         """[B, F, C, H, W] to [B, F, d, h, w], for any F."""
-        return self.convolutions(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
+        return self.convolve(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
 
     def fuse(self, frame_latents: Tensor) -> Tensor:
         """[B, F, d, h, w] to [B, d, h, w] in [0, 1]."""

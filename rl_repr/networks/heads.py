@@ -1,12 +1,23 @@
 """Heads: from a latent volume to action values, or to a policy and a state value."""
 
 import math
+from abc import ABC, abstractmethod
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, orthogonal
+
+
+class Head(nn.Module, ABC):
+    """Reads a latent. Objectives share its first layer, the *projection*."""
+
+    projection_size: int
+
+    @abstractmethod
+    def project(self, latent: Tensor) -> Tensor:
+        """[B, d, h, w] to [B, projection_size]."""
 
 
 class NoisyLinear(nn.Linear):
@@ -48,7 +59,7 @@ class Stream(nn.Module):
         return self.output(self.hidden(features, noise).relu(), noise)
 
 
-class QHead(nn.Module):
+class QHead(Head):
     """Per action, the logits of a value distribution; with one atom, the value itself."""
 
     def __init__(
@@ -70,13 +81,13 @@ class QHead(nn.Module):
         return value + advantage - advantage.mean(dim=1, keepdim=True)
 
     def project(self, latent: Tensor) -> Tensor:
-        """[B, d, h, w] to [B, projection_size]: the streams' first layers, no noise or ReLU."""
+        """The streams' first layers, no noise or ReLU."""
         features = flatten(latent)
         streams = (stream for stream in (self.value, self.advantage) if stream is not None)
         return torch.cat([stream.hidden(features) for stream in streams], dim=1)
 
 
-class ActorCriticHead(nn.Module):
+class ActorCriticHead(Head):
     """One hidden layer, which the policy and the value share."""
 
     def __init__(self, *, inputs: int, hidden: int, actions: int) -> None:
@@ -84,9 +95,13 @@ class ActorCriticHead(nn.Module):
         self.hidden = orthogonal(nn.Linear(inputs, hidden), RELU_GAIN)
         self.policy = orthogonal(nn.Linear(hidden, actions), 0.01)
         self.value = orthogonal(nn.Linear(hidden, 1), 1)
+        self.projection_size = hidden
+
+    def project(self, latent: Tensor) -> Tensor:
+        return self.hidden(flatten(latent))
 
     def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """[B, d, h, w] to [B, actions] logits and [B] values."""
-        features = self.hidden(flatten(latent)).relu().float()
+        features = self.project(latent).relu().float()
         with in_fp32(features):
             return self.policy(features), self.value(features).squeeze(1)

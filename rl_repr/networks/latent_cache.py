@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl_repr.networks.augment import AugmentationConfig, centre
 from rl_repr.networks.encoders import Encoder, FrameEncoder
 from rl_repr.networks.layers import to_unit_range
 
@@ -59,12 +60,15 @@ class FrameCache:
 class LatentCache:
     """An encoder at play in one group. Only late fusion has anything to keep."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, augmentation: AugmentationConfig) -> None:
         self._encoder = encoder
-        self._frames = FrameCache(encoder.convolutions)
+        self._augmentation = augmentation
+        if isinstance(encoder, FrameEncoder):
+            self._frames = FrameCache(encoder.convolve)
 
     def encode(self, stacks: np.ndarray, version: int | None) -> Tensor:
         """[N, F, C, H, W] bytes to [N, d, h, w]."""
+        seen = centre(torch.from_numpy(stacks), self._augmentation)
         if isinstance(self._encoder, FrameEncoder):
-            return self._encoder.fuse(self._frames.encode(stacks, version))
-        return self._encoder(to_unit_range(torch.from_numpy(stacks))).latent
+            return self._encoder.fuse(self._frames.encode(seen.numpy(), version))
+        return self._encoder(to_unit_range(seen)).latent

@@ -17,11 +17,13 @@ RELU_GAIN = math.sqrt(2)
 class Convolutions(nn.Sequential):
     """Maps [N, channels, H, W] to [N, d, h, w], channels-last."""
 
-    def __init__(self, in_channels: int, layers: Layers) -> None:
+    def __init__(self, in_channels: int, layers: Layers, dropout: float = 0) -> None:
         super().__init__()
         for channels, kernel, stride in layers:
             self.append(nn.Conv2d(in_channels, channels, kernel, stride))
             self.append(nn.ReLU(inplace=True))
+            if dropout:
+                self.append(nn.Dropout(dropout))
             in_channels = channels
 
     def forward(self, images: Tensor) -> Tensor:
@@ -40,19 +42,27 @@ def convolved_shape(frame_size: int, layers: Layers) -> tuple[int, int, int]:
     return depth, frame_size, frame_size
 
 
-def orthogonal(module: Module, gain: float) -> Module:
-    """Give every layer in `module` orthogonal weights and zero biases (Saxe et al. 2014)."""
+@torch.no_grad()
+def orthogonal(module: Module, gain: float, *, centre_only: bool = False) -> Module:
+    """Give every layer in `module` orthogonal weights and zero biases (Saxe et al. 2014).
+
+    Args:
+        centre_only: Zero all but the middle tap of 2D kernels (Xiao et al. 2018).
+    """
     for layer in module.modules():
-        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d):
             assert layer.bias is not None
-            nn.init.orthogonal_(layer.weight, gain)
-            nn.init.zeros_(layer.bias)
+            weight = layer.weight.zero_()
+            if centre_only and weight.ndim == 4:
+                weight = weight[:, :, weight.shape[2] // 2, weight.shape[3] // 2]
+            weight.copy_(nn.init.orthogonal_(weight.new_empty(weight.shape), gain))
+            layer.bias.zero_()
     return module
 
 
 def to_unit_range(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Bytes to floats in [0, 1]."""
-    return frames.to(dtype, copy=True).div_(255)
+    """Bytes to floats in [0, 1]. States are floats already, and stay as they are."""
+    return frames if frames.is_floating_point() else frames.to(dtype).div_(255)
 
 
 def gather_stacks(frames: Tensor, indices: Tensor) -> Tensor:

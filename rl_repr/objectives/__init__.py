@@ -1,17 +1,15 @@
-"""Auxiliary losses. To add one, write its file and give it a field in `ObjectivesConfig`."""
+"""Auxiliary losses, and what a user's own is made of."""
 
-from rl_repr.objectives.base import ObjectiveConfig
-from rl_repr.objectives.psrl import PSRLConfig
-from rl_repr.settings import Settings
+from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
+from rl_repr.objectives.host import Context, Host, MovingAverage, View
 
-__all__ = ["ObjectivesConfig"]
-
-
-class ObjectivesConfig(Settings):
-    """The objectives of a run; their losses add up."""
-
-    psrl: PSRLConfig | None = None
-
-    def enabled(self) -> dict[str, ObjectiveConfig]:
-        """The objectives to build, by name."""
-        return {name: config for name, config in self if config is not None and config.enabled}
+__all__ = [
+    "Context",
+    "Host",
+    "MovingAverage",
+    "Objective",
+    "ObjectiveConfig",
+    "View",
+    "masked_mean",
+    "spread",
+]

@@ -1,81 +1,29 @@
-"""The seam between an agent and its auxiliary losses."""
+"""What an auxiliary loss is. docs/extending.md walks through one."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
-from rl_repr.experience import Clips
-from rl_repr.networks.encoders import Encoder
+from rl_repr.objectives.host import Context, Host
 from rl_repr.settings import Settings
 
-
-@dataclass(frozen=True)
-class Shapes:
-    """What an objective sizes its layers by.
-
-    Attributes:
-        latent: (d, h, w) of the encoder's output.
-        projection: The width of the RL head's projection.
-        action: The width of an action vector.
-    """
-
-    latent: tuple[int, int, int]
-    projection: int
-    action: int
+if TYPE_CHECKING:
+    from rl_repr.config import Config
 
 
-class View(NamedTuple):
-    """A stack under one draw of the augmentation, encoded.
-
-    Attributes:
-        pixels: [B, F, C, H, W] in [0, 1], after the shift and before the intensity change.
-        latent: [B, d, h, w].
-        frame_latents: [B, F, d, h, w] from a per-frame encoder, else None.
-    """
-
-    pixels: Tensor
-    latent: Tensor
-    frame_latents: Tensor | None
-
-
-@dataclass(frozen=True)
-class Context:
-    """What an agent lends its objectives for one update.
-
-    Attributes:
-        clips: The batch, with frames as bytes.
-        actions: [B, K, A] the clips' actions as vectors; one-hot if they are discrete.
-        query: The view that the RL loss used, with its gradient.
-        view: Augments and encodes other [B, F, C, H, W] byte stacks.
-        encoder: The online encoder.
-        project: The RL head's first layer, from [B, d, h, w] to [B, projection].
-        autocast: Wraps convolutions, so that they run in bf16 where the learner uses it.
-    """
-
-    clips: Clips[Tensor]
-    actions: Tensor
-    query: View
-    view: Callable[[Tensor], View]
-    encoder: Encoder
-    project: Callable[[Tensor], Tensor]
-    autocast: Callable[[], torch.autocast]
-
-
-class Objective(nn.Module, ABC):
-    """An auxiliary loss. The agent's optimiser trains its parameters."""
-
-    @abstractmethod
-    def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
-        """The [B] loss per sample, already weighted and masked, and scalars to log."""
-
-
-class ObjectiveConfig(Settings, ABC):
+class ObjectiveConfig(Settings):
     """An objective's settings, and what it needs."""
+
+    type: str | None = Field(None, description="module:Class of a user's objective")
+    weight: float = Field(1, ge=0, description="multiplies the objective's loss")
+    learning_rate: float | None = Field(
+        None, gt=0, description="of an Adam step of its own; null adds the loss to the agent's"
+    )
 
     @property
     def enabled(self) -> bool:
@@ -87,8 +35,36 @@ class ObjectiveConfig(Settings, ABC):
         """Frames needed after the sampled stack."""
         return 0
 
+    def refusal(self, run: Config) -> str | None:
+        """Why this objective cannot work in that run, and the fix; None if it can."""
+        return None
+
+
+class Objective(nn.Module, ABC):
+    """An auxiliary loss. Its parameters are trained with the encoder's.
+
+    Attributes:
+        Config: The class of its settings.
+    """
+
+    Config: ClassVar[type[ObjectiveConfig]] = ObjectiveConfig
+
+    def __init__(self, config: Any, host: Host) -> None:
+        super().__init__()
+        self.config = config
+        self.host = host
+
     @abstractmethod
-    def build(self, shapes: Shapes) -> Objective: ...
+    def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
+        """The [B] loss per sample, zero where it is masked, and scalars to log."""
+
+    def after_update(self) -> None:
+        """Called once an update's steps are taken; for moving averages."""
+
+
+def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
+    """The mean of `values` where `valid` is True, or 0 if it never is; for logging."""
+    return (values.detach() * valid).sum() / valid.sum().clamp(min=1)
 
 
 def spread(features: Tensor) -> Tensor:

@@ -8,36 +8,56 @@ scale:
     envs: 16
     lag: 1
   agents:
-    rainbow:
+    rainbow: &replayed
       steps_per_round: 16
       replay: {prefetch: 8}
+    sac: *replayed
   recipes:
-    tempal:
-      tempal: {updates_per_rollout: 2}  # a rollout is twice as large
+    ppo:
+      tempal:
+        tempal: {updates_per_rollout: 2}  # a rollout is twice as large
 
 cpu:
   about: smaller, to learn within about an hour on two cores
-  settings:
-    eval: {episodes: 20}
   agents:
     rainbow:
       steps: 50_000
       steps_per_round: 4
       agent: {learning_rate: 2.5e-4, updates_per_step: 0.5}
       replay: {capacity: 100_000, warmup_steps: 1000}
+      eval: {episodes: 20}
+    sac:
+      steps: 12_500
+      env: {frame_size: 64, render_quality: fast}
+      encoder: {convolutions: compact}
+      # Middle taps alone would show these strided layers one pixel in 64.
+      agent: {batch_size: 64, hidden_size: 256, centre_taps: false}
+      replay: {capacity: 100_000, warmup_steps: 500}
     ppo:
       steps: 2_000_000
+      eval: {episodes: 20}
   recipes:
-    tempal:
-      tempal: {random_steps: 20_000, pretraining_updates: 1000, pairs: 256}
-    psrl:
-      agent: {batch_size: 16}
-    der:
-      agent: {updates_per_step: 1, target_period: 500}
     rainbow:
-      agent: {target_period: 500}
-    otrainbow:
-      agent: {updates_per_step: 1, target_period: 500, epsilon_decay_steps: 5000}
+      psrl:
+        agent: {batch_size: 16}
+      spr:
+        agent: {batch_size: 16}
+      der: &data-efficient
+        agent: {updates_per_step: 1, target_period: 500}
+      curl: *data-efficient
+      rainbow:
+        agent: {target_period: 500}
+      otrainbow:
+        agent: {updates_per_step: 1, target_period: 500, epsilon_decay_steps: 5000}
+    sac:
+      sac-state:
+        steps: 100_000
+        agent: {batch_size: 256, learning_rate: 1e-3}
+        replay: {warmup_steps: 1000}
+        dmc: {env: {action_repeat: 4}}
+    ppo:
+      tempal:
+        tempal: {random_steps: 20_000, pretraining_updates: 1000, pairs: 256}
 
 smoke:
   about: tiny, to check a set-up within a minute; it learns nothing
@@ -45,21 +65,28 @@ smoke:
     steps: 300
     log_every: 50
     env: {max_episode_frames: 2000}
+    dmc: {env: {max_episode_frames: 200}}
     agent: {hidden_size: 64}
     eval: {episodes: 2}
   agents:
     rainbow:
       agent: {batch_size: 8, n_step: 3}
       replay: {capacity: 2000, warmup_steps: 200}
+    sac:
+      env: {frame_size: 32, render_quality: fast}
+      agent: {batch_size: 8}
+      replay: {capacity: 2000, warmup_steps: 200}
     ppo:
       steps_per_round: 8
       agent: {batch_size: 32}
   recipes:
-    tempal:
-      tempal: {random_steps: 128, pretraining_updates: 8, pairs: 32}
-    der:
-      agent: {target_period: 20}
     rainbow:
-      agent: {target_period: 20}
-    otrainbow:
-      agent: {updates_per_step: 2, target_period: 20}
+      der: &copied-soon
+        agent: {target_period: 20}
+      curl: *copied-soon
+      rainbow: *copied-soon
+      otrainbow:
+        agent: {updates_per_step: 2, target_period: 20}
+    ppo:
+      tempal:
+        tempal: {random_steps: 128, pretraining_updates: 8, pairs: 32}

@@ -1,6 +1,7 @@
 """Every role a Ray actor. Results stay in the object store until somebody needs them."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from ray.exceptions import RayTaskError
 from rl_cluster.placement import Plan
 from rl_cluster.runtimes.base import Role, Runtime
 from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
+from rl_repr.envs import rendering
 from rl_repr.errors import ConfigError
 
 # Shards mostly wait, and the evaluator plays while the collectors rest.
@@ -49,11 +51,14 @@ def _references(args: tuple[Any, ...]) -> list[Any]:
 @dataclass(frozen=True)
 class _RayRuntime:
     learner_gpus: int
+    runtime_env: dict[str, Any]
     cleanup: ExitStack
 
     def spawn(self, role: Role, kind: type, *args: Any, **kwargs: Any) -> _RayWorker:
         gpus = self.learner_gpus if role == "learner" else 0
-        actor: Any = ray.remote(num_cpus=_CPUS[role], num_gpus=gpus)(kind)
+        actor: Any = ray.remote(num_cpus=_CPUS[role], num_gpus=gpus, runtime_env=self.runtime_env)(
+            kind
+        )
         handle = actor.remote(*args, **kwargs)
         self.cleanup.callback(ray.kill, handle)
         return _RayWorker(handle)
@@ -70,7 +75,9 @@ def ray_runtime(plan: Plan) -> Iterator[Runtime]:
         gpus = int(device == "cuda" or (device == "auto" and total.get("GPU", 0) > 0))
         if address:
             _check_resources(plan, cpus=cpus, gpus=gpus, total=total)
-        yield _RayRuntime(gpus, cleanup)
+        # A private Ray's workers inherit these, but a cluster's do not.
+        chosen = {name: os.environ[name] for name in rendering.VARIABLES if name in os.environ}
+        yield _RayRuntime(gpus, {"env_vars": chosen} if address and chosen else {}, cleanup)
 
 
 def _check_resources(plan: Plan, *, cpus: float, gpus: int, total: dict[str, float]) -> None:

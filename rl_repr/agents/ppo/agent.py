@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_repr.agents.base import OnPolicyAgent
 from rl_repr.agents.ppo.config import PPOConfig
+from rl_repr.agents.ppo.lookahead import Lookahead, look_ahead
 from rl_repr.agents.ppo.losses import (
     clipped_policy_loss,
     entropy,
@@ -19,8 +20,10 @@ from rl_repr.agents.ppo.losses import (
 from rl_repr.agents.ppo.policy import PPOPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Rollout
-from rl_repr.networks.augment import random_intensity, random_shift
+from rl_repr.networks.augment import centre
 from rl_repr.networks.layers import gather_stacks, to_unit_range
+from rl_repr.objectives import Context, Host
+from rl_repr.objectives.combined import Objectives
 from rl_repr.objectives.tempal import Alignment
 from rl_repr.optimization import descend, fused_adam
 
@@ -46,7 +49,7 @@ class Samples(NamedTuple):
 
 
 class PPO(OnPolicyAgent):
-    """Its optimiser trains both branches. TempAl's encoder learns from `align` alone."""
+    """Its optimiser trains both branches and the objectives; only `align` trains TempAl's E."""
 
     policy: PPOPolicy
 
@@ -55,11 +58,17 @@ class PPO(OnPolicyAgent):
         assert isinstance(config.agent, PPOConfig)
         self.config = config.agent
         self.augmentation = config.augmentation
-        self.policy = policy = PPOPolicy(config, spec).to(device)
+        self.future_frames = config.clip_spec.future
+        # Dropout or batch statistics would move the ratio off 1 before any update.
+        self.policy = policy = PPOPolicy(config, spec).to(device).eval()
+        self.host = None
+        if policy.encoder is not None and policy.head is not None:
+            self.host = Host(policy.encoder, policy.head, spec, config.augmentation, self.autocast)
+        self.objectives = Objectives(config.enabled_objectives, self.host, device)
 
-        branches = (policy.encoder, policy.head, policy.history)
+        branches = nn.ModuleList(filter(None, (policy.encoder, policy.head, policy.history)))
         self.optimizer = fused_adam(
-            (p for part in branches if part is not None for p in part.parameters()),
+            [*branches.parameters(), *self.objectives.joint_parameters()],
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
         )
@@ -73,14 +82,19 @@ class PPO(OnPolicyAgent):
         seen = self.see(rollout.frames)
         samples, logged = self.prepare(seen, rollout)
         yield logged
-        count = len(samples.actions)
+        count, ahead = len(samples.actions), look_ahead(rollout, self.future_frames)
         for epoch in range(self.config.epochs):
             order = torch.randperm(count, device=self.device)
-            for batch, chosen in enumerate(order.tensor_split(self.config.batches(count))):
-                loss, metrics = self.loss(seen, Samples(*(column[chosen] for column in samples)))
-                if epoch == batch == 0:
+            for number, chosen in enumerate(order.tensor_split(self.config.batches(count))):
+                batch = Samples(*(column[chosen] for column in samples))
+                later = Lookahead(*(column[chosen] for column in ahead))
+                context = self.context(seen, batch.histories, later)
+                loss, metrics = self.loss(seen, batch, context)
+                if epoch == number == 0:
                     yield {"ppo/initial_kl": metrics["ppo/kl"]}
                 norm = descend(self.optimizer, loss, self.config.max_gradient_norm)
+                if context is not None:
+                    metrics |= self.objectives.finish_update(context)
                 yield metrics | {"gradient_norm": norm}
 
     @torch.no_grad()
@@ -120,10 +134,14 @@ class PPO(OnPolicyAgent):
         logged = {"ppo/value": values.mean(), "ppo/explained_variance": explained}
         return Samples(*(column.flatten(0, 1) for column in columns)), logged
 
-    def loss(self, seen: Seen, batch: Samples) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(
+        self, seen: Seen, batch: Samples, context: Context | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """The scalar to minimise (PPO's eq. 9, negated), and scalars to log."""
         config = self.config
-        log_probabilities, values = plain = self.evaluate(seen, batch.histories)
+        query = None if context is None else context.query.latent
+        acted_on = None if self.augmentation.enabled else query
+        log_probabilities, values = plain = self.evaluate(seen, batch.histories, acted_on)
         chosen = log_probabilities.gather(1, batch.actions.unsqueeze(1)).squeeze(1)
         log_ratios = chosen - batch.log_probabilities
         ratios = log_ratios.exp()
@@ -144,24 +162,39 @@ class PPO(OnPolicyAgent):
         # The ratio must compare two policies on the view that was acted on, so an augmented
         # view gets a term of its own.
         if self.augmentation.enabled:
-            augmented = self.evaluate(seen, batch.histories, augment=True)
+            augmented = self.evaluate(seen, batch.histories, query)
             terms["loss/consistency"] = inconsistency(plain=plain, augmented=augmented)
             losses = losses + config.consistency_weight * terms["loss/consistency"]
+        if context is not None:
+            losses, logged = self.objectives.add_to(losses, context)
+            terms |= logged
         terms["loss/total"] = losses
         return losses.mean(), {name: term.detach().mean() for name, term in terms.items()}
 
+    def context(self, seen: Seen, histories: Tensor, ahead: Lookahead) -> Context | None:
+        """The batch as objectives see it; None if neither they nor an augmentation need it."""
+        if not (self.objectives or self.augmentation.enabled) or self.host is None:
+            return None
+        indices = torch.cat([histories[:, -self.policy.stack_length :], ahead.frames], dim=1)
+        actions = self.host.action_vectors(ahead.actions)
+        return Context(self.host, seen.frames[indices], actions, ahead.rewards, ahead.valid)
+
     def evaluate(
-        self, seen: Seen, histories: Tensor, *, augment: bool = False
+        self, seen: Seen, histories: Tensor, latent: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """[B, L] indices into `seen` to [B, actions] log-probabilities and [B] values."""
-        policy, latent, history = self.policy, None, None
+        """[B, L] indices into `seen` to [B, actions] log-probabilities and [B] values.
+
+        Args:
+            latent: [B, d, h, w] in place of the encoding of the stacks that were acted on.
+        """
+        policy, history = self.policy, None
         if seen.embeddings is not None:
             history = seen.embeddings[histories[:, -policy.history_length :]]
         with self.autocast():
-            if policy.encoder is not None:
+            if latent is None and policy.encoder is not None:
                 stacks = gather_stacks(seen.frames, histories[:, -policy.stack_length :])
-                stacks = random_shift(stacks, self.augmentation.shift * augment)
-                pixels = to_unit_range(stacks, torch.bfloat16 if self.bf16 else torch.float32)
-                pixels = random_intensity(pixels, self.augmentation.intensity * augment)
-                latent = policy.encoder(pixels).latent
+                dtype = torch.bfloat16 if self.bf16 else torch.float32
+                latent = policy.encoder(
+                    to_unit_range(centre(stacks, self.augmentation), dtype)
+                ).latent
             return policy(latent, history)

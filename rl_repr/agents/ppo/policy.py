@@ -13,7 +13,6 @@ from rl_repr.agents.base import Decision, Policy
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.heads import ActorCriticHead
 from rl_repr.networks.latent_cache import FrameCache, LatentCache
-from rl_repr.networks.layers import RELU_GAIN, orthogonal
 from rl_repr.objectives.tempal import Embedder, HistoryBranch
 
 if TYPE_CHECKING:
@@ -33,13 +32,14 @@ class PPOPolicy(Policy):
         tempal = config.history
         self.actions = spec.actions
         self.random_steps = config.warmup_steps
+        self.augmentation = config.augmentation
         self.stack_length = config.env.frame_stack
         self.history_length = 0 if tempal is None else tempal.history_length
 
         self.encoder = self.head = self.embedder = self.history = None
         if tempal is None or tempal.branches == "ensemble":
-            encoder = config.encoder.build((self.stack_length, *spec.frame_shape))
-            self.encoder = orthogonal(encoder, RELU_GAIN)
+            self.encoder = encoder = config.build_encoder(spec)
+            encoder.make_orthogonal()
             self.head = ActorCriticHead(
                 inputs=math.prod(encoder.latent_shape),
                 hidden=config.agent.hidden_size,
@@ -79,7 +79,9 @@ class PPOPlayer:
         self._policy = policy
         self._rng = rng
         self._random_steps = random_steps
-        self._latents = None if policy.encoder is None else LatentCache(policy.encoder)
+        self._latents = (
+            None if policy.encoder is None else LatentCache(policy.encoder, policy.augmentation)
+        )
         self._embeddings = None if policy.embedder is None else FrameCache(policy.embedder)
 
     def act(self, stacks: np.ndarray, run_step: int) -> Decision:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from rl_repr.agents.base import OffPolicyAgent, Update
 from rl_repr.agents.rainbow.config import RainbowConfig
@@ -15,11 +14,9 @@ from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
 from rl_repr.agents.rainbow.policy import RainbowPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
-from rl_repr.networks.augment import random_intensity, random_shift
-from rl_repr.networks.encoders import Encoder
-from rl_repr.networks.layers import to_unit_range
-from rl_repr.objectives.base import Context, Shapes, View, spread
-from rl_repr.optimization import descend, fused_adam
+from rl_repr.objectives import Context, Host, View, spread
+from rl_repr.objectives.combined import Objectives
+from rl_repr.optimization import descend, frozen_copy, fused_adam
 from rl_repr.seeding import draw_seed, stream
 
 if TYPE_CHECKING:
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Rainbow(OffPolicyAgent):
-    """One optimiser trains the encoder, the head and every objective, in one step."""
+    """One optimiser trains the encoder, the head and the objectives that join its loss."""
 
     policy: RainbowPolicy
 
@@ -35,84 +32,66 @@ class Rainbow(OffPolicyAgent):
         super().__init__(config.precision, device)
         assert isinstance(config.agent, RainbowConfig)
         self.config = config.agent
-        self.augmentation = config.augmentation
-        self.stack = config.env.frame_stack
         self.noise = torch.Generator(device).manual_seed(draw_seed(stream(config.seed, "noise")))
         self.updates = 0
 
-        self.policy = RainbowPolicy(config, spec)
+        self.policy = policy = RainbowPolicy(config, spec).to(device)
+        self.host = Host(policy.encoder, policy.head, spec, config.augmentation, self.autocast)
         # A target that is copied after every update is the online network itself.
-        lagging = self.config.target_period > 1
-        self.target = copy.deepcopy(self.policy).requires_grad_(False) if lagging else None
-        shapes = Shapes(
-            latent=self.policy.encoder.latent_shape,
-            projection=self.policy.head.projection_size,
-            action=spec.actions,
-        )
-        self.objectives = nn.ModuleDict(
-            {
-                name: objective.build(shapes)
-                for name, objective in config.objectives.enabled().items()
-            }
-        )
-        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.target = frozen_copy(policy) if self.config.target_period > 1 else None
+        if self.target is not None:
+            self.host = self.host.with_target(self.target.encoder, self.target.head)
+        self.objectives = Objectives(config.enabled_objectives, self.host, device)
 
-        self.trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         self.optimizer = fused_adam(
-            self.trained,
+            [*policy.parameters(), *self.objectives.joint_parameters()],
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
         )
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
-        loss, result = self.loss(clips, weights)
-        norm = descend(self.optimizer, loss, self.config.max_gradient_norm)
+        loss, (priorities, metrics) = self.loss(clips, weights)
+        metrics["gradient_norm"] = descend(self.optimizer, loss, self.config.max_gradient_norm)
+        if self.objectives:
+            metrics |= self.objectives.finish_update(Context.of_clips(self.host, clips), weights)
 
         self.updates += 1
         if self.target is not None and self.updates % self.config.target_period == 0:
             self.target.load_state_dict(self.policy.state_dict())
-        return Update(result.priorities, result.metrics | {"gradient_norm": norm})
+        return Update(priorities, metrics)
 
     def loss(self, clips: Clips[Tensor], weights: Tensor) -> tuple[Tensor, Update]:
         """The scalar to minimise. The RL loss and every objective train the encoder."""
-        query = self.view(clips.frames[:, : self.stack])
-        outputs = _choose(self.policy.head(query.latent, self.noise), clips.actions[:, 0])
-        # Priorities follow the RL loss alone, so they mean the same with any objective.
-        losses, priorities = self.td_loss(outputs, self.td_target(clips))
-        metrics = {
-            "loss/rl": losses.mean(),
-            "q_value": self.policy.values(outputs).mean(),
-            "latent_spread": spread(query.latent),
+        context = Context.of_clips(self.host, clips)
+        latent = context.query.latent
+        if (scale := self.config.encoder_gradient_scale) != 1:
+            latent = latent.detach().lerp(latent, scale)
+        outputs = _choose(self.policy.head(latent, self.noise), clips.actions[:, 0])
+        losses, priorities = self.td_loss(outputs, self.td_target(clips, context.query))
+
+        total, metrics = self.objectives.add_to(losses, context)
+        # Otherwise priorities follow the RL loss alone, and mean the same with any objective.
+        if self.config.priority == "total":
+            priorities = total.detach()
+        loss = (weights * total).mean()
+        metrics |= {
+            "loss/rl": losses.detach().mean(),
+            "loss/total": loss.detach(),
+            "q_value": self.policy.values(outputs.detach()).mean(),
+            "latent_spread": spread(latent),
         }
-
-        context = Context(
-            clips=clips,
-            actions=F.one_hot(clips.actions, self.policy.actions).float(),
-            query=query,
-            view=self.view,
-            encoder=self.policy.encoder,
-            project=self.policy.head.project,
-            autocast=self.autocast,
-        )
-        for name, objective in self.objectives.items():
-            auxiliary, logged = objective(context)
-            losses = losses + auxiliary
-            metrics[f"loss/{name}"] = auxiliary.mean()
-            metrics |= {f"{name}/{key}": value for key, value in logged.items()}
-
-        loss = metrics["loss/total"] = (weights * losses).mean()
-        return loss, Update(priorities, {name: value.detach() for name, value in metrics.items()})
+        return loss, Update(priorities, metrics)
 
     @torch.no_grad()
-    def td_target(self, clips: Clips[Tensor]) -> Tensor:
+    def td_target(self, clips: Clips[Tensor], query: View | None = None) -> Tensor:
         """[B, atoms] the n-step target: a distribution, or with one atom a value."""
         config, online = self.config, self.policy
         target = online if self.target is None else self.target
-        _, pixels = self.augment(clips.bootstrap)
-        latent = self.encode(target.encoder, pixels)[0]
+        view = (self.host.target or self.host).view(clips.bootstrap, like=query)
+        latent = view.latent
         outputs = chooser = target.head(latent, self.noise)
         if config.double_q and target is not online:
-            chooser = online.head(self.encode(online.encoder, pixels)[0], self.noise)
+            chooser = online.head(self.host.encode(view.inputs).latent, self.noise)
         elif config.double_q and config.noisy_sigma > 0:
             chooser = online.head(latent, self.noise)  # only the noise tells the two apart
         best = _choose(outputs, online.values(chooser).argmax(dim=1))
@@ -144,20 +123,6 @@ class Rainbow(OffPolicyAgent):
         if self.config.priority == "kl":
             return losses, (losses.detach() + torch.xlogy(target, target).sum(dim=1)).clamp(min=0)
         return losses, losses.detach()
-
-    def view(self, stacks: Tensor) -> View:
-        """Augment [B, F, C, H, W] bytes with a new draw, and encode them."""
-        shifted, pixels = self.augment(stacks)
-        return View(shifted, *self.encode(self.policy.encoder, pixels))
-
-    def augment(self, stacks: Tensor) -> tuple[Tensor, Tensor]:
-        """Byte stacks as floats: after the shift, and after the intensity change too."""
-        shifted = to_unit_range(random_shift(stacks, self.augmentation.shift))
-        return shifted, random_intensity(shifted, self.augmentation.intensity)
-
-    def encode(self, encoder: Encoder, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        with self.autocast():
-            return encoder(pixels)
 
 
 def _choose(outputs: Tensor, actions: Tensor) -> Tensor:

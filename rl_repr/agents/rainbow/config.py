@@ -26,12 +26,13 @@ class RainbowConfig(Settings):
 
     hidden_size: int = Field(256, ge=1, le=8192)
     dueling: bool = True
+    encoder_gradient_scale: float = Field(1, ge=0, description="of the RL loss's, into the encoder")
     loss: Literal["c51", "huber"] = "c51"
     atoms: int = Field(51, ge=2, le=1001)
     value_min: float = -10
     value_max: float = 10
-    priority: Literal["cross_entropy", "kl"] = Field(
-        "cross_entropy", description="C51's priority; the Huber loss uses the absolute TD error"
+    priority: Literal["cross_entropy", "kl", "total"] = Field(
+        "cross_entropy", description="C51's; total adds the objectives. Huber uses the TD error."
     )
 
     noisy_sigma: float = Field(0, ge=0, description="σ₀ of the noisy layers; 0 makes them plain")

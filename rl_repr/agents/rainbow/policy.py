@@ -30,7 +30,8 @@ class RainbowPolicy(Policy):
         self.config = agent = config.agent
         self.warmup_steps = config.replay.warmup_steps
         self.actions = spec.actions
-        self.encoder = config.encoder.build((config.env.frame_stack, *spec.frame_shape))
+        self.augmentation = config.augmentation
+        self.encoder = config.build_encoder(spec)
         self.head = QHead(
             inputs=int(np.prod(self.encoder.latent_shape)),
             hidden=agent.hidden_size,
@@ -64,7 +65,7 @@ class RainbowPlayer:
         self._rng = rng
         self._training = training
         self._noise = torch.Generator().manual_seed(draw_seed(rng)) if training else None
-        self._cache = LatentCache(policy.encoder)
+        self._cache = LatentCache(policy.encoder, policy.augmentation)
 
     @torch.inference_mode()
     def act(self, stacks: np.ndarray, run_step: int) -> Decision:

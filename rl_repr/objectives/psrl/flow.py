@@ -8,15 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+# All pairs cost the square of this: for 35×35 cells, 12 GB at a batch of 512.
+_MOST_CELLS_FOR_ALL_PAIRS = 256
+
 
 class Correlation(nn.Module):
-    """The correlation volume of eq. 1, as one matrix product and a gather."""
+    """The correlation volume of eq. 1. A small map multiplies all pairs of cells, and gathers."""
 
     pairs: Tensor
     inside: Tensor
 
     def __init__(self, height: int, width: int, radius: int) -> None:
         super().__init__()
+        self.radius = radius
         span = torch.arange(-radius, radius + 1)
         y, x, dy, dx = torch.meshgrid(
             torch.arange(height), torch.arange(width), span, span, indexing="ij"
@@ -40,9 +44,33 @@ class Correlation(nn.Module):
         a, b = (latent.permute(0, 2, 3, 1).flatten(1, 2) for latent in (a, b))  # [N, hw, d]
         # ReLU features all point one way; without centring and scaling the flow never learns.
         mean = (a.mean(dim=1, keepdim=True) + b.mean(dim=1, keepdim=True)) / 2
-        all_pairs = _unit(a - mean) @ _unit(b - mean).mT
-        volume = all_pairs.flatten(1).gather(1, self.pairs.expand(count, -1)) * self.inside
+        a, b = _unit(a - mean), _unit(b - mean)
+        if height * width <= _MOST_CELLS_FOR_ALL_PAIRS:
+            volume = (a @ b.mT).flatten(1).gather(1, self.pairs.expand(count, -1)) * self.inside
+        else:
+            volume = _banded(*(x.unflatten(1, (height, width)) for x in (a, b)), self.radius)
         return volume.view(count, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _banded(a: Tensor, b: Tensor, radius: int) -> Tensor:
+    """Multiply each row of [N, h, w, d] `a` with the nearby rows of `b`, and keep the diagonals.
+
+    The maps lie one below another, with blank rows between. Every vertical offset is then a
+    slice, so the gradient keeps one copy of each map.
+
+    Returns:
+        [N, h, w, (2·radius + 1)²].
+    """
+    count, height, width, _ = a.shape
+    side = 2 * radius + 1
+    rows = F.pad(a, (0, 0, 0, 0, 0, radius)).flatten(0, 1)
+    others = F.pad(b, (0, 0, radius, radius, 0, radius)).flatten(0, 1)
+    others = F.pad(others, (0, 0, 0, 0, radius, radius))
+    bands = [
+        (rows @ others[dy : dy + len(rows)].mT).flatten(1).unfold(1, side, width + side).clone()
+        for dy in range(side)
+    ]
+    return torch.cat(bands, dim=2).unflatten(0, (count, -1))[:, :height]
 
 
 def _unit(cells: Tensor) -> Tensor:

@@ -1,14 +1,19 @@
 """The PSRL loss: eq. 7 without its RL term."""
 
-from typing import Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.errors import ConfigError
 from rl_repr.networks.encoders import FrameEncoder
-from rl_repr.objectives.base import Context, Objective, ObjectiveConfig, Shapes, View, spread
+from rl_repr.networks.transition import Transition
+from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
+from rl_repr.objectives.host import Context, Host, View
 from rl_repr.objectives.psrl.flow import (
     Correlation,
     FlowNetwork,
@@ -16,7 +21,9 @@ from rl_repr.objectives.psrl.flow import (
     roughness,
     warp,
 )
-from rl_repr.objectives.psrl.transition import Transition
+
+if TYPE_CHECKING:
+    from rl_repr.config import Config
 
 
 class PSRLConfig(ObjectiveConfig):
@@ -44,33 +51,42 @@ class PSRLConfig(ObjectiveConfig):
     def unused(self) -> dict[str, str]:
         names = [] if "C" in self.terms else ["smoothness_weight", "radius"]
         names += [] if self.has_similarity else ["similarity_weight"]
+        names += [] if self.enabled else ["weight", "learning_rate"]
         return dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
 
-    def build(self, shapes: Shapes) -> "PSRL":
-        return PSRL(self, shapes)
+    def refusal(self, run: Config) -> str | None:
+        if run.encoder.fusion == "late":
+            return None
+        return "it needs a latent for each frame. Use the psrl recipe, or set encoder.fusion=late."
 
 
 class PSRL(Objective):
     """Algorithm 1 of the paper. Only the parts that the chosen terms train are built."""
 
-    def __init__(self, config: PSRLConfig, shapes: Shapes) -> None:
-        super().__init__()
-        self.config = config
-        depth, height, width = shapes.latent
+    Config = PSRLConfig
+
+    def __init__(self, config: PSRLConfig, host: Host) -> None:
+        super().__init__(config, host)
+        depth, height, width = host.encoder.latent_shape
+        if min(height, width) < 2:
+            raise ConfigError(
+                f"objectives.psrl does not apply, because a flow has no room to move in a latent "
+                f"of {height}×{width} cells. Use an encoder that keeps 2×2 or more."
+            )
         if "C" in config.terms:
             self.correlation = Correlation(height, width, config.radius)
             self.flow_network = FlowNetwork((2 * config.radius + 1) ** 2, depth)
         if "P" in config.terms:
-            self.transition = Transition(depth, shapes.action)
+            self.transition = Transition(depth, host.spec.actions)
         if config.has_similarity:
-            self.predictor = nn.Linear(shapes.projection, shapes.projection)
+            self.predictor = nn.Linear(host.head.projection_size, host.head.projection_size)
 
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
         query, terms = context.query, self.config.terms
         stack = query.pixels.shape[1]
+        target = context.following()
         with torch.no_grad():
-            target = context.view(context.clips.frames[:, 1 : stack + 1])
-            target_projection = context.project(target.latent)
+            target_projection = self.host.project(target.latent)
 
         loss = query.latent.new_zeros(len(query.latent))
         logged: dict[str, Tensor] = {}  # [B] each
@@ -81,17 +97,16 @@ class PSRL(Objective):
         if "T" in terms:
             estimates["transform"] = self._transform(context, flows[:, :stack])
         if "P" in terms:
-            with context.autocast():
+            with self.host.autocast():
                 estimates["prediction"] = self.transition(query.latent, context.actions[:, 0])
         if estimates:
-            similarity = self._similarity(context, estimates, target.latent, target_projection)
+            similarity = self._similarity(estimates, target.latent, target_projection)
             loss = loss + self.config.similarity_weight * sum(similarity.values())
             logged |= similarity
 
         # After a terminal step the next frame shows another life, or a game that has ended.
-        valid = ~context.clips.terminal[:, 0]
-        count = valid.sum().clamp(min=1)
-        metrics = {name: (term.detach() * valid).sum() / count for name, term in logged.items()}
+        valid = context.valid[:, 0]
+        metrics = {name: masked_mean(term, valid) for name, term in logged.items()}
         if "C" in terms:
             still = metrics.pop("photometric_without_flow")
             # A batch in which nothing moved has no ratio; a huge one would swamp the logged mean.
@@ -111,7 +126,7 @@ class PSRL(Objective):
         batch = len(query.latent)
 
         volume = self.correlation(*_pairs(query.frame_latents, target.frame_latents))
-        with context.autocast():
+        with self.host.autocast():
             flows = self.flow_network(volume)
 
         size = query.latent.shape[2:]
@@ -128,16 +143,16 @@ class PSRL(Objective):
         """The correspondence-aware transform: warp each frame latent one step on, then fuse."""
         latents = context.query.frame_latents
         assert latents is not None
-        assert isinstance(context.encoder, FrameEncoder)
+        assert isinstance(self.host.encoder, FrameEncoder)
         warped = warp(latents.flatten(0, 1).float(), external_flows.flatten(0, 1))
-        with context.autocast():
-            return context.encoder.fuse(warped.view_as(latents))
+        with self.host.autocast():
+            return self.host.encoder.fuse(warped.view_as(latents))
 
     def _similarity(
-        self, context: Context, estimates: dict[str, Tensor], target: Tensor, projection: Tensor
+        self, estimates: dict[str, Tensor], target: Tensor, projection: Tensor
     ) -> dict[str, Tensor]:
         """The [B] terms of eq. 6. All estimates pass through the same heads, as one batch."""
-        predictions = self.predictor(context.project(torch.cat(list(estimates.values()))))
+        predictions = self.predictor(self.host.project(torch.cat(list(estimates.values()))))
         terms = {}
         for (name, latent), prediction in zip(
             estimates.items(), predictions.chunk(len(estimates)), strict=True

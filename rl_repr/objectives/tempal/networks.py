@@ -29,7 +29,7 @@ class Embedder(nn.Module):
 
     version: Tensor
 
-    def __init__(self, frame_shape: tuple[int, int, int], embedding_size: int) -> None:
+    def __init__(self, frame_shape: tuple[int, ...], embedding_size: int) -> None:
         super().__init__()
         channels, size, _ = frame_shape
         features = math.prod(convolved_shape(size, self.LAYERS))

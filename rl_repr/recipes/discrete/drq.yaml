@@ -1,4 +1,5 @@
-about: Data-regularised Q-learning (Kostrikov et al. 2021), with Dopamine's settings
+# With Dopamine's settings.
+about: Data-regularised Q-learning (Kostrikov et al. 2021)
 augmentation:
   shift: 4
   intensity: 0.05

@@ -1,5 +1,5 @@
 # The paper gives no RL settings; these are SPR's.
-about: Paired Similarity Representation Learning (Choi et al.) on Rainbow
+about: Paired Similarity Representation Learning (Choi et al.)
 encoder:
   fusion: late
 augmentation:

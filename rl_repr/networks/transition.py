@@ -1,4 +1,4 @@
-"""The action-aware transform G (PSRL, section 3.2)."""
+"""SPR's transition model, which is also the action-aware transform G (PSRL, section 3.2)."""
 
 import torch
 from torch import Tensor, nn

@@ -1,0 +1,140 @@
+"""SAC's update."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from rl_repr.agents.base import OffPolicyAgent, Update
+from rl_repr.agents.sac.config import SACConfig
+from rl_repr.agents.sac.losses import critic_loss, soft_value, squashed_gaussian, temperature_loss
+from rl_repr.agents.sac.networks import Critic
+from rl_repr.agents.sac.policy import SACPolicy
+from rl_repr.envs import EnvSpec
+from rl_repr.experience import Clips
+from rl_repr.objectives import Context, Host, View, spread
+from rl_repr.objectives.combined import Objectives
+from rl_repr.optimization import descend, frozen_copy, fused_adam, move_towards
+
+if TYPE_CHECKING:
+    from rl_repr.config import Config
+
+
+class SAC(OffPolicyAgent):
+    """The critic's loss and the objectives train the encoder. The actor's loss never does."""
+
+    policy: SACPolicy
+
+    def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(config.precision, device)
+        assert isinstance(config.agent, SACConfig)
+        self.config = agent = config.agent
+        self.target_entropy = -spec.actions
+        self.updates = 0
+
+        self.policy = SACPolicy(config, spec)
+        encoder = self.policy.encoder
+        self.critic = Critic(agent, encoder, spec.actions)
+        self.target_encoder, self.target_critic = frozen_copy(encoder), frozen_copy(self.critic)
+        self.log_temperature = nn.Parameter(torch.tensor([math.log(agent.initial_temperature)]))
+        self.to(device)
+        host = Host(encoder, self.critic, spec, config.augmentation, self.autocast)
+        self.host = host.with_target(self.target_encoder, self.target_critic)
+        self.objectives = Objectives(config.enabled_objectives, self.host, device)
+
+        self.critic_optimizer = fused_adam(
+            [*encoder.parameters(), *self.critic.parameters(), *self.objectives.joint_parameters()],
+            learning_rate=agent.learning_rate,
+        )
+        self.actor_optimizer = fused_adam(
+            self.policy.actor.parameters(), learning_rate=agent.learning_rate
+        )
+        self.temperature_optimizer = fused_adam(
+            [self.log_temperature],
+            learning_rate=agent.temperature_learning_rate,
+            beta1=agent.temperature_beta1,
+        )
+
+    def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
+        context = Context.of_clips(self.host, clips)
+        loss, (priorities, metrics) = self.loss(context, weights)
+        metrics["gradient_norm"] = descend(self.critic_optimizer, loss, max_norm=None)
+        if self.updates % self.config.actor_period == 0:
+            # The latent is one critic step old, which saves encoding the stack again.
+            metrics |= self.update_actor(context.query.latent.detach(), weights)
+        if self.updates % self.config.target_period == 0:
+            self.update_target()
+        metrics |= self.objectives.finish_update(context, weights)
+        self.updates += 1
+        return Update(priorities, metrics)
+
+    def loss(self, context: Context, weights: Tensor) -> tuple[Tensor, Update]:
+        """The critic's scalar to minimise. Several views give DrQ's eqs. 1 and 3."""
+        queries, followers = [context.query], [context.following()]
+        for _ in range(1, self.config.views):
+            queries.append(self.host.view(context.stack()))
+            with torch.no_grad():
+                followers.append(self.host.view(context.stack(1), like=queries[-1]))
+
+        next_value = torch.stack([self.next_value(view) for view in followers]).mean(dim=0)
+        # A time limit leaves the step valid, and the next stack ends on the true last frame.
+        target = context.rewards[:, 0] + self.config.discount * context.valid[:, 0] * next_value
+        q_values = [self.critic(view.latent, context.actions[:, 0]) for view in queries]
+        losses = torch.stack([critic_loss(q_values=q, target=target) for q in q_values]).sum(dim=0)
+
+        total, metrics = self.objectives.add_to(losses, context)
+        loss = (weights * total).mean()
+        metrics |= {
+            "loss/rl": losses.detach().mean(),
+            "loss/total": loss.detach(),
+            "q_value": q_values[0].detach().mean(),
+            "latent_spread": spread(context.query.latent),
+        }
+        return loss, Update((q_values[0].detach() - target.unsqueeze(1)).abs().mean(dim=1), metrics)
+
+    @torch.no_grad()
+    def next_value(self, view: View) -> Tensor:
+        """[B] soft values: the online actor chooses, and the target critic judges."""
+        assert self.host.target is not None
+        actions, log_density = self.sample(view.latent)
+        q_values = self.target_critic(self.host.target.encode(view.inputs).latent, actions)
+        return soft_value(q_values=q_values, log_density=log_density, temperature=self.temperature)
+
+    def update_actor(self, latent: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        """One step of the actor (eq. 7) and one of the temperature, on a [B, d, h, w] latent."""
+        actions, log_density = self.sample(latent)
+        temperature = self.temperature
+        values = soft_value(
+            q_values=self.critic(latent, actions),
+            log_density=log_density,
+            temperature=temperature.detach(),
+        )
+        descend(self.actor_optimizer, -(weights * values).mean(), max_norm=None)
+        losses = temperature_loss(
+            temperature=temperature, log_density=log_density, target_entropy=self.target_entropy
+        )
+        descend(self.temperature_optimizer, (weights * losses).mean(), max_norm=None)
+        logged = {
+            "loss/actor": -values,
+            "sac/entropy": -log_density,
+            "sac/temperature": temperature,
+        }
+        return {name: value.detach().mean() for name, value in logged.items()}
+
+    def update_target(self) -> None:
+        config, critic, target = self.config, self.critic, self.target_critic
+        move_towards(self.target_encoder, self.policy.encoder, config.encoder_target_rate)
+        move_towards(target.projection, critic.projection, config.encoder_target_rate)
+        move_towards(target.twins, critic.twins, config.q_target_rate)
+
+    def sample(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, A] actions from the actor, and their [B] log-densities."""
+        mean, log_std = self.policy.actor(latent)
+        return squashed_gaussian(mean=mean, log_std=log_std, noise=torch.randn_like(mean))
+
+    @property
+    def temperature(self) -> Tensor:
+        return self.log_temperature.exp()

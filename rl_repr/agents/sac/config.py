@@ -1,0 +1,44 @@
+"""SAC's settings."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from rl_repr.settings import Probability, Settings
+
+
+class SACConfig(Settings):
+    """The defaults are those that most pixel recipes share."""
+
+    kind: Literal["sac"] = "sac"
+
+    batch_size: int = Field(512, ge=1, le=4096)
+    updates_per_step: float = Field(1, gt=0, description="the replay ratio, after warm-up")
+    learning_rate: float = Field(1e-3, gt=0, description="of the actor, the critic and the encoder")
+    discount: Probability = 0.99
+    views: int = Field(1, ge=1, le=8, description="augmentations of each stack: DrQ's K and M")
+
+    actor_period: int = Field(2, ge=1, description="updates between the actor's and temperature's")
+    target_period: int = Field(2, ge=1, description="updates between moves of the target network")
+    q_target_rate: float = Field(0.01, gt=0, le=1, description="τ of the Q networks")
+    encoder_target_rate: float = Field(0.05, gt=0, le=1, description="τ of all that precedes them")
+
+    initial_temperature: float = Field(0.1, gt=0)
+    temperature_learning_rate: float = Field(1e-4, gt=0)
+    temperature_beta1: float = Field(0.5, ge=0, lt=1, description="β₁ of the temperature's Adam")
+
+    hidden_size: int = Field(1024, ge=1, le=8192)
+    feature_size: int = Field(50, ge=2, le=8192, description="width of a latent's projection")
+    feature_tanh: bool = Field(False, description="squash the projection after its LayerNorm")
+    centre_taps: bool = Field(True, description="only each kernel's middle tap starts non-zero")
+    log_std_min: float = -10
+    log_std_max: float = 2
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        if self.log_std_min >= self.log_std_max:
+            raise ValueError(
+                f"agent.log_std_min ({self.log_std_min}) must be below "
+                f"agent.log_std_max ({self.log_std_max})."
+            )
+        return self

@@ -1,0 +1,66 @@
+"""SAC's actor and critic. They share an encoder, and each projects its latent for itself."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rl_repr.agents.sac.config import SACConfig
+from rl_repr.networks.encoders import Encoder, StateEncoder
+from rl_repr.networks.heads import Head
+from rl_repr.networks.layers import flatten, orthogonal
+
+
+class _ProjectingHead(Head):
+    def __init__(self, config: SACConfig, encoder: Encoder) -> None:
+        super().__init__()
+        self.projection_size = inputs = math.prod(encoder.latent_shape)
+        self.projection = nn.Sequential()
+        if not isinstance(encoder, StateEncoder):
+            self.projection_size = config.feature_size
+            self.projection.append(orthogonal(nn.Linear(inputs, config.feature_size), 1))
+            self.projection.append(nn.LayerNorm(config.feature_size))
+            self.projection.append(nn.Tanh() if config.feature_tanh else nn.Identity())
+
+    def project(self, latent: Tensor) -> Tensor:
+        return self.projection(flatten(latent))
+
+
+class Actor(_ProjectingHead):
+    """A Gaussian over actions, before their squashing."""
+
+    def __init__(self, config: SACConfig, encoder: Encoder, actions: int) -> None:
+        super().__init__(config, encoder)
+        self.config = config
+        self.layers = _perceptron(self.projection_size, config.hidden_size, 2 * actions)
+
+    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, d, h, w] to the [B, A] mean and log standard deviation."""
+        mean, unbounded = self.layers(self.project(latent)).chunk(2, dim=1)
+        low, high = self.config.log_std_min, self.config.log_std_max
+        return mean, low + (high - low) * (unbounded.tanh() + 1) / 2
+
+
+class Critic(_ProjectingHead):
+    """Twin Q networks."""
+
+    def __init__(self, config: SACConfig, encoder: Encoder, actions: int) -> None:
+        super().__init__(config, encoder)
+        inputs = self.projection_size + actions
+        self.twins = nn.ModuleList(_perceptron(inputs, config.hidden_size, 1) for _ in range(2))
+
+    def forward(self, latent: Tensor, actions: Tensor) -> Tensor:
+        """[B, d, h, w] and [B, A] to [B, 2]."""
+        inputs = torch.cat([self.project(latent), actions], dim=1)
+        return torch.cat([twin(inputs) for twin in self.twins], dim=1)
+
+
+def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    layers = nn.Sequential(
+        nn.Linear(inputs, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, outputs),
+    )
+    return orthogonal(layers, 1)

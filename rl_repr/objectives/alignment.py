@@ -1,0 +1,73 @@
+"""TempAl's temporal alignment as an auxiliary loss on the agent's own encoder."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from rl_repr.networks.augment import centre, random_shift
+from rl_repr.networks.layers import flatten, orthogonal, to_unit_range
+from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
+from rl_repr.objectives.host import Context, Host
+from rl_repr.objectives.tempal.alignment import alignment_loss
+
+if TYPE_CHECKING:
+    from rl_repr.config import Config
+
+
+class AlignmentConfig(ObjectiveConfig):
+    """The defaults are those of TempAl's Table I."""
+
+    embedding_size: int = Field(32, ge=2, le=1024)
+    window: int = Field(4, ge=1, le=32, description="the most steps between a pair's stacks")
+    shift: int = Field(4, ge=0, le=16, description="largest shift of a pair's stacks, in pixels")
+    temperature: float = Field(0.1, gt=0)
+
+    @property
+    def future_frames(self) -> int:
+        return self.window
+
+    def refusal(self, run: Config) -> str | None:
+        if run.agent.batch_size < 2:
+            return "it contrasts the samples of a batch. Raise agent.batch_size."
+        return None
+
+
+class TemporalAlignment(Objective):
+    """A stack and one shortly after it must find each other among the batch.
+
+    The paper pairs single frames, for an encoder of its own. An agent's encoder takes stacks.
+    """
+
+    Config = AlignmentConfig
+
+    def __init__(self, config: AlignmentConfig, host: Host) -> None:
+        super().__init__(config, host)
+        features = math.prod(host.encoder.latent_shape)
+        self.output = orthogonal(nn.Linear(features, config.embedding_size), 1)
+
+    def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
+        config, first = self.config, context.stack()
+        reach = context.valid[:, : config.window].sum(dim=1)
+        # Uniform over the steps left in the episode. With none, a stack meets itself, masked.
+        gaps = (torch.rand(len(reach), device=reach.device) * reach).long() + (reach > 0)
+        rows = torch.arange(len(reach), device=reach.device).unsqueeze(1)
+        later = context.frames[
+            rows, gaps[:, None] + torch.arange(first.shape[1], device=reach.device)
+        ]
+
+        pairs = centre(torch.stack([first, later], dim=1).flatten(0, 1), self.host.augmentation)
+        latent = self.host.encode(
+            to_unit_range(random_shift(pairs, config.shift, "circular"))
+        ).latent
+        embeddings = F.normalize(self.output(flatten(latent)), dim=1)
+        losses, found = alignment_loss(
+            embeddings.unflatten(0, (-1, 2)), temperature=config.temperature
+        )
+        accuracy = masked_mean(found.float().mean(dim=1), reach > 0)
+        return losses * (reach > 0), {"accuracy": accuracy, "spread": spread(embeddings)}

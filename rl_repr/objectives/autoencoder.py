@@ -1,0 +1,74 @@
+"""The regularised autoencoder of SAC+AE (Yarats et al. 2019)."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from rl_repr.networks.layers import RELU_GAIN, orthogonal
+from rl_repr.objectives.base import Objective, ObjectiveConfig
+from rl_repr.objectives.host import Context, Host
+
+if TYPE_CHECKING:
+    from rl_repr.config import Config
+
+
+class AutoencoderConfig(ObjectiveConfig):
+    bits: int = Field(5, ge=1, le=8, description="that the target keeps of each pixel")
+    feature_penalty: float = Field(1e-6, ge=0, description="weight of ½‖features‖²")
+    weight_decay: float = Field(1e-7, ge=0, description="of the decoder")
+
+    def refusal(self, run: Config) -> str | None:
+        if run.encoder.type is None:
+            return None
+        return "its decoder mirrors the built-in convolutions. Remove encoder.type."
+
+
+def dithered(pixels: Tensor, bits: int) -> Tensor:
+    """Pixels in [0, 1] cut to `bits`, spread evenly over their bins, and moved to [−½, ½]."""
+    bins = ((pixels * 255).round() / 2 ** (8 - bits)).floor()
+    return (bins + torch.rand_like(bins)) / 2**bits - 0.5
+
+
+class Autoencoder(Objective):
+    """Decodes the head's projection back into the stack."""
+
+    Config = AutoencoderConfig
+
+    def __init__(self, config: AutoencoderConfig, host: Host) -> None:
+        super().__init__(config, host)
+        frames, channels, size, _ = host.encoder.stack_shape
+        shape = host.encoder.latent_shape
+        self.expand = orthogonal(nn.Linear(host.head.projection_size, math.prod(shape)), 1)
+        self.decoder = _mirror(host.encoder.get_submodule("convolutions"), frames * channels, size)
+        orthogonal(self.decoder, RELU_GAIN, centre_only=host.encoder.centre_only)
+
+    def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
+        config, query = self.config, context.query
+        features = self.host.project(query.latent)
+        depth, height, width = self.host.encoder.latent_shape
+        cells = self.expand(features).view(-1, height, width, depth).permute(0, 3, 1, 2)
+        with self.host.autocast():
+            decoded = self.decoder(cells).float()
+        target = dithered(query.pixels.flatten(1, 2), config.bits)
+        error = (decoded - target).square().mean(dim=(1, 2, 3))
+        # Under Adam, this term is exactly its weight decay.
+        decay = config.weight_decay * sum(p.square().sum() for p in self.parameters())
+        penalty = (config.feature_penalty * features.square().sum(dim=1) + decay) / 2
+        return error + penalty, {"error": error}
+
+
+def _mirror(convolutions: nn.Module, out_channels: int, size: int) -> nn.Sequential:
+    """Transposed convolutions, each after a ReLU, that undo the shapes of `convolutions`."""
+    layers: list[nn.Module] = []
+    for layer in convolutions.modules():
+        if isinstance(layer, nn.Conv2d):
+            kernel, stride, channels = layer.kernel_size[0], layer.stride[0], layer.out_channels
+            size, dropped = divmod(size - kernel + stride, stride)
+            undo = nn.ConvTranspose2d(channels, out_channels, kernel, stride, 0, dropped)
+            layers[:0], out_channels = [nn.ReLU(), undo], channels
+    return nn.Sequential(*layers)

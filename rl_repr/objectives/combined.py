@@ -1,0 +1,85 @@
+"""A run's objectives together, as every agent trains them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rl_repr.objectives.base import Objective, ObjectiveConfig
+from rl_repr.objectives.host import Context, Host
+from rl_repr.objectives.registry import objective_class
+from rl_repr.optimization import descend, fused_adam
+
+Metrics = dict[str, Tensor]
+
+
+class Objectives(nn.Module):
+    """Each objective joins the agent's loss or, given a learning rate, steps after it.
+
+    Args:
+        host: Its networks are already on `device`. None for an agent with no encoder.
+    """
+
+    def __init__(
+        self, configs: Mapping[str, ObjectiveConfig], host: Host | None, device: torch.device
+    ) -> None:
+        super().__init__()
+        self._optimizers = {}
+        for name, config in configs.items():
+            assert host is not None
+            objective = objective_class(name, config.type)(config, host)
+            # Not `add_module`, which refuses a name that is also a method's, such as "forward".
+            self._modules[name] = objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if config.learning_rate is not None:
+                trained = nn.ModuleList([host.encoder, host.head, objective]).parameters()
+                self._optimizers[name] = fused_adam(trained, learning_rate=config.learning_rate)
+
+    def __getitem__(self, name: str) -> Objective:
+        return self._modules[name]  # type: ignore[return-value]
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def joint_parameters(self) -> Iterator[nn.Parameter]:
+        """Those that the agent's optimiser trains."""
+        for name in self._joint():
+            yield from self[name].parameters()
+
+    def add_to(self, losses: Tensor, context: Context) -> tuple[Tensor, Metrics]:
+        """The agent's [B] losses plus those that join them, and scalars to log."""
+        metrics: Metrics = {}
+        for name in self._joint():
+            auxiliary, logged = self._evaluate(name, context)
+            losses, metrics = losses + auxiliary, metrics | logged
+        return losses, metrics
+
+    def finish_update(self, context: Context, weights: Tensor | float = 1) -> Metrics:
+        """Take the separate steps, under [B] importance weights, and move the averages."""
+        metrics: Metrics = {}
+        for name, optimizer in self._optimizers.items():
+            # A copy has no views yet. The agent's were made with older weights.
+            losses, logged = self._evaluate(name, replace(context))
+            descend(optimizer, (weights * losses).mean(), max_norm=None)
+            metrics |= logged
+        for name in self._modules:
+            self[name].after_update()
+        return metrics
+
+    def _joint(self) -> list[str]:
+        return [name for name in self._modules if name not in self._optimizers]
+
+    def _evaluate(self, name: str, context: Context) -> tuple[Tensor, Metrics]:
+        result, batch = self[name](context), len(context.frames)
+        # Another shape would broadcast against the agent's losses, and train on in silence.
+        if not isinstance(result, tuple) or result[0].shape != (batch,):
+            raise ValueError(
+                f"objectives.{name} must return a loss for each sample, of shape ({batch},), "
+                "and a dict of scalars to log."
+            )
+        losses = self[name].config.weight * result[0]
+        logged = {f"loss/{name}": losses} | {f"{name}/{key}": x for key, x in result[1].items()}
+        return losses, {
+            key: torch.as_tensor(x, device=losses.device).detach().float().mean()
+            for key, x in logged.items()
+        }

@@ -1,0 +1,100 @@
+"""Contrastive Unsupervised Representations for RL (Srinivas, Laskin and Abbeel 2020)."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from rl_repr.networks.augment import centre, random_recrop
+from rl_repr.networks.layers import flatten, to_unit_range
+from rl_repr.objectives.base import Objective, ObjectiveConfig
+from rl_repr.objectives.host import Context, Host
+from rl_repr.optimization import frozen_copy, move_towards
+
+if TYPE_CHECKING:
+    from rl_repr.config import Config
+
+
+class CURLConfig(ObjectiveConfig):
+    """The authors wrote it twice. Either form works with any agent."""
+
+    form: Literal["atari", "control"] = Field(
+        "atari", description="atari has its own views, head and average; control uses the agent's"
+    )
+    margin: int = Field(4, ge=1, le=16, description="of the crops that make the two views")
+    target_rate: float = Field(0.001, gt=0, le=1, description="of the keys' moving average")
+
+    def unused(self) -> dict[str, str]:
+        own = () if self.form == "atari" else ("margin", "target_rate")
+        return dict.fromkeys(own, "objectives.curl.form is control")
+
+    def refusal(self, run: Config) -> str | None:
+        if run.agent.batch_size < 2:
+            return "it contrasts the samples of a batch. Raise agent.batch_size."
+        if self.form == "control" and not run.augmentation.enabled:
+            return "its two views would be the same. Set augmentation=crop, or use its atari form."
+        return None
+
+
+def contrastive_loss(*, queries: Tensor, keys: Tensor, bilinear: Tensor) -> tuple[Tensor, Tensor]:
+    """InfoNCE on the logits qᵀWk. Each query's own key is its positive, and the rest negatives.
+
+    Args:
+        queries, keys: [B, D].
+        bilinear: [D, D].
+
+    Returns:
+        [B] losses, and [B] bools: the positive had the highest logit.
+    """
+    logits = queries @ bilinear @ keys.T
+    positives = torch.arange(len(logits), device=logits.device)
+    return F.cross_entropy(logits, positives, reduction="none"), logits.argmax(dim=1) == positives
+
+
+class CURL(Objective):
+    """Two views of a stack must find each other among the batch."""
+
+    Config = CURLConfig
+
+    def __init__(self, config: CURLConfig, host: Host) -> None:
+        super().__init__(config, host)
+        width = host.head.projection_size
+        if config.form == "atari":
+            width = 128
+            self.head = nn.Sequential(
+                nn.Linear(math.prod(host.encoder.latent_shape), 256),
+                nn.LayerNorm(256, elementwise_affine=False),
+                nn.ReLU(),
+                nn.Linear(256, width),
+                nn.LayerNorm(width, elementwise_affine=False),
+            )
+            self.key_encoder, self.key_head = frozen_copy(host.encoder), frozen_copy(self.head)
+        self.bilinear = nn.Parameter(torch.rand(width, width))
+
+    def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
+        if self.config.form == "atari":
+            queries = 0.1 * self._own_features(context, self.host.encoder, self.head)
+            keys = self._own_features(context, self.key_encoder, self.key_head)
+        else:
+            queries, slow = self.host.project(context.query.latent), self.host.target or self.host
+            with torch.no_grad():
+                keys = slow.project(slow.view(context.stack()).latent)
+        losses, found = contrastive_loss(queries=queries, keys=keys, bilinear=self.bilinear)
+        return losses, {"accuracy": found}
+
+    def after_update(self) -> None:
+        if self.config.form == "atari":
+            move_towards(self.key_encoder, self.host.encoder, self.config.target_rate)
+            move_towards(self.key_head, self.head, self.config.target_rate)
+
+    def _own_features(self, context: Context, encoder: nn.Module, head: nn.Module) -> Tensor:
+        """[B, 128] of a new view of the sampled stack."""
+        stacks = random_recrop(centre(context.stack(), self.host.augmentation), self.config.margin)
+        with self.host.autocast():
+            latent = encoder(to_unit_range(stacks)).latent
+        return head(flatten(latent))

@@ -1,0 +1,131 @@
+"""What an agent lends its objectives: its networks for good, and a batch for each update."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rl_repr.envs import EnvSpec
+from rl_repr.experience import Clips
+from rl_repr.networks.augment import AugmentationConfig, Augmented, augment
+from rl_repr.networks.encoders import Encoder, Encoding
+from rl_repr.networks.heads import Head
+from rl_repr.optimization import frozen_copy, move_towards
+
+
+class View(NamedTuple):
+    """A stack under one draw of the augmentation, encoded. It joins `Augmented` and `Encoding`."""
+
+    pixels: Tensor
+    inputs: Tensor
+    translation: Tensor | None
+    latent: Tensor
+    frame_latents: Tensor | None
+
+
+@dataclass(frozen=True)
+class Host:
+    """An agent's way from stored frames to latents, and on to its head's first layer.
+
+    Attributes:
+        spec: The environment's.
+        autocast: Wraps convolutions, so that they run in bf16 where the learner uses it.
+        target: The same through the agent's target network, if it has one.
+    """
+
+    encoder: Encoder
+    head: Head
+    spec: EnvSpec
+    augmentation: AugmentationConfig
+    autocast: Callable[[], torch.autocast]
+    target: "Host | None" = None
+
+    def with_target(self, encoder: Encoder, head: Head) -> "Host":
+        return replace(self, target=replace(self, encoder=encoder, head=head))
+
+    def augment(self, stacks: Tensor, like: View | None = None) -> Augmented:
+        """A new draw for [B, F, C, H, W] bytes, except that it is translated `like` a view."""
+        return augment(stacks, self.augmentation, None if like is None else like.translation)
+
+    def encode(self, inputs: Tensor) -> Encoding:
+        """[B, F, C, H, W] floats."""
+        with self.autocast():
+            return self.encoder(inputs)
+
+    def view(self, stacks: Tensor, like: View | None = None) -> View:
+        """`augment`, then `encode`."""
+        augmented = self.augment(stacks, like)
+        return View(*augmented, *self.encode(augmented.inputs))
+
+    def project(self, latent: Tensor) -> Tensor:
+        """[B, d, h, w] to [B, head.projection_size]."""
+        return self.head.project(latent)
+
+    def action_vectors(self, actions: Tensor) -> Tensor:
+        """[B, K, ...] actions as [B, K, spec.actions] floats; one-hot if they are discrete."""
+        return actions if self.spec.continuous else F.one_hot(actions, self.spec.actions).float()
+
+
+class MovingAverage(nn.Module):
+    """A slow copy of a host's networks, as `host`. Call `update` after each of theirs.
+
+    Args:
+        rate: The share of the way that one update moves it.
+    """
+
+    def __init__(self, online: Host, rate: float) -> None:
+        super().__init__()
+        self.online, self.rate = online, rate
+        self.encoder, self.head = frozen_copy(online.encoder), frozen_copy(online.head)
+        self.host = replace(online, encoder=self.encoder, head=self.head, target=None)
+
+    def update(self) -> None:
+        move_towards(self.encoder, self.online.encoder, self.rate)
+        move_towards(self.head, self.online.head, self.rate)
+
+
+@dataclass
+class Context:
+    """B sampled steps with the K that follow each, and the views that everybody shares.
+
+    Attributes:
+        frames: [B, F + K, C, H, W] bytes: the stack that the step acted on, then the next frames.
+        actions: [B, K, A] vectors; action k leads from stack k to stack k + 1.
+        rewards: [B, K] raw rewards.
+        valid: [B, K] bool, True where stack k + 1 belongs to the step's episode and life.
+    """
+
+    host: Host
+    frames: Tensor
+    actions: Tensor
+    rewards: Tensor
+    valid: Tensor
+    _following: dict[int, View] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of_clips(cls, host: Host, clips: Clips[Tensor]) -> "Context":
+        ahead = clips.frames.shape[1] - host.encoder.stack_shape[0]
+        actions = host.action_vectors(clips.actions[:, :ahead])
+        valid = clips.valid & ~clips.terminal
+        return cls(host, clips.frames, actions, clips.rewards[:, :ahead], valid[:, :ahead])
+
+    def stack(self, steps: int = 0) -> Tensor:
+        """[B, F, C, H, W] bytes, that many steps after the sampled one."""
+        return self.frames[:, steps : steps + self.host.encoder.stack_shape[0]]
+
+    @cached_property
+    def query(self) -> View:
+        """The sampled stack, with its gradient."""
+        return self.host.view(self.stack())
+
+    def following(self, steps: int = 1) -> View:
+        """A later stack through the online encoder, without gradient."""
+        if steps not in self._following:
+            query = self.query
+            with torch.no_grad():
+                self._following[steps] = self.host.view(self.stack(steps), like=query)
+        return self._following[steps]

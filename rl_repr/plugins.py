@@ -1,0 +1,44 @@
+"""Importing a user's code."""
+
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from rl_repr.errors import ConfigError
+from rl_repr.settings import Settings
+
+
+def look_in_current_directory() -> Path:
+    """A console script, unlike `python`, does not look for modules there. Returns it."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    return Path(here)
+
+
+def load_class(name: object, base: type[nn.Module] = nn.Module, settings: type = Settings) -> Any:
+    """The subclass of `base` named as `module:Class`, whose `Config` derives from `settings`."""
+    if not isinstance(name, str) or name.count(":") != 1:
+        raise ConfigError(f"{name!r} names no class. Write module:Class, such as my_loss:MyLoss.")
+    module = name.partition(":")[0]
+    if module == "__main__" or module.endswith(".py") or "/" in module:
+        raise ConfigError(
+            f"Workers cannot import {name!r}. Keep the class in a module of its own, and name "
+            "that as Python would: my_loss:MyLoss for my_loss.py."
+        )
+    here = look_in_current_directory()
+    try:
+        found = pkgutil.resolve_name(name)
+    except Exception as error:
+        hint = f" Its module, and what that imports, must be installed or lie in {here}."
+        raise ConfigError(
+            f"Cannot load {name!r}: {type(error).__name__}: {error}."
+            + hint * isinstance(error, ImportError)
+        ) from error
+    for kind, parent in ((found, base), (getattr(found, "Config", settings), settings)):
+        if not (isinstance(kind, type) and issubclass(kind, parent)):
+            what = name if kind is found else f"{name}.Config"
+            raise ConfigError(f"{what} must be a subclass of {parent.__name__}.")
+    return found

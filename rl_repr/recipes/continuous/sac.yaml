@@ -1,0 +1,16 @@
+about: Soft Actor-Critic from pixels (Haarnoja et al. 2018), with SAC+AE's settings
+env:
+  frame_stack: 3
+  padding: repeat
+encoder:
+  convolutions: control
+agent:
+  kind: sac
+  batch_size: 128
+  feature_tanh: true
+replay:
+  capacity: 1_000_000
+  warmup_steps: 1000
+  priority_exponent: 0
+eval:
+  episodes: 10

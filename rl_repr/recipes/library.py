@@ -1,0 +1,107 @@
+"""The shipped recipes, protocols and presets, as layers for one environment.
+
+Any of them may hold `atari` or `dmc`, for that family alone, and `tasks`, by pattern of ids.
+"""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rl_repr.envs import has_continuous_actions, names
+from rl_repr.errors import ConfigError, nearest
+from rl_repr.recipes import documents
+from rl_repr.recipes.documents import Layer, flatten
+
+_HERE = Path(__file__).parent
+_NOT_SETTINGS = ("about", "builds_on", "atari", "dmc", "tasks")
+
+
+def recipes() -> dict[str, str]:
+    """Each recipe's name and description."""
+    return {
+        name: f"{_read(f'{variants[0]}/{name}')['about']} [{' or '.join(variants)}]"
+        for name, variants in _variants().items()
+    }
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name and description."""
+    return {name: preset["about"] for name, preset in _read("presets").items()}
+
+
+def choose_variant(recipe: object, env_id: str, kind: object = None) -> str:
+    """Which of a recipe's variants suits the environment: "discrete" or "continuous".
+
+    Args:
+        kind: The agent, if it is known. A user's environment then need not be opened.
+    """
+    variants = _pick("recipe", recipe, _variants())
+    if ":" in env_id and len(variants) == 1:
+        return variants[0]  # checked when it is opened
+    if ":" in env_id and kind in ("rainbow", "sac"):
+        return "continuous" if kind == "sac" else "discrete"
+    variant = "continuous" if has_continuous_actions(env_id) else "discrete"
+    if variant not in variants:
+        raise wrong_actions(str(recipe), env_id, variant)
+    return variant
+
+
+def wrong_actions(recipe: str, env_id: str, actions: str) -> ConfigError:
+    suited = [name for name, variants in _variants().items() if actions in variants]
+    fix = "Remove agent.kind" if recipe in suited else f"Use one of {', '.join(suited)}"
+    return ConfigError(
+        f"{env_id} has {actions} actions, which this {recipe} agent cannot take. {fix}."
+    )
+
+
+def protocol_layer(env_id: str) -> Layer:
+    family = names.family(env_id)
+    return {} if family == "gym" else _layer(_read(family), env_id)
+
+
+def recipe_layer(name: str, variant: str, env_id: str) -> Layer:
+    """The recipe, over the one that it builds on, over the environment's protocol."""
+    recipe = _read(f"{variant}/{name}")
+    parent = recipe.get("builds_on")
+    base = recipe_layer(parent, variant, env_id) if parent else protocol_layer(env_id)
+    return base | _layer(recipe, env_id)
+
+
+def preset_layer(name: object, kind: str, recipe: str, env_id: str) -> Layer:
+    preset = _pick("preset", name, _read("presets"))
+    agent = preset.get("agents", {}).get(kind, {})
+    own = preset.get("recipes", {}).get(kind, {}).get(recipe, {})
+    return _layer(preset.get("settings", {}), env_id) | _layer(agent, env_id) | _layer(own, env_id)
+
+
+def _layer(document: Mapping[str, Any], env_id: str) -> Layer:
+    layer = flatten({key: value for key, value in document.items() if key not in _NOT_SETTINGS})
+    layer |= flatten(document.get(names.family(env_id), {}))
+    for pattern, settings in document.get("tasks", {}).items():
+        if ":" not in env_id and fnmatchcase(env_id, pattern):
+            layer |= flatten(settings)
+    return layer
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    return documents.read(_HERE / f"{name}.yaml")
+
+
+def _variants() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for variant in ("discrete", "continuous"):
+        for path in (_HERE / variant).glob("*.yaml"):
+            found.setdefault(path.stem, []).append(variant)
+    return dict(sorted(found.items()))
+
+
+def _pick(kind: str, name: object, choices: Mapping[str, Any]) -> Any:
+    if not isinstance(name, str) or name not in choices:
+        raise ConfigError(
+            f"Unknown {kind} {name!r}; the nearest is {nearest(str(name), choices)!r}. "
+            f"The {kind}s are {', '.join(choices)}."
+        )
+    return choices[name]
