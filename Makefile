@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet
 CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
 INSTALLED := $(VENV)/.installed
+CAN_RENDER := from rl_repr.envs.rendering import load_suite; exit(bool(load_suite()[1]))
 
 .PHONY: run test test-slow lint install
 
@@ -33,4 +34,5 @@ ifeq ($(shell uname -s)$(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GP
 		$(PIP) --no-deps $(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu
 endif
 	$(PIP) --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -c '$(CAN_RENDER)' || scripts/install-renderers
 	touch $@

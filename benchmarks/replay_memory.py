@@ -1,9 +1,10 @@
-"""Resident memory per Atari transition, for a full shard and its priority index together.
+"""Resident memory per transition, for a full shard and its priority index together.
 
-    python benchmarks/replay_memory.py [--game Breakout] [--capacity 100000]
+    python benchmarks/replay_memory.py [--env Breakout|cartpole-swingup] [--capacity 100000]
 
-A collector plays a real game at random, and its chunks are stored over and over until replay has
-wrapped. Exits 1 if a transition costs more than 7,300 bytes; its 84×84 frame alone is 7,056.
+A collector plays at random, and its chunks are stored over and over until replay has
+wrapped. Exits 1 if a transition costs more than 7,300 bytes on Atari or 22,000 on DMControl; the
+84×84 frames alone are 7,056 and 21,168.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from rl_repr.recipes import resolve
 from rl_repr.seeding import stream
 from rl_repr.weights import Weights, snapshot
 
-MOST_BYTES = 7300
+MOST_BYTES = {"atari": 7300, "dmc": 22_000}
 RECORDED_STEPS = 5000
 
 
@@ -74,16 +75,18 @@ def growth(config: Config, spec: EnvSpec, chunks: list[Chunk]) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     # Random play loses Breakout quickly, and each new game costs one more frame.
-    parser.add_argument("--game", default="Breakout")
+    parser.add_argument("--env", "--game", default="Breakout")
     parser.add_argument("--capacity", type=int, default=100_000)
     arguments = parser.parse_args()
-    settings = {"env.id": arguments.game, "replay.capacity": arguments.capacity}
-    at_random = {"agent.epsilon_start": 1, "agent.epsilon_end": 1}
+    settings = {"env.id": arguments.env, "replay.capacity": arguments.capacity}
+    at_random = {"replay.warmup_steps": RECORDED_STEPS}
     try:
-        config = resolve("der", settings=settings | at_random)
+        config = resolve("drq", settings=settings | at_random)
         spec = inspect_env(config.env)
     except ConfigError as error:
         parser.error(str(error))
+    if (limit := MOST_BYTES.get(config.env.family)) is None:
+        parser.error("Name an Atari game or a DMControl task.")
 
     chunks = record(config, spec)
     games = sum(len(chunk.openings) for chunk in chunks)
@@ -91,8 +94,8 @@ def main() -> int:
     each = total / config.replay.capacity
     print(f"{config.env.id}: {games} games begun in {RECORDED_STEPS:,} recorded steps")
     print(f"{config.replay.capacity:,} transitions: {total / 1e6:,.1f} MB resident")
-    print(f"{each:,.0f} bytes per transition (limit {MOST_BYTES:,})")
-    return int(each > MOST_BYTES)
+    print(f"{each:,.0f} bytes per transition (limit {limit:,})")
+    return int(each > limit)
 
 
 if __name__ == "__main__":

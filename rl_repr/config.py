@@ -161,6 +161,9 @@ class Config(Settings):
             of_pixels += ["agent.feature_size", "agent.feature_tanh", "agent.centre_taps"]
             state = self.env.observation == "state"
             idle = dict.fromkeys(of_pixels if state else [], "env.observation is state")
+            if self.encoder.type or self.encoder.convolutions != "control":
+                # Through several strides, middle taps alone would see about one pixel in a hundred.
+                idle.setdefault("agent.centre_taps", "it suits only encoder.convolutions=control")
             return idle | {"tempal": "TempAl needs PPO"}
         idle = {"replay": "PPO learns from its latest rollout"}
         if self.history is not None and self.history.branches == "history":

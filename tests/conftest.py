@@ -58,5 +58,12 @@ def run_command(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
 
+def every_recipe(discrete, continuous):
+    """Each recipe, with whichever of the two environments it supports."""
+    envs = {"discrete": discrete, "continuous": continuous}
+    listed = rl_cluster.recipes().items()
+    return [(name, envs[kind]) for name, about in listed for kind in envs if kind in about]
+
+
 def read_metrics(directory):
     return [json.loads(line) for line in (directory / "metrics.jsonl").read_text().splitlines()]

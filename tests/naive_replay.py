@@ -79,7 +79,8 @@ class Stream:
         landing = age + min(spec.horizon, len(steps))
 
         def frames(oldest, newest):
-            return np.stack([episode.frame(index) for index in range(oldest, newest + 1)])
+            indices = np.arange(oldest, newest + 1).clip(0 if spec.repeat_first else None)
+            return np.stack([episode.frame(index) for index in indices])
 
         def column(name):
             values = [step[name] for step in steps]

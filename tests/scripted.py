@@ -23,9 +23,9 @@ class Scripted(gym.Env):
 
     made = count()
 
-    def __init__(self, lengths=(5,), cut=False, reward=1.0, life_steps=None):
+    def __init__(self, lengths=(5,), cut=False, reward=1.0, life_steps=None, actions=None):
         self.observation_space = gym.spaces.Box(0, 255, (SIZE, SIZE), np.uint8)
-        self.action_space = gym.spaces.Discrete(3)
+        self.action_space = actions or gym.spaces.Discrete(3)
         self._length = lengths[next(self.made) % len(lengths)]
         self._cut, self._reward, self._life_steps = cut, reward, life_steps
 
@@ -37,7 +37,8 @@ class Scripted(gym.Env):
         return self._frame(), self._info()
 
     def step(self, action):
-        self._step += 1
+        assert action in self.action_space
+        self._step, self.last_action = self._step + 1, action
         over = self._step == self._length
         reward = self._reward * (self._step % (self._life_steps or 1) == 0)
         return self._frame(), reward, over and not self._cut, over and self._cut, self._info()
@@ -73,6 +74,10 @@ class Crashing(Scripted):
 
 gym.register("Ends-v0", Scripted)
 gym.register("Cut-v0", Scripted, kwargs={"cut": True})
+gym.register("Steered-v0", Scripted, kwargs={"actions": gym.spaces.Box(-1, 1, (2,))})
+gym.register(
+    "SteeredCut-v0", Scripted, kwargs={"actions": gym.spaces.Box(-1, 1, (2,)), "cut": True}
+)
 gym.register("ThreeAndSeven-v0", Scripted, kwargs={"lengths": (3, 7)})
 gym.register("ShortAndLong-v0", Scripted, kwargs={"lengths": (10, 1000)})
 gym.register("Long-v0", Scripted, kwargs={"lengths": (1000,)})

@@ -235,7 +235,9 @@ def test_steps_past_an_episodes_end_give_no_gradient(loss):
     )
 
     def gradients(batch):
-        return torch.autograd.grad(run.agent.loss(batch, torch.ones(5))[0], run.agent.trained)
+        return torch.autograd.grad(
+            run.agent.loss(batch, torch.ones(5))[0], run.agent.optimizer.param_groups[0]["params"]
+        )
 
     assert past.sum() == 3
     torch.testing.assert_close(gradients(spoilt), gradients(clips), rtol=0, atol=0)

@@ -79,6 +79,33 @@ def test_correlation_peaks_at_the_displacement(dx, dy):
     assert peak == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("height", "width", "radius"), [(5, 8, 3), (2, 2, 3), (17, 16, 1)])
+def test_the_banded_correlation_equals_all_pairs_in_value_and_gradient(
+    monkeypatch, height, width, radius
+):
+    torch.manual_seed(0)
+    maps = torch.randn(2, 3, 4, height, width, requires_grad=True)
+    direction, results = torch.randn(3, (2 * radius + 1) ** 2, height, width), []
+    for most_cells in (0, 1000):
+        monkeypatch.setattr("rl_repr.objectives.psrl.flow._MOST_CELLS_FOR_ALL_PAIRS", most_cells)
+        volume = Correlation(height, width, radius)(*maps)
+        results.append((volume, *torch.autograd.grad(volume, maps, direction)))
+    torch.testing.assert_close(*results)
+
+
+def test_a_large_correlation_keeps_a_few_copies_of_its_maps_and_no_more():
+    maps, kept = torch.randn(2, 4, 32, 35, 35, requires_grad=True), {}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        volume = Correlation(35, 35, radius=3)(*maps)
+    assert volume.shape == (4, 49, 35, 35)
+    assert sum(kept.values()) < 3 * maps.nbytes  # unfolding would keep 25 times as much
+
+
 def test_two_blank_maps_do_not_correlate():
     blank = torch.linspace(0.1, 1, 64).view(1, 64, 1, 1).expand(1, 64, 7, 7)
     assert Correlation(7, 7, radius=3)(blank, blank).abs().max() < 1e-3

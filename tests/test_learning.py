@@ -5,8 +5,7 @@ import math
 import pytest
 import torch
 
-from conftest import read_metrics
-from rl_repr.recipes import recipes
+from conftest import every_recipe, read_metrics
 
 
 @pytest.mark.slow
@@ -37,9 +36,9 @@ def test_ppo_learns_a_task_that_needs_no_memory(train):
     assert run.summary["score"]["mean"] >= 9
 
 
-@pytest.mark.parametrize("recipe", recipes())
-def test_every_recipe_trains_on_atari_with_eight_environments(train, recipe):
-    run = train(recipe, env="Breakout", envs=8, eval_episodes=1)
+@pytest.mark.parametrize(("recipe", "env"), every_recipe("Breakout", "cartpole-swingup"))
+def test_every_recipe_trains_on_a_real_task_with_eight_environments(train, recipe, env):
+    run = train(recipe, env=env, envs=8, eval_episodes=1)
     assert (run.summary["status"], run.summary["steps"]) == ("finished", 300)
     assert run.summary["updates"] > 0
     assert math.isfinite(read_metrics(run.directory)[-3]["loss/total"])

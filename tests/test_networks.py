@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rl_repr.networks.augment import random_intensity, random_shift
+from rl_repr.networks.augment import AugmentationConfig, random_intensity, random_shift
 from rl_repr.networks.encoders import EncoderConfig
 from rl_repr.networks.latent_cache import LatentCache
 from rl_repr.networks.layers import flatten, min_max, to_unit_range
@@ -102,7 +102,7 @@ class Play:
     def __init__(self, fusion="late", frames=4):
         self.encoder = EncoderConfig(fusion=fusion).build((frames, 1, SIZE, SIZE))
         self.encoder.requires_grad_(False)
-        self.cache = LatentCache(self.encoder)
+        self.cache = LatentCache(self.encoder, AugmentationConfig())
         self.rng = np.random.default_rng(0)
         self.stacks = self.rng.integers(256, size=(3, frames, 1, SIZE, SIZE), dtype=np.uint8)
 

@@ -10,7 +10,7 @@ from rl_repr import ConfigError
 from rl_repr.envs import EnvConfig, make_env
 from rl_repr.envs.images import FrameConverter
 from rl_repr.recipes import resolve
-from scripted import SIZE, read
+from scripted import SIZE, Scripted, read
 
 MODULE = """
 import gymnasium as gym
@@ -136,12 +136,67 @@ def test_an_error_in_the_environment_ends_the_run_with_its_cause(train, inline):
     assert "the simulator fell over" in summary["error"]
 
 
-def test_continuous_actions_are_refused():
-    gym.register("Steering-v0", lambda: _with_box_actions(gym.make("scripted:Ends-v0")))
-    with pytest.raises(ConfigError, match="Discrete"):
-        make_env(EnvConfig(id="scripted:Steering-v0"))
+def acting_in(space, monkeypatch):
+    """The id of an environment with that action space, and the environment."""
+    env = Scripted(actions=space)
+    monkeypatch.setitem(
+        gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", lambda: env)
+    )
+    return "scripted:Own-v0", env
 
 
-def _with_box_actions(env):
-    env.unwrapped.action_space = gym.spaces.Box(-1, 1, (2,))
-    return env.unwrapped
+def test_minus_one_and_one_reach_any_bounds_of_any_shape(monkeypatch):
+    low, high = np.float32([[0.1, -300], [5, -2]]), np.float32([[0.3, 1e-3], [5, -1]])
+    env_id, own = acting_in(gym.spaces.Box(low, high), monkeypatch)
+    env = make_env(resolve("drq", settings={"env.id": env_id, "env.noop_max": 1}).env)
+    env.reset(0)
+    assert own.last_action.tolist() == np.float32([[0.1, 0], [5, -1]]).tolist()
+    assert (env.spec.actions, env.spec.continuous) == (4, True)
+    for action, expected in ((-1, low), (1, high), (0, pytest.approx((low + high) / 2))):
+        env.step(np.full(4, action, np.float32))
+        assert np.all(own.last_action == expected)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "space", "cause"),
+    [
+        ("drq", gym.spaces.Box(0, np.inf, (2,)), "Give the Box finite bounds"),
+        ("drq", gym.spaces.Box(0, 5, (2,), int), "a Box of floats"),
+        ("der", gym.spaces.MultiBinary(2), "Discrete actions"),
+        ("der", gym.spaces.Box(0, 1, (2,)), "has continuous actions"),
+        ("rad", gym.spaces.Discrete(2), "has discrete actions"),
+    ],
+)
+def test_actions_that_do_not_suit_are_refused(train, monkeypatch, recipe, space, cause):
+    with pytest.raises(ConfigError, match=cause):
+        train(recipe, env=acting_in(space, monkeypatch)[0])
+
+
+def test_sac_state_learns_from_any_gymnasium_state(train):
+    run = train("sac-state", env="gymnasium:Pendulum-v1")
+    assert run.summary["updates"] == 100
+    assert -2000 < run.summary["score"]["mean"] < -100
+    with pytest.raises(ConfigError, match="use a pixel recipe"):
+        train("sac-state", env="Reach")
+
+
+def test_the_continuous_toy_task_can_be_won_only_by_looking():
+    env, rng = make_env(EnvConfig(id="Reach", frame_size=64)), np.random.default_rng(0)
+
+    def mean_score(choose):
+        total = 0
+        for seed in range(100):
+            frame = env.reset(seed)
+            for _ in range(20):
+                outcome = env.step(choose(frame))
+                frame, total = outcome.frame, total + outcome.reward
+            assert (outcome.truncated, outcome.terminated) == (True, False)
+        return total / 100
+
+    def chase(frame):
+        target, own = (np.argwhere(plane)[0, ::-1] for plane in frame[:2])
+        return ((target - own) / (48 * 0.15)).clip(-1, 1)
+
+    assert mean_score(chase) == pytest.approx(18, abs=0.7)
+    assert mean_score(lambda _: np.zeros(2)) == pytest.approx(4, abs=1)
+    assert mean_score(lambda _: rng.uniform(-1, 1, 2)) == pytest.approx(4, abs=1)

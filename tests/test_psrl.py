@@ -12,7 +12,8 @@ from rl_repr.agents import build_agent
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
 from rl_repr.experience import Clips
-from rl_repr.objectives.base import spread
+from rl_repr.networks.augment import augment
+from rl_repr.objectives import spread
 from rl_repr.recipes import resolve
 
 ABLATIONS = ["C", "C+T", "P", "C+P", "C+T+P"]
@@ -153,22 +154,21 @@ def test_a_batch_of_terminal_steps_logs_no_loss_and_no_nan():
     assert metrics["psrl/photometric_ratio"] == 1
 
 
-def test_only_the_query_stack_receives_a_gradient():
+def test_only_the_query_stack_receives_a_gradient(monkeypatch):
     agent, clips, inputs = make_agent(), make_clips(), {}
-    augment = agent.augment
     stacks = {
         "query": clips.frames[:, :-1],
         "target": clips.frames[:, 1:],
         "bootstrap": clips.bootstrap,
     }
 
-    def watched(given):
-        shifted, pixels = augment(given)
+    def watched(given, *arguments):
+        drawn = augment(given, *arguments)
         role = next(role for role, stack in stacks.items() if stack.equal(given))
-        inputs[role] = pixels.clone().requires_grad_()
-        return shifted, inputs[role]
+        inputs[role] = drawn.inputs.clone().requires_grad_()
+        return drawn._replace(inputs=inputs[role])
 
-    agent.augment = watched
+    monkeypatch.setattr("rl_repr.objectives.host.augment", watched)
     gradients(agent, clips)
     assert inputs["query"].grad.any()
     assert inputs["target"].grad is None

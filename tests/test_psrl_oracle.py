@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from psrl_oracle import Augmentation, Draws, Oracle, shift
+from rl_repr.networks.augment import augment
 from rl_repr.networks.heads import NoisyLinear
 from test_psrl import ABLATIONS, WEIGHTS, make_agent, make_clips
 
@@ -48,13 +49,13 @@ def run_product(agent, clips):
         "target": clips.frames[:, 1:],
         "bootstrap": clips.bootstrap,
     }
-    augmentations, passes, augment = {}, [{}, {}, {}], agent.augment
+    augmentations, passes = {}, [{}, {}, {}]
 
-    def record_augmentation(given):
-        shifted, brightened = augment(given)
+    def record_augmentation(given, *arguments):
+        drawn = augment(given, *arguments)
         role = next(role for role, stack in stacks.items() if stack.equal(given))
-        augmentations[role] = list(map(recover_draw, given, shifted, brightened))
-        return shifted, brightened
+        augmentations[role] = list(map(recover_draw, given, drawn.pixels, drawn.inputs))
+        return drawn
 
     def record_noise(layer, arguments):
         if len(arguments) == 2 and arguments[1] is not None:
@@ -65,7 +66,7 @@ def run_product(agent, clips):
 
     names = {m: name for name, m in agent.policy.head.named_modules() if isinstance(m, NoisyLinear)}
     with ExitStack() as spies:
-        spies.enter_context(mock.patch.object(agent, "augment", record_augmentation))
+        spies.enter_context(mock.patch("rl_repr.objectives.host.augment", record_augmentation))
         for layer in names:
             spies.enter_context(layer.register_forward_pre_hook(record_noise))
         loss, update = agent.loss(clips, WEIGHTS)

@@ -1,7 +1,6 @@
-"""Rainbow's mathematics on worked values, its wiring, and the papers' settings."""
+"""Rainbow's mathematics on worked values, and its wiring."""
 
 import math
-from functools import reduce
 
 import numpy as np
 import pytest
@@ -46,6 +45,10 @@ def fix_outputs(stream, outputs):
     with torch.no_grad():
         stream.output.weight.zero_()
         stream.output.bias.copy_(torch.as_tensor(outputs).flatten())
+
+
+def trained(agent):
+    return agent.optimizer.param_groups[0]["params"]
 
 
 def flat(tensors):
@@ -294,45 +297,29 @@ def test_an_update_with_an_objective_steps_the_encoder_once():
     assert moved.abs().max().item() == pytest.approx(0.01, rel=1e-3)
 
 
-def test_an_objective_is_weighted_per_sample_and_leaves_priorities_alone():
-    class Constant(torch.nn.Module):
-        def forward(self, context):
-            return tensor([8.0, 16]), {}
-
-    agent, (clips, _) = make_agent("otrainbow"), random_batch(2)
-    weights = tensor([1, 0.25])
-    plain, without = agent.loss(clips, weights)
-    agent.objectives["constant"] = Constant()
-
-    total, result = agent.loss(clips, weights)
-
-    assert_close(total, plain + (8 + 4) / 2)
-    assert torch.equal(result.priorities, without.priorities)
-
-
 @pytest.mark.parametrize("recipe", ["der", "psrl"])
 def test_fused_adam_on_channels_last_weights_equals_plain_adam(recipe):
     agent = make_agent(recipe, learning_rate=0.01)
-    assert not all(parameter.is_contiguous() for parameter in agent.trained)
-    plain = [parameter.detach().clone().contiguous() for parameter in agent.trained]
+    assert not all(parameter.is_contiguous() for parameter in trained(agent))
+    plain = [parameter.detach().clone().contiguous() for parameter in trained(agent)]
     optimizer = torch.optim.Adam(plain, 0.01, eps=1.5e-4, foreach=False, fused=False)
 
     for _ in range(3):
         agent.update(*random_batch(future=1))
-        for twin, parameter in zip(plain, agent.trained, strict=True):
+        for twin, parameter in zip(plain, trained(agent), strict=True):
             twin.grad = parameter.grad.contiguous()
         optimizer.step()
-        assert_close(flat(agent.trained), flat(plain), rtol=0, atol=1e-6)
+        assert_close(flat(trained(agent)), flat(plain), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("cap", [None, 0.01, 1000])
 def test_a_step_takes_this_batchs_gradient_scaled_down_to_the_cap(cap):
     agent, batch = make_agent("otrainbow", max_gradient_norm=cap), random_batch()
     agent.update(*random_batch())  # leaves a gradient that must not add to the next
-    raw = flat(torch.autograd.grad(agent.loss(*batch)[0], agent.trained))
+    raw = flat(torch.autograd.grad(agent.loss(*batch)[0], trained(agent)))
     stepped = []
     agent.optimizer.register_step_pre_hook(
-        lambda *_: stepped.append(flat(parameter.grad for parameter in agent.trained))
+        lambda *_: stepped.append(flat(parameter.grad for parameter in trained(agent)))
     )
 
     update = agent.update(*batch)
@@ -341,44 +328,3 @@ def test_a_step_takes_this_batchs_gradient_scaled_down_to_the_cap(cap):
     assert_close(update.metrics["gradient_norm"], raw.norm(), rtol=1e-3, atol=0)
     scale = 0.01 / raw.norm() if cap == 0.01 else 1
     assert_close(stepped, [scale * raw], rtol=1e-3, atol=1e-9)
-
-
-RECIPES = ("der", "otrainbow", "drq", "psrl", "rainbow")
-PAPERS = {
-    "encoder.convolutions": ("small", "nature", "nature", "nature", "nature"),
-    "encoder.fusion": ("early", "early", "early", "late", "early"),
-    "augmentation.shift": (0, 0, 4, 4, 0),
-    "augmentation.intensity": (0, 0, 0.05, 0.05, 0),
-    "agent.hidden_size": (256, 512, 512, 256, 512),
-    "agent.loss": ("c51", "c51", "huber", "c51", "c51"),
-    "agent.dueling": (True, False, True, True, True),
-    "agent.double_q": (True, False, True, True, True),
-    "agent.noisy_sigma": (0.1, 0, 0, 0.5, 0.5),
-    "agent.epsilon_start": (0, 1, 1, 1, 0),
-    "agent.epsilon_end": (0, 0.01, 0.1, 0, 0),
-    "agent.epsilon_decay_steps": (0, 50_000, 5000, 0, 0),
-    "agent.eval_epsilon": (0.001, 0.001, 0.05, 0.001, 0.001),
-    "agent.n_step": (20, 3, 10, 10, 3),
-    "agent.updates_per_step": (1, 8, 1, 2, 0.25),
-    "agent.target_period": (2000, 500 * 8, 1, 1, 8000 * 0.25),  # steps × updates per step
-    "agent.learning_rate": (1e-4, 6.25e-5, 1e-4, 1e-4, 6.25e-5),
-    "agent.max_gradient_norm": (10, None, None, 10, None),
-    "agent.priority": ("cross_entropy", "cross_entropy", ..., "kl", "cross_entropy"),
-    "replay.capacity": (100_000, 100_000, 100_000, 100_000, 1_000_000),
-    "replay.warmup_steps": (1600, 20_000, 1600, 2000, 20_000),
-    "replay.priority_exponent": (0.5, 0.5, 0, 0.5, 0.5),
-    "replay.beta_start": (0.4, 0.5, ..., 0.4, 0.4),  # ... where a setting has no effect
-    "replay.beta_end": (1, 0.5, ..., 1, 1),
-}
-SHARED = {"steps": 100_000, "envs": 1, "steps_per_round": 1, "lag": 0, "replay.prefetch": 0}
-SHARED |= {"agent.discount": 0.99, "agent.batch_size": 32, "agent.adam_epsilon": 1.5e-4}
-SHARED |= {"agent.reward_clip": 1, "agent.atoms": 51, "agent.value_min": -10, "agent.value_max": 10}
-
-
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_the_paper_preset_has_the_papers_settings(recipe):
-    config, column = resolve(recipe, settings={"env.id": "Pong"}), RECIPES.index(recipe)
-    expected = SHARED | {key: row[column] for key, row in PAPERS.items() if row[column] != ...}
-
-    assert {key: reduce(getattr, key.split("."), config) for key in expected} == expected
-    assert list(config.objectives.enabled()) == (["psrl"] if recipe == "psrl" else [])

@@ -14,7 +14,7 @@ CLIP = ClipSpec(history=2, future=0, horizon=3)
 
 
 def random_clip_spec(rng):
-    return ClipSpec(*rng.integers([1, 0, 1], [6, 7, 7]).tolist())
+    return ClipSpec(*rng.integers([1, 0, 1], [6, 7, 7]).tolist(), repeat_first=rng.random() < 0.3)
 
 
 def random_streams(rng, env_ids):

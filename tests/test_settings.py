@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from conftest import every_recipe
 from rl_repr import ConfigError
-from rl_repr.recipes import departures, presets, recipes, resolve, schema
+from rl_repr.recipes import departures, presets, resolve, schema
 from rl_repr.recipes.documents import dump, parse_overrides
 
 FILE = """\
@@ -79,7 +80,7 @@ def test_a_faulty_file_is_refused_with_the_cause(text, named):
         ("agent=3", ["agent is a group"]),
         ("agent.n_step", ["key=value"]),
         ("agent.loss=huber agent.atoms=11", ["agent.atoms does not apply", "nearest"]),
-        ("objectives.psrl.terms=C", ["objectives.psrl.terms does not apply"]),
+        ("objectives.psrl.terms=C", ["objectives.psrl does not apply", "encoder.fusion=late"]),
         ("env.sticky_actions=0.25", ["env.sticky_actions does not apply", "nearest"]),
         ("replay.capacity=1000", ["replay.warmup_steps (1600) exceeds replay.capacity (1000)"]),
         ("replay.capacity=1e10", ["70,880.0 GB", "this machine has", "replay.capacity"]),
@@ -109,7 +110,10 @@ def test_bad_input_exits_2_before_anything_starts(cli, monkeypatch, arguments, n
         ("der", "agent.kind=ppo", "agent.kind does not apply"),
         ("ppo", "agent.epochs=0", "agent.epochs cannot be 0"),
         ("ppo", "replay.capacity=5000", "replay.capacity does not apply"),
-        ("ppo", "objectives.psrl.terms=C", "objectives.psrl.terms does not apply"),
+        ("psrl", "objectives.psrl.terms=none objectives.psrl.weight=2", "terms is none"),
+        ("psrl", "agent.kind=sac", "agent.kind does not apply"),
+        ("drq", "agent.views=2", "agent.views does not apply.*agent is rainbow"),
+        ("drq", "env.margin=2", "Unknown setting"),
         ("ppo", "tempal.window=2", "only the tempal recipe"),
         ("der", "tempal.window=2", "only the tempal recipe"),
         ("ppo", "agent.consistency_weight=1", "nothing is augmented"),
@@ -130,8 +134,8 @@ def test_a_setting_that_does_not_suit_the_recipe_is_refused(recipe, arguments, n
 @pytest.mark.parametrize(
     ("recipe", "arguments"),
     [
-        ("ppo", ""),
-        ("tempal", ""),
+        ("psrl", "objectives.psrl=null"),
+        ("ppo", "objectives.spr.steps=2 objectives.curl={} augmentation=crop"),
         ("tempal", "tempal=null"),
         ("tempal", "tempal.branches=history"),
         ("tempal", "tempal.branches=instant"),
@@ -155,13 +159,17 @@ def test_a_budget_in_frames_counts_action_repeats():
 
 
 @pytest.mark.parametrize("preset", presets())
-@pytest.mark.parametrize("recipe", recipes())
-def test_every_preset_fits_every_recipe_and_names_its_departures(recipe, preset):
-    config = resolve(recipe, preset=preset, settings={"env.id": "Pong"})
-    paper = resolve(recipe, settings={"env.id": "Pong"})
-    rebuilt = resolve(recipe, settings={"env.id": "Pong"} | departures(config))
+@pytest.mark.parametrize(("recipe", "env"), every_recipe("Pong", "walker-walk"))
+def test_every_preset_fits_every_recipe_and_names_its_departures(recipe, env, preset):
+    config = resolve(recipe, preset=preset, settings={"env.id": env})
+    rebuilt = resolve(
+        recipe, settings={"env.id": env, "log_every": config.log_every} | departures(config)
+    )
     assert bool(departures(config)) == (preset != "paper")
-    assert rebuilt == config.model_copy(update={"preset": "paper", "log_every": paper.log_every})
+    assert schema.in_effect(rebuilt) | {"preset": preset} == schema.in_effect(config)
+    assert schema.as_tree(from_file(dump(schema.as_tree(config)).encode())) == schema.as_tree(
+        config
+    )
 
 
 def test_the_scale_preset_keeps_the_replay_ratio():
@@ -191,3 +199,10 @@ def test_saved_settings_move_to_another_environment_only_under_the_same_protocol
         resolve("mine.yaml", settings={"env.id": other})
     with pytest.raises(ConfigError, match="cannot undo the cpu preset"):
         resolve("mine.yaml", preset="paper")
+
+
+def test_saved_settings_do_not_carry_one_tasks_action_repeat_to_another():
+    from_file(dump(schema.as_tree(resolve("drq", settings={"env.id": "finger-spin"}))).encode())
+    assert resolve("mine.yaml", settings={"env.id": "walker-walk"}).env.action_repeat == 2
+    with pytest.raises(ConfigError, match=r"sets env\.action_repeat for finger-spin"):
+        resolve("mine.yaml", settings={"env.id": "cheetah-run"})

@@ -44,11 +44,11 @@ def test_a_rollout_equals_the_naive_one_while_the_ring_wraps(seed):
     for version in range(6):
         play(length, version)
         steps = range(version * length, (version + 1) * length)
-        rollout = streams.rollout(steps, history)
+        rollout = streams.rollout(steps, history, repeat_first=seed % 2)
 
         bootstraps = []
         for env, place in np.ndindex(ENVS, length):
-            clip = naive[env].clip(steps[place], ClipSpec(history, 0, 1))
+            clip = naive[env].clip(steps[place], ClipSpec(history, 0, 1, repeat_first=seed % 2))
             episode, age = naive[env].place(steps[place])
             np.testing.assert_array_equal(
                 rollout.frames[rollout.histories[env, place]], clip.frames

@@ -178,8 +178,6 @@ def test_the_paper_preset_pretrains_once_after_98_rollouts_in_short_slices():
     config = resolve("tempal", settings={"env.id": "Breakout"})
     due = {r.stop: slices for r in rounds(config) if (slices := pretraining_after(config, r))}
     assert due == {98 * 1024: [4] * 625}
-    expected = {"pairs": 2048, "window": 4, "shift": 4, "temperature": 0.1, "rollouts": 5}
-    assert (expected | {"learning_rate": 2e-4}).items() <= dict(config.tempal).items()
 
 
 @pytest.mark.parametrize("lag", [0, 2])

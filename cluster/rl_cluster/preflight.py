@@ -14,7 +14,7 @@ def checked_spec(config: Config) -> EnvSpec:
     if spec.continuous != (config.agent.kind == "sac"):
         actions = "continuous" if spec.continuous else "discrete"
         raise wrong_actions(config.recipe, config.env.id, actions)
-    if any(part.type for part in (config.encoder, *config.enabled_objectives.values())):
+    if config.encoder.type or any(one.type for one in config.enabled_objectives.values()):
         with torch.random.fork_rng(devices=[]):
             build_agent(config.model_copy(update={"precision": "fp32"}), spec, torch.device("cpu"))
     return spec

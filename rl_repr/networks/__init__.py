@@ -1,1 +1,5 @@
 """Encoders, heads and augmentations."""
+
+from rl_repr.networks.encoders import EncoderConfig
+
+__all__ = ["EncoderConfig"]

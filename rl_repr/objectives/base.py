@@ -35,6 +35,10 @@ class ObjectiveConfig(Settings):
         """Frames needed after the sampled stack."""
         return 0
 
+    def unused(self) -> dict[str, str]:
+        reason = "it takes an Adam step of its own, which would cancel a weight"
+        return {} if self.learning_rate is None else {"weight": reason}
+
     def refusal(self, run: Config) -> str | None:
         """Why this objective cannot work in that run, and the fix; None if it can."""
         return None

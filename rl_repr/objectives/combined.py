@@ -77,7 +77,7 @@ class Objectives(nn.Module):
                 f"objectives.{name} must return a loss for each sample, of shape ({batch},), "
                 "and a dict of scalars to log."
             )
-        losses = self[name].config.weight * result[0]
+        losses = result[0] * (1 if name in self._optimizers else self[name].config.weight)
         logged = {f"loss/{name}": losses} | {f"{name}/{key}": x for key, x in result[1].items()}
         return losses, {
             key: torch.as_tensor(x, device=losses.device).detach().float().mean()

@@ -31,7 +31,7 @@ class CURLConfig(ObjectiveConfig):
 
     def unused(self) -> dict[str, str]:
         own = () if self.form == "atari" else ("margin", "target_rate")
-        return dict.fromkeys(own, "objectives.curl.form is control")
+        return super().unused() | dict.fromkeys(own, "objectives.curl.form is control")
 
     def refusal(self, run: Config) -> str | None:
         if run.agent.batch_size < 2:
@@ -73,6 +73,10 @@ class CURL(Objective):
                 nn.Linear(256, width),
                 nn.LayerNorm(width, elementwise_affine=False),
             )
+            for layer in self.head:
+                if isinstance(layer, nn.Linear):  # on [0, 1], like W, in the authors' code
+                    nn.init.uniform_(layer.weight)
+                    nn.init.zeros_(layer.bias)
             self.key_encoder, self.key_head = frozen_copy(host.encoder), frozen_copy(self.head)
         self.bilinear = nn.Parameter(torch.rand(width, width))
 

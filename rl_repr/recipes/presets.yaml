@@ -30,8 +30,7 @@ cpu:
       steps: 12_500
       env: {frame_size: 64, render_quality: fast}
       encoder: {convolutions: compact}
-      # Middle taps alone would show these strided layers one pixel in 64.
-      agent: {batch_size: 64, hidden_size: 256, centre_taps: false}
+      agent: {batch_size: 64, hidden_size: 256}
       replay: {capacity: 100_000, warmup_steps: 500}
     ppo:
       steps: 2_000_000

@@ -70,9 +70,8 @@ class Rainbow(OffPolicyAgent):
         losses, priorities = self.td_loss(outputs, self.td_target(clips, context.query))
 
         total, metrics = self.objectives.add_to(losses, context)
-        # Otherwise priorities follow the RL loss alone, and mean the same with any objective.
-        if self.config.priority == "total":
-            priorities = total.detach()
+        if self.config.priority == "total":  # as CURL's code does
+            priorities = priorities + (total - losses).detach().mean().clamp(min=0)
         loss = (weights * total).mean()
         metrics |= {
             "loss/rl": losses.detach().mean(),

@@ -32,7 +32,7 @@ class RainbowConfig(Settings):
     value_min: float = -10
     value_max: float = 10
     priority: Literal["cross_entropy", "kl", "total"] = Field(
-        "cross_entropy", description="C51's; total adds the objectives. Huber uses the TD error."
+        "cross_entropy", description="C51's; total adds the objectives' mean to the cross-entropy"
     )
 
     noisy_sigma: float = Field(0, ge=0, description="σ₀ of the noisy layers; 0 makes them plain")

@@ -27,7 +27,8 @@ class SACPolicy(Policy):
         self.random_steps = config.warmup_steps
         self.augmentation = config.augmentation
         self.encoder = config.build_encoder(spec)
-        self.encoder.make_orthogonal(centre_only=config.agent.centre_taps)
+        centre_only = config.agent.centre_taps and "agent.centre_taps" not in config.unused()
+        self.encoder.make_orthogonal(centre_only=centre_only)
         self.actor = Actor(config.agent, self.encoder, spec.actions)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -48,7 +48,8 @@ class Correlation(nn.Module):
         if height * width <= _MOST_CELLS_FOR_ALL_PAIRS:
             volume = (a @ b.mT).flatten(1).gather(1, self.pairs.expand(count, -1)) * self.inside
         else:
-            volume = _banded(*(x.unflatten(1, (height, width)) for x in (a, b)), self.radius)
+            a, b = (cells.unflatten(1, (height, width)) for cells in (a, b))
+            volume = _banded(a, b, self.radius)
         return volume.view(count, height, width, -1).permute(0, 3, 1, 2)
 
 

@@ -52,7 +52,7 @@ class PSRLConfig(ObjectiveConfig):
         names = [] if "C" in self.terms else ["smoothness_weight", "radius"]
         names += [] if self.has_similarity else ["similarity_weight"]
         names += [] if self.enabled else ["weight", "learning_rate"]
-        return dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
+        return super().unused() | dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
 
     def refusal(self, run: Config) -> str | None:
         if run.encoder.fusion == "late":

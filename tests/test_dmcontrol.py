@@ -1,0 +1,188 @@
+"""DMControl's protocol on the real simulator, and rendering without a display."""
+
+import ctypes.util
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from conftest import read_metrics, run_command
+from rl_repr.envs import make_env, names
+from rl_repr.envs.rendering import VARIABLES, load_suite
+from rl_repr.recipes import resolve
+
+# The first task of each domain; the slow test has them all.
+DOMAINS = {task.partition("-")[0]: task for task in reversed(names.dmc_tasks())}
+HEADLESS = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", *VARIABLES)}
+HEADLESS |= {"CUDA_VISIBLE_DEVICES": ""}
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="EGL and OSMesa are Linux's")
+
+
+def open_task(task, recipe="sac", **settings):
+    return closing(make_env(resolve(recipe, settings={"env.id": task, "env": settings}).env))
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param(task, marks=() if task in DOMAINS.values() else pytest.mark.slow)
+        for task in names.dmc_tasks()
+    ],
+)
+def test_every_task_plays_from_pixels_and_from_state(task):
+    for recipe, settings in (("sac", {"render_quality": "fast"}), ("sac-state", {})):
+        with open_task(task, recipe, **settings) as env:
+            first = env.reset(0)
+            for _ in range(8):
+                outcome = env.step(np.ones(env.spec.actions))
+            assert (first.shape, first.dtype) == (env.spec.frame_shape, env.spec.frame_dtype)
+            assert first.std() > 0
+            assert (outcome.frame != first).any()
+            assert np.isfinite(outcome.frame).all()
+
+
+def test_a_decision_is_the_simulators_repeats_and_its_time_limit_is_a_cut():
+    theirs = load_suite()[0].load("cartpole", "swingup", task_kwargs={"random": 7})
+    with open_task("cartpole-swingup", "sac-state", action_repeat=8) as env:
+        assert env.reset(7) == pytest.approx(np.concatenate([*theirs.reset().observation.values()]))
+        for decision in range(1, 126):
+            action = np.sin([decision])
+            steps = [theirs.step(action) for _ in range(8)]
+            outcome = env.step(action)
+            assert outcome.reward == pytest.approx(sum(step.reward for step in steps), abs=1e-6)
+            assert (outcome.truncated, outcome.terminated, outcome.capped) == (
+                decision == 125,
+                False,
+                False,
+            )
+        assert outcome.frame == pytest.approx(
+            np.concatenate([*steps[-1].observation.values()]), abs=1e-5
+        )
+
+
+def test_frames_are_the_simulators_own_at_stock_quality_and_close_when_fast():
+    with open_task("walker-walk") as stock, open_task("walker-walk", render_quality="fast") as fast:
+        theirs = load_suite()[0].load("walker", "walk", task_kwargs={"random": 3})
+        theirs.reset()
+        expected = theirs.physics.render(84, 84, camera_id=0).transpose(2, 0, 1)
+        theirs.physics.free()
+        np.testing.assert_array_equal(stock.reset(3), expected)
+        assert 0 < np.abs(fast.reset(3) - expected.astype(int)).mean() < 5
+
+
+def test_a_task_without_a_time_limit_stops_at_the_cap():
+    with open_task("lqr-lqr_2_1", "sac-state", action_repeat=500) as env:
+        env.reset(0)
+        assert [env.step(np.ones(1)).capped for _ in range(2)] == [False, True]
+        assert env.task.physics.data.ctrl.tolist() == [1]  # not its stated bound of 10¹⁰
+
+
+def test_minus_one_and_one_reach_each_actuators_own_bounds():
+    with open_task("quadruped-walk", "sac-state") as env:
+        env.reset(0)
+        bounds = env.task.physics.model.actuator_ctrlrange
+        assert len(np.unique(bounds, axis=0)) > 1
+        for side, action in enumerate((-1, 1)):
+            env.step(np.full(12, action, np.float32))
+            assert env.task.physics.data.ctrl.tolist() == bounds[:, side].tolist()
+
+
+def test_frames_decisions_and_updates_are_counted_apart(train):
+    assert resolve("drq", settings={"env": "cheetah-run"}, frames=100_000).steps == 25_000
+    run = train("sac", env="cheetah-run", frames=842, eval_episodes=1)
+    for line in (run.summary, read_metrics(run.directory)[-1]):
+        assert (line["frames"], line["steps"], line["updates"]) == (840, 210, 10)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ball_in_cup-catch",
+        "ball-in-cup-catch",
+        "Ball_In_Cup_Catch",
+        "dm_control/ball_in_cup-catch-v0",
+    ],
+)
+def test_every_spelling_means_one_task(name):
+    assert names.canonical_id(name) == "ball_in_cup-catch"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("drq --env cartpole-swinup", "nearest is 'cartpole-swingup'"),
+        ("der --env cartpole-swingup", "continuous actions, .* Use one of curl, drq, psrl, rad"),
+        ("rad --env Pong", "discrete actions, .* Use one of curl, der"),
+        ("drq --env cartpole-swingup env.camera=5", "cameras 0 to 1"),
+        ("drq --env cartpole-swingup env.noop_max=5", "env.noop_max does not apply"),
+    ],
+)
+def test_a_bad_task_fails_once_before_workers_start(cli, monkeypatch, arguments, cause):
+    monkeypatch.setattr("rl_cluster.training.open_runtime", lambda _: pytest.fail("it started"))
+    result = cli("train", *arguments.split())
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+    assert re.search(cause, result.stderr)
+
+
+def without(*backends):
+    """Variables under which those backends' libraries cannot be loaded."""
+    folder = Path("broken-libraries").resolve()
+    folder.mkdir()
+    for name in backends:
+        for suffix in ("", *(f".{version}" for version in range(10))):
+            (folder / f"lib{name}.so{suffix}").touch()
+    return HEADLESS | {"LD_LIBRARY_PATH": str(folder)}
+
+
+RENDER = """
+from rl_repr.envs import make_env
+from rl_repr.recipes import resolve
+env = make_env(resolve("sac", settings={"env": "cartpole-swingup"}).env)
+assert env.reset(0).std() > 10
+env.close()
+from dm_control import _render
+print(_render.BACKEND)
+"""
+
+
+@linux_only
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
+@pytest.mark.parametrize("chosen", [False, True], ids=["no EGL", "MUJOCO_GL"])
+def test_osmesa_renders_where_egl_is_missing_or_it_is_chosen(chosen):
+    variables = HEADLESS | {"MUJOCO_GL": "osmesa"} if chosen else without("EGL")
+    result = subprocess.run(
+        [sys.executable, "-c", RENDER], env=variables, capture_output=True, text=True, check=False
+    )
+    assert (result.returncode, result.stdout, result.stderr) == (0, "osmesa\n", "")
+
+
+@linux_only
+def test_without_a_renderer_one_error_names_the_libraries_and_state_still_trains():
+    variables, flags = without("EGL", "OSMesa"), "--env cartpole-swingup --preset smoke --inline"
+    for chosen, named in (({}, "libegl1 libgl1-mesa-dri"), ({"MUJOCO_GL": "osmesa"}, "MUJOCO_GL")):
+        result = run_command("train", "drq", *flags.split(), env=variables | chosen)
+        assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+        assert named in result.stderr
+        assert "libosmesa6" in result.stderr
+    assert run_command("train", "sac-state", *flags.split(), env=variables).returncode == 0
+
+
+def test_psrl_on_headless_ray_workers_gives_the_inline_weights(train):
+    arguments = (
+        "psrl --env cartpole-swingup --preset smoke --envs 2 --steps 231 --threads 1 --device cpu"
+    )
+    result = run_command(
+        "train", *arguments.split(), "--collectors", 2, "--shards", 2, "--json", env=HEADLESS
+    )
+    assert result.returncode == 0, result.stderr
+    on_ray = json.loads(result.stdout)
+    inline = train("psrl", env="cartpole-swingup", envs=2, steps=231).summary
+    assert (on_ray["placement"]["runtime"], on_ray["updates"]) == ("ray", 31)
+    assert on_ray["weights_sha256"] == inline["weights_sha256"]
+    assert on_ray["score"] == inline["score"]
