@@ -36,7 +36,10 @@ def open_task(task, recipe="sac", **settings):
     ],
 )
 def test_every_task_plays_from_pixels_and_from_state(task):
-    for recipe, settings in (("sac", {"render_quality": "fast"}), ("sac-state", {})):
+    for recipe, settings in (
+        ("sac", {"render_quality": "fast", "action_repeat": 8}),
+        ("sac-state", {}),
+    ):
         with open_task(task, recipe, **settings) as env:
             first = env.reset(0)
             for _ in range(8):

@@ -197,6 +197,6 @@ def test_the_continuous_toy_task_can_be_won_only_by_looking():
         target, own = (np.argwhere(plane)[0, ::-1] for plane in frame[:2])
         return ((target - own) / (48 * 0.15)).clip(-1, 1)
 
-    assert mean_score(chase) == pytest.approx(18, abs=0.7)
-    assert mean_score(lambda _: np.zeros(2)) == pytest.approx(4, abs=1)
-    assert mean_score(lambda _: rng.uniform(-1, 1, 2)) == pytest.approx(4, abs=1)
+    assert mean_score(chase) == pytest.approx(19, abs=0.5)
+    assert mean_score(lambda _: np.zeros(2)) == pytest.approx(5, abs=1)
+    assert mean_score(lambda _: rng.uniform(-1, 1, 2)) == pytest.approx(5, abs=1)

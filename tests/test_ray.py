@@ -30,6 +30,18 @@ class Gated(Catch):
 gym.register("Gated-v0", Gated)
 """
 
+TELLING = """
+import os
+import gymnasium as gym
+from rl_repr.envs.toy import Catch
+
+class Telling(Catch):
+    def step(self, action):
+        return self._draw(), os.environ.get("MUJOCO_GL") == "osmesa", True, False, {}
+
+gym.register("Telling-v0", Telling)
+"""
+
 
 def packets_without_a_route():
     """Every attempt to reach outside a loopback-only namespace adds to these."""
@@ -114,6 +126,15 @@ def test_a_run_on_a_cluster_equals_an_inline_one_and_leaves_the_cluster_up(two_c
     result = run_command(*arguments.split(), two_cpu_cluster)
     assert json.loads(result.stdout)["weights_sha256"] == train().summary["weights_sha256"]
     assert [node["Alive"] for node in ray.nodes()] == [True]
+
+
+def test_a_chosen_renderer_reaches_a_clusters_workers(two_cpu_cluster):
+    Path("telling.py").write_text(TELLING)
+    arguments = "train der --env telling:Telling-v0 --preset smoke --steps 5 --json --address"
+    result = run_command(
+        *arguments.split(), two_cpu_cluster, env=os.environ | {"MUJOCO_GL": "osmesa"}
+    )
+    assert json.loads(result.stdout)["score"]["returns"] == [1, 1]
 
 
 def test_only_the_learner_gets_more_than_one_thread():

@@ -104,16 +104,17 @@ class Recall(gym.Env[np.ndarray, int]):
 
 
 class Reach(gym.Env[np.ndarray, np.ndarray]):
-    """Steer a green square onto a red one. The action is its velocity, (x, y).
+    """Steer a green square from anywhere onto the red one in the middle, by its velocity (x, y).
 
     A game is 20 steps. Each pays 1 on the target, falling to 0 at half the arena's width from it.
-    Heading straight there scores about 18; standing still or moving at random, about 4.
+    Heading straight there scores about 19; standing still or moving at random, about 5.
     """
 
     STEPS = 20
     SPEED = 0.15  # of the arena's width
     PIXELS = 64
     SQUARE = 16
+    TARGET = np.array([0.5, 0.5])
 
     def __init__(self) -> None:
         self.observation_space = gym.spaces.Box(0, 255, (self.PIXELS, self.PIXELS, 3), np.uint8)
@@ -123,19 +124,19 @@ class Reach(gym.Env[np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._position, self._target = self.np_random.random((2, 2))
+        self._position = self.np_random.random(2)
         self._steps = 0
         return self._draw(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._position = (self._position + action).clip(0, 1)
         self._steps += 1
-        reward = max(1 - 2 * float(np.linalg.norm(self._position - self._target)), 0)
+        reward = max(1 - 2 * float(np.linalg.norm(self._position - self.TARGET)), 0)
         return self._draw(), reward, False, self._steps == self.STEPS, {}
 
     def _draw(self) -> np.ndarray:
         image = np.zeros((self.PIXELS, self.PIXELS, 3), np.uint8)
-        for channel, place in enumerate((self._target, self._position)):
+        for channel, place in enumerate((self.TARGET, self._position)):
             x, y = np.rint(place * (self.PIXELS - self.SQUARE)).astype(int)
             image[y : y + self.SQUARE, x : x + self.SQUARE, channel] = 255
         return image
