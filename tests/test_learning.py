@@ -15,6 +15,18 @@ def test_the_toy_task_is_learnt_within_5000_steps(train, recipe):
     assert run.summary["score"]["mean"] >= 9  # of 10; blind play gets 2
 
 
+def reach_score(train, **arguments):
+    """Of about 19; blind play gets 5. The frames are small, to save time."""
+    experiment = {"env": "Reach", "preset": "cpu", "steps": 1500, "eval_episodes": 50}
+    run = train("psrl", **experiment, **arguments, settings={"env.frame_size": 32})
+    return run.summary["score"]["mean"]
+
+
+@pytest.mark.slow
+def test_psrl_learns_the_continuous_toy_task_from_pixels(train):
+    assert reach_score(train) >= 15
+
+
 def recall_score(train, recipe, **arguments):
     """Of 10, over 500 trials. The frames are small and pretraining short, to save time."""
     settings = {"env.frame_size": 36}
@@ -55,3 +67,8 @@ def test_the_toy_task_is_learnt_on_a_gpu(train, recipe):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_cue_is_recalled_on_a_gpu(train):
     assert recall_score(train, "tempal", device="cuda") >= 9
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_continuous_toy_task_is_learnt_on_a_gpu(train):
+    assert reach_score(train, device="cuda") >= 15
