@@ -38,13 +38,16 @@ class ReplayConfig(Settings):
     priority_exponent: Probability = Field(0.5, description="0 samples uniformly")
     beta_start: Probability = Field(0.4, description="importance exponent after the warm-up")
     beta_end: Probability = Field(1, description="importance exponent at the last step")
+    beta_steps: int | None = Field(None, ge=1, description="when β ends; null is the budget")
+    saved: bool = Field(True, description="in checkpoints; if not, a resumed run warms up again")
     prefetch: int = Field(
         0, ge=0, le=64, description="batches fetched together, ahead of their updates"
     )
 
     def unused(self) -> dict[str, str]:
         reason = "sampling is uniform (replay.priority_exponent is 0)"
-        return {} if self.priority_exponent else dict.fromkeys(("beta_start", "beta_end"), reason)
+        of_priorities = ("beta_start", "beta_end", "beta_steps")
+        return {} if self.priority_exponent else dict.fromkeys(of_priorities, reason)
 
 
 class EvalConfig(Settings):
@@ -53,6 +56,13 @@ class EvalConfig(Settings):
     episodes: int = Field(100, ge=1, description="whole games per evaluation")
     every: int = Field(0, ge=0, description="steps between evaluations; 0 for the last one only")
     envs: int = Field(8, ge=1, le=256, description="games played side by side")
+
+
+class CheckpointConfig(Settings):
+    """Saving. None of it affects training."""
+
+    every: int = Field(0, ge=0, description="steps between checkpoints; 0 goes by their cost")
+    keep: int = Field(3, ge=2, description="how many of the newest stay")
 
 
 class Config(Settings):
@@ -77,6 +87,7 @@ class Config(Settings):
     tempal: TempAlConfig | None = None
     replay: ReplayConfig = ReplayConfig()
     eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
 
     @property
     def off_policy(self) -> bool:
@@ -152,8 +163,16 @@ class Config(Settings):
     def beta(self, steps: int) -> float:
         """The importance exponent, which anneals from the warm-up's end to the run's."""
         replay = self.replay
-        progress = (steps - replay.warmup_steps) / (self.steps - replay.warmup_steps)
+        span = max((replay.beta_steps or self.steps) - replay.warmup_steps, 1)
+        progress = min((steps - replay.warmup_steps) / span, 1)
         return replay.beta_start + progress * (replay.beta_end - replay.beta_start)
+
+    def with_schedules_of(self, earlier: "Config") -> "Config":
+        """The same run under another budget, where β goes on as it began."""
+        if self.steps == earlier.steps or earlier.steps <= self.replay.warmup_steps:
+            return self
+        pinned = {"beta_steps": earlier.replay.beta_steps or earlier.steps}
+        return self.model_copy(update={"replay": self.replay.model_copy(update=pinned)})
 
     def unused(self) -> dict[str, str]:
         if self.off_policy:

@@ -1,4 +1,4 @@
-"""The error that bad input raises."""
+"""The errors that bad input raises."""
 
 from collections.abc import Iterable
 from difflib import SequenceMatcher
@@ -8,11 +8,15 @@ class ConfigError(ValueError):
     """Input that cannot be used. The message names the cause and the fix."""
 
 
+class BadData(ValueError):
+    """An environment gave a reward or an observation that nothing can be learnt from."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice most like `word`. Dotted keys also match by their last part."""
 
     def likeness(a: str, b: str) -> float:
-        return SequenceMatcher(None, a.lower(), b.lower()).ratio()
+        return SequenceMatcher(None, a[:100].lower(), b.lower()).ratio()
 
     def score(choice: str) -> float:
         return likeness(word, choice) + likeness(word.split(".")[-1], choice.split(".")[-1])

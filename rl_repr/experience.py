@@ -24,7 +24,7 @@ class Chunk:
     Attributes:
         env_id: The environment.
         first_step: How many steps that environment took before this chunk.
-        version: The version of the weights that chose the actions.
+        version: The version of the weights that chose the actions, or [T] for each its own.
         frames: [T, C, H, W] the frame after each action.
         openings: The frame that a reset showed, by the index of the step that first acted on it.
         actions: [T, ...].
@@ -36,7 +36,7 @@ class Chunk:
 
     env_id: int
     first_step: int
-    version: int
+    version: int | np.ndarray
     frames: np.ndarray
     openings: dict[int, np.ndarray]
     actions: np.ndarray

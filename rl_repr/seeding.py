@@ -5,9 +5,13 @@ import zlib
 import numpy as np
 
 
-def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
-    """The generator for one purpose and one environment or group."""
-    key = (zlib.crc32(purpose.encode()), index)
+def stream(seed: int, purpose: str, index: int = 0, since: int = 0) -> np.random.Generator:
+    """The generator for one purpose and one environment or group.
+
+    Args:
+        since: The run's steps when the stream starts anew, so that it replays nothing.
+    """
+    key = (zlib.crc32(purpose.encode()), index, *([since] if since else []))
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 

@@ -19,10 +19,11 @@ class Weights:
 
 def snapshot(module: nn.Module) -> dict[str, np.ndarray]:
     """A copy of the module's state that later updates leave alone."""
-    return {
-        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
-        for name, tensor in module.state_dict().items()
-    }
+    return {name: to_array(tensor) for name, tensor in module.state_dict().items()}
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
 
 
 def sha256(arrays: Mapping[str, np.ndarray]) -> str:

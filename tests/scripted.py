@@ -67,6 +67,16 @@ class SlowCatch(Catch):
         return super().step(action)
 
 
+class Same(Scripted):
+    """Every game is the same four steps, whatever is played."""
+
+    def __init__(self):
+        super().__init__(lengths=(4,), actions=gym.spaces.Discrete(1))
+
+    def _frame(self):
+        return np.random.default_rng(self._step).integers(256, size=(SIZE, SIZE), dtype=np.uint8)
+
+
 class Crashing(Scripted):
     def step(self, action):
         raise ZeroDivisionError("the simulator fell over")
@@ -83,4 +93,5 @@ gym.register("ShortAndLong-v0", Scripted, kwargs={"lengths": (10, 1000)})
 gym.register("Long-v0", Scripted, kwargs={"lengths": (1000,)})
 gym.register("Lives-v0", Scripted, kwargs={"lengths": (12,), "reward": 7.0, "life_steps": 4})
 gym.register("SlowCatch-v0", SlowCatch)
+gym.register("Same-v0", Same)
 gym.register("Crashing-v0", Crashing)

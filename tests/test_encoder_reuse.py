@@ -18,7 +18,7 @@ def source(train):
 
 
 def encoder(run):
-    networks = load_newest(run.directory / "checkpoints").networks
+    networks = load_newest(run.directory / "checkpoints").arrays("networks")
     return {name: array for name, array in networks.items() if ".embedder." in name}
 
 

@@ -18,7 +18,7 @@ def test_the_toy_task_is_learnt_within_5000_steps(train, recipe):
 def reach_score(train, **arguments):
     """Of about 19; blind play gets 5. The frames are small, to save time."""
     experiment = {"env": "Reach", "preset": "cpu", "steps": 1500, "eval_episodes": 50}
-    run = train("psrl", **experiment, **arguments, settings={"env.frame_size": 32})
+    run = train("psrl", **experiment, **arguments, settings={"env.frame_size": 40})
     return run.summary["score"]["mean"]
 
 

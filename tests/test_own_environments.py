@@ -1,4 +1,5 @@
 import json
+import traceback
 from pathlib import Path
 
 import gymnasium as gym
@@ -129,8 +130,9 @@ def test_the_toy_task_can_be_won_only_by_looking():
 
 @pytest.mark.parametrize("inline", [True, False])
 def test_an_error_in_the_environment_ends_the_run_with_its_cause(train, inline):
-    with pytest.raises(ZeroDivisionError, match="the simulator fell over"):
+    with pytest.raises(ZeroDivisionError, match="the simulator fell over") as raised:
         train(env="scripted:Crashing-v0", out="run", inline=inline)
+    assert "scripted.py" in "".join(traceback.format_exception(raised.value))
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["status"] == "failed"
     assert "the simulator fell over" in summary["error"]

@@ -9,7 +9,7 @@ from rl_cluster.loop import run_rounds
 from rl_cluster.placement import Placement, make_plan
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_cluster.schedule import rounds
-from rl_cluster.team import start_team
+from rl_cluster.team import Team
 from rl_repr.agents import build_policy
 from rl_repr.envs import inspect_env
 from rl_repr.hardware import memory_limit
@@ -84,7 +84,7 @@ def test_the_replay_ratio_is_exact(collectors):
     config, spec = smoke(**{"envs": 4, "steps": 210, "agent.updates_per_step": 2})
     plan = make_plan(config, spec, Placement(collectors=collectors, threads=1))
     with inline_runtime() as runtime:
-        team = start_team(runtime, config, spec, plan)
+        team = Team(runtime, config, spec, plan)
         list(run_rounds(config, team))
     optimizer = team.learner.target._agent.optimizer
     assert {int(state["step"]) for state in optimizer.state.values()} == {20}
@@ -103,7 +103,7 @@ def test_collectors_play_the_learners_weights_exactly_lag_rounds_old(lag, versio
         **{"lag": lag, "steps": 25, "steps_per_round": 5, "replay.warmup_steps": 5}
     )
     with inline_runtime() as runtime:
-        team = start_team(runtime, config, spec, make_plan(config, spec, Placement(threads=1)))
+        team = Team(runtime, config, spec, make_plan(config, spec, Placement(threads=1)))
         finished = list(run_rounds(config, team))
     assert [round_.collected[0].version for round_ in finished] == versions
     (shard,), (collector,) = team.shards.values(), team.collectors.values()

@@ -74,7 +74,7 @@ def test_two_local_runs_stay_on_loopback_and_do_not_collide(tmp_path):
         for run in runs:
             cleanup.enter_context(run)
         cleanup.callback(Path("go").touch)
-        while len(list(Path().glob("runs/*/summary.json"))) < 2:
+        while len(list(Path().glob("runs/*/checkpoints/step-*"))) < 2:
             assert [run.poll() for run in runs] == [None, None]
             time.sleep(0.2)
         started = [child for run in runs for child in run.children(recursive=True)]

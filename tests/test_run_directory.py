@@ -76,7 +76,7 @@ def test_a_diverged_run_stops_and_says_so(train):
     with pytest.raises(FloatingPointError, match="diverged"):
         train("drq", out="run", settings={"agent.learning_rate": 1e30})
     assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
-    assert not Path("run/checkpoints").exists()
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000000000000"]
 
 
 def test_an_inline_run_needs_no_ray():

@@ -73,7 +73,7 @@ def test_a_missing_damaged_or_newer_checkpoint_is_refused(finished):
         rl_cluster.evaluate("nowhere")
 
     shutil.copytree(finished.directory, "run")
-    (networks,) = Path("run").glob("checkpoints/*/networks.safetensors")
+    networks = max(Path("run").glob("checkpoints/*/networks.safetensors"))
     data = bytearray(networks.read_bytes())
     data[-1] ^= 1
     networks.write_bytes(data)

@@ -43,8 +43,9 @@ def test_numbers_and_switches_are_read_alike_from_files_and_arguments():
         FILE.encode("utf-16"),
         FILE.replace("3e-4", "3E-4").replace("1e5", "100_000").encode(),
         FILE.replace("agent:\n  l", "agent.l").replace("  dueling", "agent.dueling").encode(),
+        (FILE + "  double_q: &yes true\nreplay: {saved: *yes}\n").encode(),
     ],
-    ids=["crlf", "bom", "utf-16", "spellings", "dotted"],
+    ids=["crlf", "bom", "utf-16", "spellings", "dotted", "alias"],
 )
 def test_a_file_from_another_editor_gives_the_same_settings(data):
     assert from_file(data) == from_file(FILE.encode())
@@ -59,7 +60,18 @@ def test_a_file_from_another_editor_gives_the_same_settings(data):
         (FILE.replace("recipe: der\n", ""), "must name the recipe"),
         (FILE.replace("  dueling", "\tdueling"), "not valid YAML at line 6"),
         ("", "must hold"),
+        (FILE + "#" * 1_000_000, "over 1 MB"),
+        (FILE + "seed: " + "[" * 100_000, "nested more than 16 deep"),
+        (FILE + "seed: [" + "1, " * 300_000 + "]", "over 5,000 values"),
+        (FILE + "eval: &loop {every: *loop}", "counting its aliases"),
+        (
+            FILE
+            + "a0: &a0 [1, 1]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
+            "counting its aliases",
+        ),
     ],
+    ids=lambda value: value[-30:],
 )
 def test_a_faulty_file_is_refused_with_the_cause(text, named):
     with pytest.raises(ConfigError, match=named):

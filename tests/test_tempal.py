@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from conftest import read_metrics
 from on_policy import NO_RANDOM_PHASE, Parts
-from rl_cluster.schedule import pretraining_after, rounds
+from rl_cluster.schedule import pretraining_slices, rounds
 from rl_learner.checkpoint import load_newest
 from rl_learner.feeds import RolloutFeed
 from rl_repr.agents import build_policy
@@ -176,8 +176,10 @@ def test_each_rollout_brings_one_encoder_step_on_the_last_five_and_then_ppo():
 
 def test_the_paper_preset_pretrains_once_after_98_rollouts_in_short_slices():
     config = resolve("tempal", settings={"env.id": "Breakout"})
-    due = {r.stop: slices for r in rounds(config) if (slices := pretraining_after(config, r))}
-    assert due == {98 * 1024: [4] * 625}
+    first = next(r.stop for r in rounds(config) if pretraining_slices(config, r.stop, 0))
+    assert first == 98 * 1024
+    left = [pretraining_slices(config, first, done) for done in (0, 2490, 2500)]
+    assert left == [[4] * 625, [4, 4, 2], []]
 
 
 @pytest.mark.parametrize("lag", [0, 2])
@@ -194,7 +196,10 @@ def test_pretraining_is_logged_and_its_encoder_plays_the_next_round(train, lag, 
     ]
     assert lines[5]["weight_lag"] == 0
     assert "loss/total" not in lines[1]
-    assert load_newest(run.directory / "checkpoints").networks["policy.embedder.version"] == 8 + 2
+    assert (
+        load_newest(run.directory / "checkpoints").arrays("networks")["policy.embedder.version"]
+        == 8 + 2
+    )
 
 
 @pytest.mark.parametrize(("updates", "warned"), [(1, True), (60, False)])

@@ -24,12 +24,16 @@ class Collected:
 
 
 class Collector(Actor):
-    """Hosts whole groups. Their random streams follow from their ids, not from this host."""
+    """Hosts whole groups. Their random streams follow from their ids, not from this host.
 
-    def __init__(self, config: Config, spec: EnvSpec, group_ids: range) -> None:
+    Args:
+        steps: Those that the run has already taken. Its games are new ones all the same.
+    """
+
+    def __init__(self, config: Config, spec: EnvSpec, group_ids: range, steps: int = 0) -> None:
         super().__init__(config, spec)
-        self._groups = [_Group(config, self._policy, group_id) for group_id in group_ids]
-        self._steps = 0
+        self._groups = [_Group(config, self._policy, group_id, steps) for group_id in group_ids]
+        self._steps = steps
 
     def collect(self, weights: Weights, steps: int) -> tuple[list[Chunk], Collected]:
         """Play this collector's share of the run's steps, until `steps` have been taken in all."""
@@ -52,21 +56,21 @@ class Collector(Actor):
 
 
 class _Group:
-    def __init__(self, config: Config, policy: Policy, group_id: int) -> None:
+    def __init__(self, config: Config, policy: Policy, group_id: int, since: int) -> None:
         self._all_envs = config.envs
         self.env_ids = config.envs_of(range(group_id, group_id + 1))
-        seeds = [draw_seed(stream(config.seed, "env", env_id)) for env_id in self.env_ids]
+        seeds = [draw_seed(stream(config.seed, "env", env_id, since)) for env_id in self.env_ids]
         self.envs = EnvGroup(config.env, seeds, config.frames_seen)
-        self._player = policy.player(stream(config.seed, "policy", group_id), training=True)
+        self._player = policy.player(stream(config.seed, "policy", group_id, since), training=True)
 
     def play(self, starts: np.ndarray, stops: np.ndarray) -> list[list[tuple[Decision, Step]]]:
         """Each row's steps, given every environment's stream length before and after."""
         played: list[list[tuple[Decision, Step]]] = [[] for _ in self.env_ids]
-        first = self.env_ids[0]  # when the last round is cut short, it plays longest
-        for tick in range(starts[first], stops[first]):
+        # A budget that ends within a round leaves the lowest ids one step ahead.
+        for tick in range(starts[self.env_ids[-1]], stops[self.env_ids[0]]):
             decision = self._player.act(self.envs.stacks, tick * self._all_envs)
             for row, env_id in enumerate(self.env_ids):
-                if tick < stops[env_id]:
+                if starts[env_id] <= tick < stops[env_id]:
                     played[row].append((decision, self.envs.step(row, decision.actions[row])))
         return played
 

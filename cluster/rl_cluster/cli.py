@@ -1,5 +1,6 @@
 """The `rl-repr` command."""
 
+import errno
 import json
 import signal
 import sys
@@ -12,7 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 
 import rl_cluster
 from rl_cluster.evaluation import describe
-from rl_repr.errors import ConfigError
+from rl_cluster.watch import PATIENCE
+from rl_repr.errors import BadData, ConfigError
 from rl_repr.hardware import Device
 from rl_repr.recipes import documents, presets
 
@@ -39,6 +41,15 @@ def _count(help_text: str) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Collectors = Annotated[int | None, _count("Collector actors [default: one a core].")]
+Shards = Annotated[int, _count("Replay shards; at most one an environment is used.")]
+Inline = Annotated[bool, typer.Option("--inline", help="One process, without Ray.")]
+Address = Annotated[str | None, typer.Option(help="Join this Ray cluster.")]
+LearnerDevice = Annotated[Device, typer.Option(help="The learner's device.")]
+Threads = Annotated[int | None, _count("The learner's threads [default: its cores].")]
+Patience = Annotated[
+    float, typer.Option(metavar="SECONDS", help="A worker silent this long is frozen.")
+]
 
 
 @app.command()
@@ -61,12 +72,16 @@ def train(
     envs: Annotated[int | None, _count("Training environments.")] = None,
     eval_every: Annotated[int | None, _count("Also evaluate every N steps.")] = None,
     eval_episodes: Annotated[int | None, _count("Whole games per evaluation.")] = None,
-    collectors: Annotated[int | None, _count("Collector actors [default: one a core].")] = None,
-    shards: Annotated[int, _count("Replay shards; at most one an environment is used.")] = 1,
-    inline: Annotated[bool, typer.Option("--inline", help="One process, without Ray.")] = False,
-    address: Annotated[str | None, typer.Option(help="Join this Ray cluster.")] = None,
-    device: Annotated[Device, typer.Option(help="The learner's device.")] = "auto",
-    threads: Annotated[int | None, _count("The learner's threads [default: its cores].")] = None,
+    checkpoint_every: Annotated[
+        int | None, _count("Save every N steps [default: by time].")
+    ] = None,
+    collectors: Collectors = None,
+    shards: Shards = 1,
+    inline: Inline = False,
+    address: Address = None,
+    device: LearnerDevice = "auto",
+    threads: Threads = None,
+    patience: Patience = PATIENCE,
     as_json: Json = False,
 ) -> None:
     """Train an agent, score it, and write a run directory."""
@@ -82,6 +97,7 @@ def train(
             envs=envs,
             eval_every=eval_every,
             eval_episodes=eval_episodes,
+            checkpoint_every=checkpoint_every,
             settings=documents.parse_overrides(settings or []),
             collectors=collectors,
             shards=shards,
@@ -89,7 +105,41 @@ def train(
             address=address,
             device=device,
             threads=threads,
+            patience=patience,
         )
+    _print_run(run, as_json=as_json)
+
+
+@app.command()
+def resume(
+    directory: Annotated[Path, typer.Argument(help="A run directory.")],
+    steps: Annotated[int | None, _count("A new budget for the whole run.")] = None,
+    collectors: Collectors = None,
+    shards: Shards = 1,
+    inline: Inline = False,
+    address: Address = None,
+    device: LearnerDevice = "auto",
+    threads: Threads = None,
+    patience: Patience = PATIENCE,
+    as_json: Json = False,
+) -> None:
+    """Go on with a run from its newest whole checkpoint, on any placement."""
+    with redirect_stdout(sys.stderr):
+        run = rl_cluster.resume(
+            directory,
+            steps=steps,
+            collectors=collectors,
+            shards=shards,
+            inline=inline,
+            address=address,
+            device=device,
+            threads=threads,
+            patience=patience,
+        )
+    _print_run(run, as_json=as_json)
+
+
+def _print_run(run: rl_cluster.Run, *, as_json: bool) -> None:
     if as_json:
         print(json.dumps(run.summary | {"directory": str(run.directory)}))
     else:
@@ -103,7 +153,7 @@ def evaluate(
     seed: Annotated[int | None, _count("Seeds the games [default: the run's].")] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a run's final checkpoint."""
+    """Score a run's newest checkpoint."""
     with redirect_stdout(sys.stderr):
         score = rl_cluster.evaluate(directory, episodes=episodes, seed=seed)
     if as_json:
@@ -132,10 +182,14 @@ def recipes(as_json: Json = False) -> None:
 
 
 def main() -> None:
-    """Exit 2 for bad input, and 1 with the traceback for a failure."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Exit 2 for bad input, 1 for a failure, and 130 or 143 after Ctrl-C or SIGTERM."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         app(prog_name="rl-repr")
     except ConfigError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except (BadData, FloatingPointError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        sys.exit(f"Error: {error}")

@@ -31,14 +31,17 @@ class Display:
     def say(self, text: str) -> None:
         self._console.print(text)
 
+    def warn(self, text: str) -> None:
+        self.say(f"Warning: {text}")
+
     @contextmanager
-    def bar(self, name: str, total: int, unit: str) -> Iterator["Bar"]:
+    def bar(self, name: str, total: int, unit: str, done: int = 0) -> Iterator["Bar"]:
         """Bars may nest, as an evaluation does in training."""
         progress = self._progress
         outermost = not progress.tasks
         if outermost:
             progress.start()
-        task = progress.add_task(name, total=total, state="")
+        task = progress.add_task(name, total=total, completed=done, state="")
         try:
             yield Bar(progress, task, unit)
         finally:

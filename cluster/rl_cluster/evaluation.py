@@ -1,11 +1,12 @@
 """`eval`: scoring weights, during a run or from its directory."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rl_actors import Evaluator
 from rl_cluster.display import Display
-from rl_cluster.runtimes.base import Future, Worker
+from rl_cluster.runtimes.base import Fault, Worker
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_learner.checkpoint import CHECKPOINTS, load_newest
 from rl_repr.config import Config
@@ -22,7 +23,7 @@ def evaluate(
     seed: int | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """Score a run's final checkpoint, in this process.
+    """Score a run's newest checkpoint, in this process.
 
     With the defaults, which are the run's own, the result repeats the score in its summary.
 
@@ -33,16 +34,29 @@ def evaluate(
     flags = {"eval.episodes": episodes, "seed": seed}
     given = {key: value for key, value in flags.items() if value is not None}
     # The policy needs no objective, so a user's own need not be at hand.
-    config = schema.validate(nest([flatten(checkpoint.settings), given]) | {"objectives": {}})
+    config = schema.validate(
+        nest([flatten(checkpoint.state["settings"]), given]) | {"objectives": {}}
+    )
     with inline_runtime() as runtime:
         evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
-        score = play_games(evaluator, checkpoint.policy_weights(), config, Display(quiet=quiet))
-        evaluator.call("close").result()
-    return score | {"checkpoint": "final", "steps": checkpoint.steps}
+        try:
+            score = play_games(evaluator, checkpoint.policy_weights(), config, Display(quiet=quiet))
+        except Fault as fault:
+            raise fault.error from fault.error.__cause__
+        evaluator.kill()
+    steps = checkpoint.state["steps"]
+    return score | {
+        "checkpoint": "final" if steps == config.steps else "unfinished",
+        "steps": steps,
+    }
 
 
 def play_games(
-    evaluator: Worker, weights: Weights | Future, config: Config, display: Display
+    evaluator: Worker,
+    weights: Weights,
+    config: Config,
+    display: Display,
+    between_slices: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """One whole evaluation, with its progress."""
     episodes, over = config.eval.episodes, 0
@@ -51,6 +65,7 @@ def play_games(
         while over < episodes:
             over = evaluator.call("play").result()
             bar.show(over)
+            between_slices()
     return evaluator.call("score").result()
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from pydantic import Field, ValidationError
 
+from rl_cluster.watch import PATIENCE
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
@@ -25,6 +26,7 @@ class Placement(Settings):
     address: str | None = Field(None, min_length=1)
     device: Device = "auto"
     threads: int | None = Field(None, ge=1, le=1024)
+    patience: float = Field(PATIENCE, ge=1)
 
     @classmethod
     def from_flags(cls, **flags: object) -> "Placement":

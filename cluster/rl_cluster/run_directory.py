@@ -3,6 +3,7 @@
 import json
 import platform
 import re
+import shlex
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,8 +12,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from torch.utils.tensorboard.writer import SummaryWriter
+from filelock import FileLock, Timeout
 
+from rl_cluster.metrics_log import MetricsLog
+from rl_learner.checkpoint import CHECKPOINTS, write_durably
 from rl_repr.config import Config
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import documents, schema
@@ -32,45 +35,81 @@ _RECORDED_PACKAGES = (
 
 
 class RunDirectory:
-    """Claims a directory and writes into it. Nothing in the files names its location."""
+    """Owns a directory until it is closed, or its process ends. No file names its location."""
 
-    def __init__(self, config: Config, out: Path | None) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path, self.checkpoints = path, path / CHECKPOINTS
+        self._lock = FileLock(path / ".lock")
         try:
-            self.path = out or _new_default_path(config)
-            self.path.mkdir(parents=True, exist_ok=True)
-            with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
-                file.write(documents.dump(schema.as_tree(config)))
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise ConfigError(
+                f"Another process is running {path}. Wait for it, or end it with SIGTERM."
+            ) from None
+        except OSError as error:
+            raise ConfigError(f"Cannot write in {path}: {error.strerror}.") from error
+        self.metrics = MetricsLog(path)
+        self.summary: dict[str, Any] = {}
+        with suppress(OSError, ValueError):  # a checkpoint is enough to write it anew
+            self.summary = json.loads((path / "summary.json").read_bytes())
+
+    @classmethod
+    def create(cls, config: Config, out: Path | None) -> "RunDirectory":
+        try:
+            path = out or _new_default_path(config)
+            path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(
                 f"Cannot create {error.filename}: {error.strerror}. Choose another --out."
             ) from error
-        self.summary: dict[str, Any] = {"format": FORMAT, "versions": _versions()}
-        self._events = SummaryWriter(str(self.path), flush_secs=10)
+        directory = cls(path)
+        try:
+            check_vacant(path)  # again, now that nobody else can fill it
+            directory.write_settings(config)
+        except BaseException:
+            directory.close()
+            raise
+        return directory
 
-    def log(self, line: Mapping[str, float], *, axis: str = "steps") -> None:
-        """Append one line of metrics. TensorBoard gets those under the same heading as `axis`."""
-        heading = axis.rpartition("/")[0]
-        with (self.path / "metrics.jsonl").open("a") as file:
-            file.write(json.dumps(line) + "\n")
-        for name, value in line.items():
-            if name != axis and name.startswith(heading):
-                self._events.add_scalar(name, value, line[axis])
+    @property
+    def quoted_path(self) -> str:
+        """As a shell would need it."""
+        return shlex.quote(str(self.path))
+
+    def write_settings(self, config: Config) -> None:
+        draft = self.path / ".draft"
+        write_durably(draft, documents.dump(schema.as_tree(config)).encode())
+        draft.replace(self.path / "config.yaml")
+
+    def begin_summary(self, entries: Mapping[str, Any]) -> None:
+        """Start a `train` or a `resume`. The record of faults and resumes carries over."""
+        kept = {"restarts": 0, "faults": [], "resumes": [], "steps_per_second": None}
+        self.summary = {"format": FORMAT} | kept | self.summary | {"versions": _versions()}
+        self.summary.pop("error", None)
+        self.summarise(**entries)
 
     def summarise(self, **entries: Any) -> None:
         """Change some entries, and replace the file in one move."""
         self.summary |= entries
-        draft = self.path / ".summary.json"
+        draft = self.path / ".draft"
         draft.write_text(json.dumps(self.summary, indent=2) + "\n")
         draft.replace(self.path / "summary.json")
 
     def close(self) -> None:
-        self._events.close()
+        self.metrics.close()
+        self._lock.release()
 
 
 def check_vacant(out: Path) -> None:
     """A run never overwrites another."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ConfigError(f"{out} exists and is not an empty directory. Choose another --out.")
+    if out.exists() and (
+        not out.is_dir() or {file.name for file in out.iterdir()} - {".lock", ".draft"}
+    ):
+        holds_run = (out / "config.yaml").exists()
+        raise ConfigError(
+            f"{out} exists and is not an empty directory. Choose another --out"
+            + (", or go on with its run through `rl-repr resume`." if holds_run else ".")
+        )
 
 
 def _new_default_path(config: Config) -> Path:

@@ -11,6 +11,27 @@ from rl_repr.config import Config
 _PAIRS_PER_SLICE = 8192
 
 
+class Position(NamedTuple):
+    """A boundary in a run.
+
+    Attributes:
+        pretrained: The updates that TempAl's pretraining has made.
+        replay_from: The step before which replay holds nothing, if it was not saved.
+    """
+
+    steps: int = 0
+    pretrained: int = 0
+    replay_from: int = 0
+
+    def ends(self, config: Config) -> bool:
+        return self.steps == config.steps and not pretraining_slices(
+            config, self.steps, self.pretrained
+        )
+
+
+START = Position()
+
+
 class Round(NamedTuple):
     """The run's steps before and after one round, and the updates that the round owes."""
 
@@ -23,11 +44,15 @@ class Round(NamedTuple):
         return period > 0 and self.stop // period > self.start // period
 
 
-def rounds(config: Config) -> Iterator[Round]:
-    """Every round; the last is cut short to meet the budget."""
-    for start in range(0, config.steps, config.round_size):
-        stop = min(start + config.round_size, config.steps)
-        yield Round(start, stop, updates_by(config, stop) - updates_by(config, start))
+def rounds(config: Config, position: Position = START) -> Iterator[Round]:
+    """The rounds left. The last is cut short to meet the budget; a larger budget completes it."""
+    start, empty = position.steps, position.replay_from
+    while start < config.steps:
+        stop = min(start - start % config.round_size + config.round_size, config.steps)
+        yield Round(
+            start, stop, updates_by(config, stop - empty) - updates_by(config, start - empty)
+        )
+        start = stop
 
 
 def updates_by(config: Config, steps: int) -> int:
@@ -39,10 +64,10 @@ def updates_by(config: Config, steps: int) -> int:
     return int(learning * Fraction(str(agent.updates_per_step)))
 
 
-def pretraining_after(config: Config, round_: Round) -> list[int]:
-    """The updates in each slice of pretraining, if this round ends TempAl's random phase."""
+def pretraining_slices(config: Config, steps: int, done: int) -> list[int]:
+    """The updates in each slice of pretraining that is left, once TempAl's random phase is over."""
     tempal = config.history
-    if not (tempal and tempal.pretrains and round_.start < tempal.random_steps <= round_.stop):
+    if not (tempal and tempal.pretrains and tempal.random_steps <= steps):
         return []
     total, size = tempal.pretraining_updates, _PAIRS_PER_SLICE // tempal.pairs
-    return [min(size, total - done) for done in range(0, total, size)]
+    return [min(size, total - start) for start in range(done, total, size)]

@@ -5,8 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
+from typing import Any
 
 from rl_cluster.loop import Finished, Pretrained
+from rl_cluster.schedule import Position
+from rl_learner.checkpoint import Checkpoint
 from rl_repr.config import Config
 from rl_repr.envs.group import Game
 
@@ -19,14 +22,33 @@ class Tally:
     """
 
     _weight_lag: int
+    _games: list[Game]
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, saved: Checkpoint | None = None) -> None:
         self._config = config
         self.steps = self.updates = self.version = 0
-        self._timed_since = time.perf_counter()
-        self._untimed_steps = 0
         self.steps_per_second: float | None = None
         self._open_window()
+        if saved is not None:
+            state, window = saved.state, saved.state["window"]
+            self.steps, self.updates, self.version = (
+                state["steps"],
+                state["updates"],
+                state["version"],
+            )
+            self._games = [Game(*game) for game in window["games"]]
+            self._sums |= window["sums"]
+            self._counts.update(window["counts"])
+            self._weight_lag = window["weight_lag"]
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint needs beside the steps and the version."""
+        window = {"games": self._games, "sums": self._sums, "counts": self._counts}
+        return {"updates": self.updates, "window": window | {"weight_lag": self._weight_lag}}
+
+    def start_clock(self, start: Position) -> None:
+        self._timed_since, self._untimed_steps = time.perf_counter(), self.steps
+        self._warm_at = start.replay_from + self._config.warmup_steps
 
     def add(self, finished: Finished) -> None:
         self.steps = finished.round.stop
@@ -41,7 +63,7 @@ class Tally:
             self._counts.update(finished.trained.counts)
 
         now = time.perf_counter()
-        if self.steps <= self._config.warmup_steps:
+        if self.steps <= self._warm_at:
             self._timed_since, self._untimed_steps = now, self.steps
         else:
             timed_steps = self.steps - self._untimed_steps
@@ -80,7 +102,7 @@ class Tally:
         return line
 
     def _open_window(self) -> None:
-        self._games: list[Game] = []
+        self._games = []
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
         self._weight_lag = 0

@@ -1,88 +1,90 @@
-"""Starting a run's roles."""
+"""A run's roles: starting them, replacing one, and ending them all."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from rl_actors import Collector, Evaluator
 from rl_cluster.placement import Plan
 from rl_cluster.runtimes.base import Runtime, Worker
 from rl_learner import Learner
 from rl_replay import PriorityIndex, Shard, ShardedReplay, Streams
-from rl_repr.agents.ppo.config import PPOConfig
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.seeding import stream
 
-_START_UP_SECONDS = 300
 
-
-@dataclass(frozen=True)
 class Team:
-    """The workers of one run. Collectors and shards are keyed by their environments."""
+    """The workers of one run. Collectors and shards are keyed by their environments.
 
-    collectors: dict[range, Worker]
-    shards: dict[range, Worker]
-    learner: Worker
-    evaluator: Worker
+    Args:
+        steps: Those taken before this team, where its collectors begin.
+    """
 
-    def hardware(self) -> dict[str, Any]:
-        """Each role's device and threads, as it reports them. Waits for every role to start."""
-        roles = {"learner": self.learner, "evaluator": self.evaluator}
-        roles |= {f"collector {i}": worker for i, worker in enumerate(self.collectors.values())}
-        calls = {name: worker.call("hardware") for name, worker in roles.items()}
-        found = {}
-        for name, call in calls.items():
-            try:
-                found[name] = call.result(_START_UP_SECONDS)
-            except TimeoutError:
-                raise TimeoutError(
-                    f"The {name} did not start within {_START_UP_SECONDS} s. "
-                    "Check that the cluster has room for it, with `ray status`."
-                ) from None
-        return found
+    def __init__(
+        self, runtime: Runtime, config: Config, spec: EnvSpec, plan: Plan, steps: int = 0
+    ) -> None:
+        self._runtime, self._config, self.spec = runtime, config, spec
+        self._groups = {config.envs_of(ids): ids for ids in plan.collector_groups}
+        layout = {"frame_shape": spec.frame_shape, "frame_dtype": spec.frame_dtype}
+        self.shards = {
+            env_ids: runtime.spawn(
+                f"shard {index}",
+                Shard,
+                env_ids,
+                ring=config.ring_per_env,
+                clip=config.clip_spec,
+                **layout,
+            )
+            for index, env_ids in enumerate(plan.shard_envs)
+        }
+        hardware = {"device": plan.placement.device, "threads": plan.placement.threads}
+        make_replay = partial(_make_replay, config, self.shards)
+        self.learner = runtime.spawn("learner", Learner, config, spec, make_replay, **hardware)
+        self.collectors = {
+            env_ids: runtime.spawn(f"collector {index}", Collector, config, spec, ids, steps)
+            for index, (env_ids, ids) in enumerate(self._groups.items())
+        }
+        self.evaluator = runtime.spawn("evaluator", Evaluator, config, spec)
+
+    @property
+    def workers(self) -> list[Worker]:
+        return [self.learner, self.evaluator, *self.collectors.values(), *self.shards.values()]
+
+    def describe(self, worker: Worker) -> dict[str, Any]:
+        """Its process and, if it computes, its device and threads. Waits for it to start."""
+        process = worker.process().result()
+        return (
+            process
+            if worker in self.shards.values()
+            else worker.call("hardware").result() | process
+        )
+
+    def replace_collector(self, env_ids: range, steps: int) -> Worker:
+        """A new one, with new games, that goes on after the run's first `steps` steps."""
+        old, arguments = self.collectors[env_ids], (self._config, self.spec, self._groups[env_ids])
+        old.kill()
+        self.collectors[env_ids] = self._runtime.spawn(old.name, Collector, *arguments, steps)
+        return self.collectors[env_ids]
+
+    def replace_evaluator(self) -> Worker:
+        self.evaluator.kill()
+        self.evaluator = self._runtime.spawn("evaluator", Evaluator, self._config, self.spec)
+        return self.evaluator
 
     def close(self) -> None:
         """Close every environment."""
         for call in [actor.call("close") for actor in (*self.collectors.values(), self.evaluator)]:
             call.result()
 
-
-def start_team(
-    runtime: Runtime,
-    config: Config,
-    spec: EnvSpec,
-    plan: Plan,
-    inherited: Mapping[str, np.ndarray] | None = None,
-) -> Team:
-    """Start every role. `inherited` is the learner's argument."""
-    layout = {
-        "ring": config.ring_per_env,
-        "frame_shape": spec.frame_shape,
-        "frame_dtype": spec.frame_dtype,
-    }
-    shards = {
-        env_ids: runtime.spawn("shard", Shard, env_ids, clip=config.clip_spec, **layout)
-        for env_ids in plan.shard_envs
-    }
-    hardware = {"device": plan.placement.device, "threads": plan.placement.threads}
-    make_replay = partial(_make_replay, config, shards)
-    learner = runtime.spawn(
-        "learner", Learner, config, spec, make_replay, inherited=inherited, **hardware
-    )
-    collectors = {
-        config.envs_of(ids): runtime.spawn("collector", Collector, config, spec, ids)
-        for ids in plan.collector_groups
-    }
-    return Team(collectors, shards, learner, runtime.spawn("evaluator", Evaluator, config, spec))
+    def kill(self) -> None:
+        for worker in self.workers:
+            worker.kill()
 
 
 def _make_replay(config: Config, shards: Mapping[range, Worker]) -> ShardedReplay | Streams:
-    calls = {env_ids: shard.call for env_ids, shard in shards.items()}
-    if isinstance(config.agent, PPOConfig):
+    calls: dict[range, Callable[..., Any]] = {ids: shard.call for ids, shard in shards.items()}
+    if not config.off_policy:
         return Streams(calls, stream(config.seed, "pairs"))
     index = PriorityIndex(
         envs=config.envs,

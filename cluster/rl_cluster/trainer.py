@@ -1,150 +1,174 @@
-"""Following a run: its metrics, evaluations, checkpoint and progress."""
+"""Following one team from where it starts: metrics, evaluations, checkpoints and progress."""
 
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
+from rl_cluster import saving
 from rl_cluster.display import Bar, Display
 from rl_cluster.evaluation import describe, play_games
-from rl_cluster.loop import Finished, run_rounds
-from rl_cluster.placement import Plan
+from rl_cluster.interruption import StopRequest
+from rl_cluster.loop import Finished, Pretrained, run_rounds
 from rl_cluster.run_directory import RunDirectory
-from rl_cluster.runtimes.base import Future
-from rl_cluster.schedule import updates_by
+from rl_cluster.runtimes.base import Fault, Worker
+from rl_cluster.schedule import Position
+from rl_cluster.supervision import Supervisor
 from rl_cluster.tally import Tally
 from rl_cluster.team import Team
-from rl_learner import checkpoint
 from rl_repr.config import Config
-from rl_repr.recipes import departures, schema
-from rl_repr.weights import sha256
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What outlasts a team.
+
+    Attributes:
+        replace: Takes a fault and a function that replaces its worker; calls that, or raises.
+    """
+
+    config: Config
+    directory: RunDirectory
+    display: Display
+    stop: StopRequest
+    supervisor: Supervisor
+    replace: Callable[[Fault, Callable[[], Worker]], None]
 
 
 class Trainer:
-    """Follows the loop, and keeps the run directory and the display current."""
+    """Runs the loop from `start`, and keeps the run directory and the display current."""
 
-    def __init__(self, config: Config, team: Team, directory: RunDirectory, display: Display):
-        self._config = config
-        self._team = team
-        self._directory = directory
-        self._display = display
-        self._tally = Tally(config)
+    def __init__(self, run: Surroundings, team: Team, start: Position, tally: Tally) -> None:
+        self._run, self._config, self._team, self._tally = run, run.config, team, tally
+        self._position = self._saved = start
+        self._timetable = saving.Timetable(run.config, start.steps)
         self._score_note = ""
 
-    def introduce(self, plan: Plan, hardware: dict[str, Any]) -> None:
-        config, say = self._config, self._display.say
-        runtime = "inline" if plan.placement.inline else "ray"
-        changed = departures(config)
-        self._summarise(
-            status="running",
-            recipe=config.recipe,
-            preset=config.preset,
-            departures=changed,
-            env=config.env.id,
-            seed=config.seed,
-            placement={"runtime": runtime, "shards": len(plan.shard_envs), "roles": hardware},
-            restarts=0,
-            weights_sha256=None,
-            score=None,
-        )
-        say(
-            f"{config.recipe} on {config.env.id}, preset {config.preset}, seed {config.seed}: "
-            f"{config.steps:,} steps ({config.steps * config.env.action_repeat:,} frames) "
-            f"from {config.envs} environment(s), runtime {runtime}"
-        )
-        for role, found in hardware.items():
-            precision = f", {found['precision']}" if "precision" in found else ""
-            say(f"  {role}: {found['device']}, {found['threads']} thread(s){precision}")
-        say(
-            f"  replay: {len(plan.shard_envs)} shard(s), {plan.replay_bytes / 1e9:.2f} GB when full"
-        )
-        if changed:
-            listed = ", ".join(f"{key}={value}" for key, value in changed.items())
-            say(f"  departures from the paper: {listed}")
-        if not updates_by(config, config.steps):
-            wait = config.round_size if config.agent.kind == "ppo" else 0
-            say(
-                "  The policy will learn nothing: its first update needs "
-                f"{config.warmup_steps + max(wait, 1):,} steps or more."
-            )
-        say(f"  writing to {self._directory.path}")
+    def run(self) -> dict[str, Any]:
+        """Train to the budget, and return the final score. A stop request saves and leaves."""
+        self._at_rest()
+        self._train()
+        return self._evaluate() | {"checkpoint": "final", "steps": self._tally.steps}
 
-    def run(self) -> None:
-        try:
-            weights = self._train()
-            self._save_checkpoint()  # first, so that an interrupted evaluation loses nothing
-            score = self._evaluate(weights) | {"checkpoint": "final", "steps": self._tally.steps}
-        except (KeyboardInterrupt, SystemExit):
-            self._summarise(status="stopped")
-            raise
-        except Exception as error:
-            self._summarise(status="failed", error=f"{type(error).__name__}: {error}")
-            raise
-        self._summarise(status="finished", score=score)
+    def save(self) -> None:
+        began, run = time.monotonic(), self._run
+        digest = saving.save(
+            self._team, self._config, run.directory.checkpoints, self._position, self._tally.state()
+        )
+        seconds = time.monotonic() - began
+        self._saved = self._position
+        self._timetable.saved(self._position.steps, seconds)
+        spent = run.directory.summary.get("checkpoint", {}).get("total_seconds", 0) + seconds
+        newest = {"steps": self._position.steps, "seconds": seconds, "total_seconds": spent}
+        self._summarise(weights_sha256=digest, checkpoint=newest)
 
-    def _train(self) -> Future:
-        """Returns the final weights."""
-        display, pretraining_bar = self._display, None
-        with display.bar("train", self._config.steps, "steps") as bar, ExitStack() as pretraining:
-            for event in run_rounds(self._config, self._team):
+    def _train(self) -> None:
+        config, display, pretraining_bar = self._config, self._run.display, None
+        events = run_rounds(
+            config, self._team, self._position, pause_at=self._wants_rest, mend=self._mend
+        )
+        with (
+            display.bar("train", config.steps, "steps", self._tally.steps) as bar,
+            ExitStack() as pretraining,
+        ):
+            for event in events:
                 if isinstance(event, Finished):
                     self._record_round(event, bar)
                     continue
-                line = self._tally.add_slice(event)
-                self._directory.log(line, axis="pretraining/updates")
+                assert config.history is not None
+                total = config.history.pretraining_updates
                 pretraining_bar = pretraining_bar or pretraining.enter_context(
-                    display.bar("pretrain", event.total, "updates")
+                    display.bar("pretrain", total, "updates", self._position.pretrained)
                 )
-                pretraining_bar.show(event.done, f"loss {line['pretraining/loss']:.2f}")
-                if event.done == event.total:
+                self._record_slice(event, pretraining_bar)
+                if event.done == total:
                     pretraining.close()
                     bar.forget_rate()
-                    self._check_pretraining(line["pretraining/loss"])
-        return event.weights
-
-    def _check_pretraining(self, loss: float) -> None:
-        """The loss starts on a plateau, and an encoder still on it gives a useless history."""
-        assert self._config.history is not None
-        if loss > 0.99 * (chance := self._config.history.chance_loss):
-            warning = (
-                f"Pretraining ended with a loss of {loss:.2f}, and guessing gives {chance:.2f}, so "
-                "the history says little yet. Raise tempal.pretraining_updates or tempal.pairs."
-            )
-            self._display.say(f"Warning: {warning}")
-            self._summarise(warning=warning)
 
     def _record_round(self, finished: Finished, bar: Bar) -> None:
         config, tally = self._config, self._tally
         tally.add(finished)
-        last = tally.steps == config.steps
-        if last or finished.round.passes_multiple_of(config.log_every):
+        self._advance(steps=tally.steps)
+        if tally.steps == config.steps or finished.round.passes_multiple_of(config.log_every):
             line = tally.take_line()
-            self._directory.log(line)
+            self._run.directory.metrics.add(line)
             self._summarise()
             if "train/score" in line:
                 self._score_note = f"score {line['train/score']:,.1f}"
         bar.show(tally.steps, self._score_note)
-        if not last and finished.round.passes_multiple_of(config.eval.every):
-            score = self._evaluate(finished.weights)
-            self._display.say(f"score at step {tally.steps:,}: {describe(score)}")
+        if finished.settled:
+            self._at_rest()
 
-    def _evaluate(self, weights: Future) -> dict[str, Any]:
+    def _record_slice(self, pretrained: Pretrained, bar: Bar) -> None:
+        tempal, line = self._config.history, self._tally.add_slice(pretrained)
+        assert tempal is not None
+        self._advance(pretrained=pretrained.done)
+        self._run.directory.metrics.add(line)
+        loss = line["pretraining/loss"]
+        bar.show(pretrained.done, f"loss {loss:.2f}")
+        # The loss starts on a plateau, and an encoder still on it gives a useless history.
+        if pretrained.done == tempal.pretraining_updates and loss > 0.99 * tempal.chance_loss:
+            warning = (
+                f"Pretraining ended with a loss of {loss:.2f}, and guessing gives "
+                f"{tempal.chance_loss:.2f}, so the history says little yet. Raise "
+                "tempal.pretraining_updates or tempal.pairs."
+            )
+            self._run.display.warn(warning)
+            self._summarise(warning=warning)
+        self._at_rest(pretraining=True)
+
+    def _advance(self, **reached: int) -> None:
+        self._position = self._position._replace(**reached)
+        self._run.supervisor.reached(self._position.steps, self._position.pretrained)
+
+    def _wants_rest(self, steps: int) -> bool:
+        return bool(self._run.stop) or self._timetable.due(steps) or self._owes_evaluation(steps)
+
+    def _owes_evaluation(self, steps: int) -> bool:
+        every, evaluated = self._config.eval.every, self._run.directory.metrics.evaluated
+        return every > 0 and steps // every > evaluated // every and steps < self._config.steps
+
+    def _at_rest(self, *, pretraining: bool = False) -> None:
+        """Nothing is under way. Save first, so that an interrupted evaluation loses nothing."""
+        steps = self._position.steps
+        if self._timetable.due(steps, pretraining=pretraining) or self._position.ends(self._config):
+            self._save_if_new()
+        self._leave_if_asked()
+        if self._owes_evaluation(steps):
+            self._run.display.say(f"score at step {steps:,}: {describe(self._evaluate())}")
+
+    def _save_if_new(self) -> None:
+        if self._position != self._saved:
+            self.save()
+
+    def _leave_if_asked(self) -> None:
+        if self._run.stop:
+            self._save_if_new()
+            self._run.stop.leave()
+
+    def _evaluate(self) -> dict[str, Any]:
+        run, team, score = self._run, self._team, None
+        weights = team.learner.call("weights").result()
         with self._tally.clock_stopped():
-            score = play_games(self._team.evaluator, weights, self._config, self._display)
-        scores = {f"eval/{name}": score[name] for name in ("mean", "std", "capped")}
-        self._directory.log(self._tally.counters() | scores)
+            while score is None:
+                try:
+                    score = play_games(
+                        team.evaluator, weights, self._config, run.display, self._leave_if_asked
+                    )
+                except Fault as fault:
+                    if fault.role != "evaluator":
+                        raise
+                    run.replace(fault, team.replace_evaluator)
+        if run.directory.metrics.evaluated != self._tally.steps:
+            scores = {f"eval/{name}": score[name] for name in ("mean", "std", "capped")}
+            run.directory.metrics.add(self._tally.counters() | scores)
         return score
 
-    def _save_checkpoint(self) -> None:
-        tally = self._tally
-        saved = checkpoint.Checkpoint(
-            settings=schema.as_tree(self._config),
-            steps=tally.steps,
-            updates=tally.updates,
-            version=tally.version,
-            networks=self._team.learner.call("networks").result(),
-        )
-        checkpoint.save(saved, self._directory.path / checkpoint.CHECKPOINTS)
-        self._summarise(weights_sha256=sha256(saved.networks))
+    def _mend(self, fault: Fault, env_ids: range, steps: int) -> None:
+        self._run.replace(fault, lambda: self._team.replace_collector(env_ids, steps))
 
     def _summarise(self, **entries: Any) -> None:
-        rate = self._tally.steps_per_second
-        self._directory.summarise(**entries, **self._tally.counters(), steps_per_second=rate)
+        if self._tally.steps_per_second is not None:
+            entries["steps_per_second"] = self._tally.steps_per_second
+        self._run.directory.summarise(**entries, **self._tally.counters())

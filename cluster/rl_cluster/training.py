@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rl_cluster.display import Display
+from rl_cluster.interruption import listening_for_stop
+from rl_cluster.lifecycle import Lifecycle
 from rl_cluster.placement import Placement, make_plan
 from rl_cluster.preflight import checked_spec
 from rl_cluster.run_directory import RunDirectory, check_vacant
 from rl_cluster.runtimes import open_runtime
-from rl_cluster.team import start_team
-from rl_cluster.trainer import Trainer
+from rl_cluster.watch import PATIENCE
 from rl_learner.encoder_reuse import reused_encoder
 from rl_repr.errors import ConfigError
 from rl_repr.hardware import Device
 from rl_repr.recipes import resolve
 from rl_repr.recipes.shorthand import spelt_out
-from rl_repr.weights import sha256
 
 
 class Run(NamedTuple):
@@ -39,6 +39,7 @@ def train(
     envs: int | None = None,
     eval_every: int | None = None,
     eval_episodes: int | None = None,
+    checkpoint_every: int | None = None,
     settings: Mapping[str, Any] | None = None,
     collectors: int | None = None,
     shards: int = 1,
@@ -46,6 +47,7 @@ def train(
     address: str | None = None,
     device: Device = "auto",
     threads: int | None = None,
+    patience: float = PATIENCE,
     quiet: bool = False,
 ) -> Run:
     """Train an agent. The arguments are the flags of `rl-repr train`.
@@ -56,10 +58,15 @@ def train(
 
     Raises:
         ConfigError: For bad input, before any worker starts.
+        KeyboardInterrupt, SystemExit: After Ctrl-C or SIGTERM, once a checkpoint is saved.
     """
     given = spelt_out(settings or {})
     flags = {"env.id": env, "seed": seed, "steps": steps, "envs": envs}
-    flags |= {"eval.every": eval_every, "eval.episodes": eval_episodes}
+    flags |= {
+        "eval.every": eval_every,
+        "eval.episodes": eval_episodes,
+        "checkpoint.every": checkpoint_every,
+    }
     flags = {key: value for key, value in flags.items() if value is not None}
     if twice := flags.keys() & given.keys():
         raise ConfigError(f"{min(twice)} is given twice, by its flag and as a setting. Keep one.")
@@ -71,22 +78,19 @@ def train(
         address=address,
         device=device,
         threads=threads,
+        patience=patience,
     )
     path = None if out is None else Path(out).expanduser()
     if path is not None:
         check_vacant(path)
     spec = checked_spec(config)
     plan = make_plan(config, spec, placement)
-    encoder = reused_encoder(config, spec)
+    reused_encoder(config, spec)  # to refuse a wrong one now
 
-    with open_runtime(plan) as runtime:
-        team = start_team(runtime, config, spec, plan, encoder)
-        hardware = team.hardware()
-        with closing(RunDirectory(config, path)) as directory:
-            if encoder:
-                directory.summary["reused_encoder_sha256"] = sha256(encoder)
-            trainer = Trainer(config, team, directory, Display(quiet=quiet))
-            trainer.introduce(plan, hardware)
-            trainer.run()
-        team.close()
+    with (
+        open_runtime(plan) as runtime,
+        listening_for_stop(quiet=quiet) as stop,
+        closing(RunDirectory.create(config, path)) as directory,
+    ):
+        Lifecycle(config, spec, plan, runtime, directory, Display(quiet=quiet), stop).run(None)
     return Run(directory.path, directory.summary)

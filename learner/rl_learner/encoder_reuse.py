@@ -19,19 +19,20 @@ def reused_encoder(config: Config, spec: EnvSpec) -> dict[str, np.ndarray]:
         return {}
     try:
         saved = load_newest(Path(source, CHECKPOINTS).expanduser())
+        networks, settings = saved.arrays("networks"), saved.state["settings"]
     except ConfigError as error:
         raise ConfigError(f"tempal.encoder_from: {error}") from error
-    arrays = {name: array for name, array in saved.networks.items() if name.startswith(_EMBEDDER)}
+    arrays = {name: array for name, array in networks.items() if name.startswith(_EMBEDDER)}
     if not arrays or not arrays[f"{_EMBEDDER}version"].any():
         raise ConfigError(
             f"tempal.encoder_from: {source} holds no trained TempAl encoder. Name a tempal run "
             "that has a history branch and went past its random phase."
         )
 
-    crop = saved.settings.get("augmentation", {}).get("crop", 0)
-    size = saved.settings["env"]["frame_size"] + crop
+    crop = settings.get("augmentation", {}).get("crop", 0)
+    size = settings["env"]["frame_size"] + crop
     channels = arrays[f"{_EMBEDDER}convolutions.0.weight"].shape[1]
-    found = _describe((channels, size, size), saved.settings["tempal"]["embedding_size"])
+    found = _describe((channels, size, size), settings["tempal"]["embedding_size"])
     if found != (needed := _describe(spec.frame_shape, tempal.embedding_size)):
         raise ConfigError(
             f"The encoder in {source} maps {found}, but this run needs {needed}. Match its "

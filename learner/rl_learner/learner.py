@@ -9,14 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl_learner import agent_state
 from rl_learner.feeds import Metrics, ReplayFeed, RolloutFeed
 from rl_repr.agents import build_agent
 from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.hardware import Device, default_threads, keep_freed_memory, pick_device, use_threads
+from rl_repr.progress import tick
 from rl_repr.seeding import draw_seed, stream
 from rl_repr.weights import Weights, snapshot
+
+Arrays = dict[str, np.ndarray]
+
+_ADVICE = "A lower learning rate may help."
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,6 @@ class Learner:
 
     Args:
         make_replay: Builds the `Replay` or `Streams` that the agent needs, where the learner runs.
-        inherited: Arrays, named as in `networks`, that replace their initial values.
         threads: None for a number that suits this machine.
     """
 
@@ -45,7 +50,6 @@ class Learner:
         spec: EnvSpec,
         make_replay: Callable[[], Any],
         *,
-        inherited: Mapping[str, np.ndarray] | None = None,
         device: Device = "auto",
         threads: int | None = None,
     ) -> None:
@@ -55,13 +59,12 @@ class Learner:
         keep_freed_memory()
         torch.manual_seed(draw_seed(stream(config.seed, "learner")))
         self._agent = agent = build_agent(config, spec, self._device)
-        for name, array in (inherited or {}).items():
-            agent.state_dict()[name].copy_(torch.tensor(array))
+        self._config, self._replay = config, make_replay()
         if isinstance(agent, OffPolicyAgent):
-            self._feed = ReplayFeed(config, agent, make_replay())
+            self._feed = ReplayFeed(config, agent, self._replay)
         else:
             assert isinstance(agent, OnPolicyAgent)
-            self._feed = RolloutFeed(config, agent, make_replay())
+            self._feed = RolloutFeed(config, agent, self._replay)
         self._version = 0
 
     def hardware(self) -> dict[str, str | int]:
@@ -77,9 +80,33 @@ class Learner:
         """The policy, for collectors and the evaluator."""
         return Weights(self._version, snapshot(self._agent.policy))
 
-    def networks(self) -> dict[str, np.ndarray]:
-        """Every network, for a checkpoint."""
-        return snapshot(self._agent)
+    def inherit(self, arrays: Arrays) -> None:
+        """Replace the initial values of some networks, named as `save` names them."""
+        for name, array in arrays.items():
+            self._agent.state_dict()[name].copy_(torch.tensor(array))
+
+    def save(self) -> tuple[Arrays, Arrays, dict[str, Any]]:
+        """Every network; every other array that training depends on; and the rest, for JSON."""
+        networks, arrays = snapshot(self._agent), agent_state.training_state(self._agent)
+        for name, array in (networks | arrays).items():
+            if not np.isfinite(array).all():
+                raise FloatingPointError(f"Training diverged: {name} is not finite. {_ADVICE}")
+        sampling = self._replay.state()
+        rest = {"version": self._version, "sampling_rng": sampling.pop("rng")}
+        return networks, arrays | {f"index/{name}": x for name, x in sampling.items()}, rest
+
+    def restore(self, networks: Arrays, arrays: Arrays, rest: Mapping[str, Any]) -> None:
+        """Undo `save`, on any device. `rest` also has the run's `steps`."""
+        config, steps = self._config, rest["steps"]
+        use_threads(self._threads)
+        seed = draw_seed(stream(config.seed, "learner", since=steps))
+        agent_state.restore(self._agent, networks, arrays, seed)
+        self._version = rest["version"]
+        index = {
+            key.removeprefix("index/"): x for key, x in arrays.items() if key.startswith("index/")
+        }
+        emptied_at = None if config.replay.saved else config.stream_lengths(steps)
+        self._replay.restore(index | {"rng": rest["sampling_rng"]}, emptied_at)
 
     def train(self, steps: int, updates: int, *_inserts: None) -> tuple[Weights, Trained]:
         """Make one round's updates, from the run's first `steps` steps only.
@@ -99,14 +126,14 @@ class Learner:
         use_threads(self._threads)
         logged = defaultdict(list)
         for metrics in feed:
+            tick()
             for name, value in metrics.items():
                 logged[name].append(value)
         totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
         sums = dict(zip(logged, totals.tolist(), strict=True))
         if broken := [name for name, value in sums.items() if not math.isfinite(value)]:
             raise FloatingPointError(
-                f"Training diverged at step {steps}: {broken[0]} is {sums[broken[0]]}. "
-                "A lower learning rate may help."
+                f"Training diverged at step {steps}: {broken[0]} is {sums[broken[0]]}. {_ADVICE}"
             )
         self._version += 1
         counts = {name: len(values) for name, values in logged.items()}

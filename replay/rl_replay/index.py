@@ -1,5 +1,8 @@
 """Which steps to sample (Schaul et al. 2016). It knows nothing of frames or shards."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from rl_replay.sum_tree import SumTree
@@ -7,6 +10,8 @@ from rl_repr.experience import Draw
 
 # Keeps a step with no TD error reachable, and its importance weight finite.
 _LEAST_PRIORITY = 1e-6
+# Setting a slot briefly copies its siblings.
+_SLOTS_AT_ONCE = 65_536
 
 
 class PriorityIndex:
@@ -36,11 +41,13 @@ class PriorityIndex:
         self._rng = rng
         self._tree = SumTree(envs * capacity)
         self._lengths = np.zeros(envs, np.int64)
+        self._floors = np.zeros(envs, np.int64)  # no step below these is stored
         self._highest_mass = 1.0
 
     def advance(self, lengths: np.ndarray) -> None:
         """Take in new steps, given the [envs] numbers of steps that each has now stored."""
-        first = np.maximum(self._lengths - self._clip_steps + 1, lengths - self._capacity).clip(0)
+        first = np.maximum(self._lengths - self._clip_steps + 1, lengths - self._capacity)
+        first = np.maximum(first, self._floors)
         steps = first[:, None] + np.arange((lengths - first).max())
         envs, columns = np.nonzero(steps < lengths[:, None])
         steps = steps[envs, columns]
@@ -71,6 +78,27 @@ class PriorityIndex:
         masses = np.maximum(priorities[kept], _LEAST_PRIORITY, dtype=np.float64) ** self._exponent
         self._tree[self._slots(draw.envs[kept], draw.steps[kept])] = masses
         self._highest_mass = max(self._highest_mass, float(masses.max()))
+
+    def state(self) -> dict[str, Any]:
+        """Arrays, and the generator's state as JSON would hold it."""
+        return {
+            "masses": self._tree[np.arange(len(self._lengths) * self._capacity)],
+            "lengths": self._lengths.copy(),
+            "highest_mass": np.array([self._highest_mass]),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def restore(self, state: Mapping[str, Any], emptied_at: np.ndarray | None = None) -> None:
+        """Undo `state`. If the frames were not saved, [envs] `emptied_at` is where they resume."""
+        self._rng.bit_generator.state = state["rng"]
+        self._highest_mass = float(state["highest_mass"][0])
+        if emptied_at is None:
+            self._lengths = state["lengths"].copy()
+            for start in range(0, len(masses := state["masses"]), _SLOTS_AT_ONCE):
+                part = masses[start : start + _SLOTS_AT_ONCE]
+                self._tree[start + np.arange(len(part))] = part
+        else:
+            self._lengths, self._floors = emptied_at.copy(), emptied_at.copy()
 
     def _slots(self, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         return envs * self._capacity + steps % self._capacity

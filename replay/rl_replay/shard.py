@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rl_replay import snapshot
 from rl_repr.experience import Chunk, Clips, ClipSpec
 
 
@@ -97,6 +98,32 @@ class Shard:
         for place in np.flatnonzero(self._has_opening[slots] & ~after):
             frames[place] = self._openings[slots[place]]
         return frames
+
+    def export(self, env_id: int, steps: range) -> bytes:
+        """Those steps of one stream, for a checkpoint."""
+        row = env_id - self._env_ids.start
+        self._check_stored(np.array([row]), oldest=steps.start, stop=steps.stop)
+        slots = self._slots(row, np.arange(steps.start, steps.stop))
+        columns = {name: values[slots] for name, values in self._columns.items()}
+        opened = np.flatnonzero(self._has_opening[slots]).tolist()
+        chunk = Chunk(
+            env_id=env_id,
+            first_step=steps.start,
+            version=columns.pop("versions"),
+            frames=self._frames.take(slots, axis=0),
+            openings={index: self._openings[slots[index]] for index in opened},
+            extras={name: values[slots] for name, values in self._extras.items()},
+            **columns,
+        )
+        return snapshot.encode(chunk)
+
+    def begin_at(self, steps: np.ndarray) -> None:
+        """Make an empty shard expect each of its streams from these [E] steps on."""
+        self._lengths[:] = steps
+
+    def restore(self, exported: bytes) -> None:
+        """Store what any shard exported, oldest first."""
+        self._store(snapshot.decode(exported))
 
     def _store(self, chunk: Chunk) -> None:
         row, count = chunk.env_id - self._env_ids.start, len(chunk.actions)

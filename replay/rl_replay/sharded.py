@@ -56,6 +56,7 @@ class ShardedReplay:
     def __init__(self, index: PriorityIndex, shards: Mapping[range, ShardCall]) -> None:
         self._shards = shards
         self.advance, self.draw, self.update = index.advance, index.draw, index.update
+        self.state, self.restore = index.state, index.restore
 
     def fetch(self, draws: Sequence[Draw]) -> Callable[[], list[Clips[np.ndarray]]]:
         """Start fetching the clips of equal-sized draws. Call the result to wait."""

@@ -87,6 +87,12 @@ class Streams:
         start = stride * int(self._rng.integers((stored - length) // stride + 1))
         return range(start, start + length)
 
+    def state(self) -> dict[str, Any]:
+        return {"rng": self._rng.bit_generator.state}
+
+    def restore(self, state: Mapping[str, Any], emptied_at: None = None) -> None:
+        self._rng.bit_generator.state = state["rng"]
+
     def _records(self, steps: range) -> list[dict[str, np.ndarray]]:
         """[E, T, ...] columns, and extras."""
         pending = [call("records", steps) for call in self._shards.values()]

@@ -65,19 +65,29 @@ class Update(NamedTuple):
     metrics: dict[str, Tensor]
 
 
-class Agent(nn.Module):
+class Agent(nn.Module, ABC):
     """Owns an algorithm's networks and optimisers.
 
     Attributes:
         bf16: Whether its wide layers run in bf16.
+        updates: Counted by agents that do something every so many.
     """
 
     policy: Policy
+    updates = 0
 
     def __init__(self, precision: Precision, device: torch.device) -> None:
         super().__init__()
         self.device = device
         self.bf16 = wants_bf16(precision, device)
+
+    @abstractmethod
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        """Every optimiser, by a name that checkpoints keep."""
+
+    def generators(self) -> dict[str, torch.Generator]:
+        """Random generators besides torch's global one."""
+        return {}
 
     def autocast(self) -> torch.autocast:
         """For the wide layers only: outputs and losses need fp32 to tell close values apart."""

@@ -5,12 +5,14 @@ from contextlib import closing
 from rl_repr.envs import names
 from rl_repr.envs.base import Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
+from rl_repr.progress import tick
 
 __all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
 
 
 def make_env(config: EnvConfig) -> Env:
     """One environment. Each backend is imported only when it is used."""
+    tick()
     if config.family == "atari":
         from rl_repr.envs.atari import AtariEnv
 

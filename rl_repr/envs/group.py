@@ -8,6 +8,7 @@ import numpy as np
 from rl_repr.envs import make_env
 from rl_repr.envs.base import Action
 from rl_repr.envs.config import EnvConfig
+from rl_repr.progress import tick
 
 
 class Game(NamedTuple):
@@ -57,6 +58,7 @@ class EnvGroup:
         stack, age = self.stacks[row], self._ages[row]
         opening = stack[-1].copy() if self._game_steps[row] == 0 else None
         outcome = self._envs[row].step(action)
+        tick()
         self._scores[row] += outcome.reward
         self._game_steps[row] += 1
         terminal = outcome.terminated or (outcome.life_lost and self._life_loss_terminal)
@@ -82,3 +84,4 @@ class EnvGroup:
         self.stacks[row, :-1] = frame if self._repeat_first else 0
         self.stacks[row, -1] = frame
         self._ages[row] = 0
+        tick()

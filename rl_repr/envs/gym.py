@@ -1,6 +1,5 @@
 """A Gymnasium environment, named as `module:Id`."""
 
-import math
 from contextlib import closing
 from typing import Any
 
@@ -13,9 +12,11 @@ from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.images import FrameConverter
 from rl_repr.envs.names import TOY_TASKS
 from rl_repr.envs.states import StateConverter
-from rl_repr.errors import ConfigError
+from rl_repr.errors import BadData, ConfigError
 from rl_repr.plugins import look_in_current_directory
 from rl_repr.seeding import stream
+
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class GymEnv:
@@ -63,8 +64,8 @@ class GymEnv:
             capped = self._frames >= self._config.max_episode_frames and not terminated
             if terminated or truncated or capped:
                 break
-        if not math.isfinite(total):
-            raise ValueError(f"{self._config.id} returned a reward of {total}.")
+        if not abs(total) <= _LARGEST_REWARD:  # NaN fails this too
+            raise BadData(f"{self._config.id} returned a reward of {total}.")
         return Outcome(
             frame=self._convert(observation),
             reward=total,

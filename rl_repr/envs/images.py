@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from rl_repr.envs.config import EnvConfig
-from rl_repr.errors import ConfigError
+from rl_repr.errors import BadData, ConfigError
 
 _CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB, RGBA
 
@@ -40,7 +40,7 @@ class FrameConverter:
 
     def _to_bytes(self, pixels: np.ndarray) -> np.ndarray:
         if pixels.shape != self._space_shape:
-            raise ValueError(
+            raise BadData(
                 f"{self._env_id} returned an observation of shape {pixels.shape}, "
                 f"but its observation_space says {self._space_shape}."
             )
@@ -48,7 +48,7 @@ class FrameConverter:
             return pixels
         scaled = np.rint((pixels - self._low) * (255 / (self._high - self._low)))
         if not (scaled.min() >= 0 and scaled.max() <= 255):  # NaN fails this too
-            raise ValueError(
+            raise BadData(
                 f"{self._env_id} returned pixels from {pixels.min()} to {pixels.max()}, "
                 f"but its observation_space says {self._low} to {self._high}."
             )

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_repr.envs.config import EnvConfig
-from rl_repr.errors import ConfigError
+from rl_repr.errors import BadData, ConfigError
 
 _MOST_NUMBERS = 4096
 
@@ -26,7 +26,7 @@ class StateConverter:
         """A new [D] float32 vector."""
         state = np.array(gym.spaces.flatten(self._space, observation), np.float32)
         if state.shape != self.frame_shape or not np.isfinite(state).all():
-            raise ValueError(
+            raise BadData(
                 f"{self._env_id} returned {observation}, not {self.frame_shape[0]} finite numbers."
             )
         return state

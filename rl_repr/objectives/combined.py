@@ -41,6 +41,9 @@ class Objectives(nn.Module):
     def __len__(self) -> int:
         return len(self._modules)
 
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {f"objectives.{name}": optimizer for name, optimizer in self._optimizers.items()}
+
     def joint_parameters(self) -> Iterator[nn.Parameter]:
         """Those that the agent's optimiser trains."""
         for name in self._joint():

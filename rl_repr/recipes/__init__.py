@@ -82,13 +82,14 @@ def resolve(
 
 
 def departures(config: Config) -> dict[str, Any]:
-    """The settings that differ from the recipe's paper preset, seed and logging aside."""
+    """The settings that differ from the recipe's paper preset, seed and bookkeeping aside."""
     known = {"env.id": config.env.id, "agent.kind": config.agent.kind}
     paper = schema.in_effect(resolve(config.recipe, settings=known))
     return {
         key: value
         for key, value in schema.in_effect(config).items()
-        if key not in ("preset", "seed", "log_every", "eval.every")
+        if key
+        not in ("preset", "seed", "log_every", "eval.every", "checkpoint.every", "checkpoint.keep")
         and value not in (paper.get(key, ...), {})
     }
 

@@ -12,7 +12,7 @@ from rl_cluster.runtimes.inline import inline_runtime
 def open_runtime(plan: Plan) -> Iterator[Runtime]:
     """The plan's runtime. Its workers end with the block."""
     if plan.placement.inline:
-        with inline_runtime() as runtime:
+        with inline_runtime(plan.placement.patience) as runtime:
             yield runtime
     else:
         # Imported here so that inline runs work where Ray is not installed.

@@ -1,26 +1,53 @@
 """What the loop asks of a runtime."""
 
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
-Role = Literal["collector", "shard", "learner", "evaluator"]
+
+class WorkerLost(RuntimeError):
+    """A worker's process died, froze, or stopped making progress."""
+
+
+class Fault(Exception):
+    """A call failed.
+
+    Attributes:
+        worker: The name of the one at fault, such as "collector 1".
+        error: What it raised, with its traceback, or a `WorkerLost`.
+    """
+
+    def __init__(self, worker: str, error: Exception) -> None:
+        super().__init__(worker, error)
+        self.worker, self.error = worker, error
+
+    @property
+    def role(self) -> str:
+        return self.worker.partition(" ")[0]
 
 
 class Future(Protocol):
     """A call's result. As an argument of another call it stands for its value."""
 
-    def result(self, timeout: float | None = None) -> Any:
-        """Wait for the value, or raise what the call raised."""
+    def result(self) -> Any:
+        """Wait for the value for as long as its worker makes progress, or raise a `Fault`."""
 
 
 class Worker(Protocol):
     """A plain object, somewhere. One caller's calls run in order."""
+
+    name: str
 
     def call(self, method: str, *args: Any) -> Future: ...
 
     def call_for_pair(self, method: str, *args: Any) -> tuple[Future, Future]:
         """Split a method's two results, so that the large one need not pass the driver."""
 
+    def process(self) -> Future:
+        """Its `host` and `pid`, once it is built."""
+
+    def kill(self) -> None:
+        """End it, whatever state it is in."""
+
 
 class Runtime(Protocol):
-    def spawn(self, role: Role, kind: type, *args: Any, **kwargs: Any) -> Worker:
-        """Build `kind(*args, **kwargs)` where that role belongs."""
+    def spawn(self, name: str, kind: type, *args: Any, **kwargs: Any) -> Worker:
+        """Build `kind(*args, **kwargs)` where it belongs. Its name starts with its role."""

@@ -1,47 +1,119 @@
 """Every role in this process, each call made at once: for debuggers, and hosts without Ray."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
 
-from rl_cluster.runtimes.base import Role, Runtime
+from rl_cluster.runtimes.base import Fault, Runtime, WorkerLost
+from rl_cluster.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_process
 from rl_repr.hardware import use_threads
+from rl_repr.progress import ticks
 
 
 @dataclass(frozen=True)
 class _Done:
     value: Any
+    fault: Fault | None = None
 
-    def result(self, timeout: float | None = None) -> Any:
+    def result(self) -> Any:
+        if self.fault is not None:
+            raise self.fault
         return self.value
 
 
-@dataclass(frozen=True)
 class _InlineWorker:
-    target: object
+    def __init__(self, name: str, runtime: "_InlineRuntime", build: Callable[[], Any]) -> None:
+        self.name, self.watch, self._runtime = name, Watch(runtime.patience), runtime
+        built = self._run(build)
+        self.target, self._unbuilt = built.value, built.fault
 
     def call(self, method: str, *args: Any) -> _Done:
-        values = (arg.value if isinstance(arg, _Done) else arg for arg in args)
-        return _Done(getattr(self.target, method)(*values))
+        if self._unbuilt is not None:
+            return _Done(None, self._unbuilt)
+        values = (arg.result() if isinstance(arg, _Done) else arg for arg in args)
+        return self._run(lambda: getattr(self.target, method)(*values))
 
     def call_for_pair(self, method: str, *args: Any) -> tuple[_Done, _Done]:
-        first, second = self.call(method, *args).value
-        return _Done(first), _Done(second)
+        done = self.call(method, *args)
+        return (done, done) if done.fault else (_Done(done.value[0]), _Done(done.value[1]))
+
+    def process(self) -> _Done:
+        return _Done(this_process(), self._unbuilt)
+
+    def kill(self) -> None:
+        if hasattr(self.target, "close"):
+            self.call("close")  # it may be too broken to close, which changes nothing
+        self.target = None
+
+    def _run(self, work: Callable[[], Any]) -> _Done:
+        caller, self._runtime.busy = self._runtime.busy, self
+        try:
+            return _Done(work())
+        except Exception as error:
+            return _Done(None, error if isinstance(error, Fault) else Fault(self.name, error))
+        finally:
+            self._runtime.busy = caller
+            self.watch.progressed()
 
 
+@dataclass
 class _InlineRuntime:
-    def spawn(self, role: Role, kind: type, *args: Any, **kwargs: Any) -> _InlineWorker:
-        return _InlineWorker(kind(*args, **kwargs))
+    patience: float
+    busy: _InlineWorker | None = None
+
+    def spawn(self, name: str, kind: type, *args: Any, **kwargs: Any) -> _InlineWorker:
+        return _InlineWorker(name, self, partial(kind, *args, **kwargs))
 
 
 @contextmanager
-def inline_runtime() -> Iterator[Runtime]:
+def inline_runtime(patience: float = PATIENCE) -> Iterator[Runtime]:
     """Roles set torch's thread count; the caller gets its own back."""
-    threads = torch.get_num_threads()
+    runtime = _InlineRuntime(patience)
+    with ExitStack() as cleanup:
+        cleanup.callback(use_threads, torch.get_num_threads())
+        if threading.current_thread() is threading.main_thread():
+            cleanup.enter_context(_interrupting_stuck_calls(runtime))
+        yield runtime
+
+
+@contextmanager
+def _interrupting_stuck_calls(runtime: _InlineRuntime) -> Iterator[None]:
+    """Only a signal can raise an error inside a call that sleeps or spins."""
+    over, verdicts = threading.Event(), dict[_InlineWorker | None, str]()
+
+    def interrupt(*_: object) -> None:
+        # A debugger holds a call for as long as it likes.
+        if (verdict := verdicts.pop(runtime.busy, None)) and not _debugged():
+            raise WorkerLost(f"It {verdict}.")
+
+    def watch() -> None:
+        for beats in count():
+            if over.wait(POLL_SECONDS):
+                return
+            verdicts.clear()
+            if (busy := runtime.busy) and (verdict := busy.watch.poll(Pulse(beats, ticks()))):
+                verdicts[busy] = verdict
+                with suppress(OSError):
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+
+    previous = signal.signal(signal.SIGURG, interrupt)  # a signal that is ignored by default
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
-        yield _InlineRuntime()
+        yield
     finally:
-        use_threads(threads)
+        over.set()
+        watcher.join()
+        signal.signal(signal.SIGURG, previous)
+
+
+def _debugged() -> bool:
+    return sys.gettrace() is not None or "pydevd" in sys.modules

@@ -3,65 +3,40 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import RayTaskError
 
 from rl_cluster.placement import Plan
-from rl_cluster.runtimes.base import Role, Runtime
+from rl_cluster.runtimes.base import Runtime
 from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
+from rl_cluster.runtimes.ray_worker import RayWorker
 from rl_repr.envs import rendering
 from rl_repr.errors import ConfigError
 
 # Shards mostly wait, and the evaluator plays while the collectors rest.
-_CPUS: dict[Role, float] = {"learner": 1, "collector": 0.5, "shard": 0, "evaluator": 0}
-
-
-@dataclass(frozen=True)
-class _RayFuture:
-    reference: ray.ObjectRef
-
-    def result(self, timeout: float | None = None) -> Any:
-        try:
-            return ray.get(self.reference, timeout=timeout)
-        except RayTaskError as error:  # raise what an inline run would
-            raise error.cause from RuntimeError(str(error))  # with the worker's traceback
-
-
-@dataclass(frozen=True)
-class _RayWorker:
-    handle: Any
-
-    def call(self, method: str, *args: Any) -> _RayFuture:
-        return _RayFuture(getattr(self.handle, method).remote(*_references(args)))
-
-    def call_for_pair(self, method: str, *args: Any) -> tuple[_RayFuture, _RayFuture]:
-        remote = getattr(self.handle, method).options(num_returns=2).remote
-        first, second = remote(*_references(args))
-        return _RayFuture(first), _RayFuture(second)
-
-
-def _references(args: tuple[Any, ...]) -> list[Any]:
-    return [arg.reference if isinstance(arg, _RayFuture) else arg for arg in args]
+_CPUS: dict[str, float] = {"learner": 1, "collector": 0.5, "shard": 0, "evaluator": 0}
 
 
 @dataclass(frozen=True)
 class _RayRuntime:
     learner_gpus: int
     runtime_env: dict[str, Any]
-    cleanup: ExitStack
+    patience: float
+    workers: dict[str, RayWorker] = field(default_factory=dict)  # the newest of each name
 
-    def spawn(self, role: Role, kind: type, *args: Any, **kwargs: Any) -> _RayWorker:
+    def spawn(self, name: str, kind: type, *args: Any, **kwargs: Any) -> RayWorker:
+        role = name.partition(" ")[0]
         gpus = self.learner_gpus if role == "learner" else 0
-        actor: Any = ray.remote(num_cpus=_CPUS[role], num_gpus=gpus, runtime_env=self.runtime_env)(
-            kind
-        )
-        handle = actor.remote(*args, **kwargs)
-        self.cleanup.callback(ray.kill, handle)
-        return _RayWorker(handle)
+        options = {"num_cpus": _CPUS[role], "num_gpus": gpus, "runtime_env": self.runtime_env}
+        self.workers[name] = RayWorker(name, self.patience, options, kind, args, kwargs)
+        return self.workers[name]
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            worker.kill()
 
 
 @contextmanager
@@ -77,7 +52,10 @@ def ray_runtime(plan: Plan) -> Iterator[Runtime]:
             _check_resources(plan, cpus=cpus, gpus=gpus, total=total)
         # A private Ray's workers inherit these, but a cluster's do not.
         chosen = {name: os.environ[name] for name in rendering.VARIABLES if name in os.environ}
-        yield _RayRuntime(gpus, {"env_vars": chosen} if address and chosen else {}, cleanup)
+        runtime_env = {"env_vars": chosen} if address and chosen else {}
+        yield cleanup.enter_context(
+            closing(_RayRuntime(gpus, runtime_env, plan.placement.patience))
+        )
 
 
 def _check_resources(plan: Plan, *, cpus: float, gpus: int, total: dict[str, float]) -> None:

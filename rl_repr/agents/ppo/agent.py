@@ -75,6 +75,10 @@ class PPO(OnPolicyAgent):
         if config.history is not None and policy.embedder is not None:
             self.alignment = Alignment(config.history, policy.embedder, self.autocast)
 
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        tempal = {} if self.policy.embedder is None else {"tempal": self.alignment.optimizer}
+        return {"agent": self.optimizer} | tempal | self.objectives.optimizers()
+
     def align(self, pairs: Tensor) -> dict[str, Tensor]:
         return self.alignment.update(pairs)
 

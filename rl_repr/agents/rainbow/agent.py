@@ -33,7 +33,6 @@ class Rainbow(OffPolicyAgent):
         assert isinstance(config.agent, RainbowConfig)
         self.config = config.agent
         self.noise = torch.Generator(device).manual_seed(draw_seed(stream(config.seed, "noise")))
-        self.updates = 0
 
         self.policy = policy = RainbowPolicy(config, spec).to(device)
         self.host = Host(policy.encoder, policy.head, spec, config.augmentation, self.autocast)
@@ -48,6 +47,12 @@ class Rainbow(OffPolicyAgent):
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
         )
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {"agent": self.optimizer} | self.objectives.optimizers()
+
+    def generators(self) -> dict[str, torch.Generator]:
+        return {"noise": self.noise}
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         loss, (priorities, metrics) = self.loss(clips, weights)

@@ -33,7 +33,6 @@ class SAC(OffPolicyAgent):
         assert isinstance(config.agent, SACConfig)
         self.config = agent = config.agent
         self.target_entropy = -spec.actions
-        self.updates = 0
 
         self.policy = SACPolicy(config, spec)
         encoder = self.policy.encoder
@@ -57,6 +56,10 @@ class SAC(OffPolicyAgent):
             learning_rate=agent.temperature_learning_rate,
             beta1=agent.temperature_beta1,
         )
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        own = {"critic": self.critic_optimizer, "actor": self.actor_optimizer}
+        return own | {"temperature": self.temperature_optimizer} | self.objectives.optimizers()
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         context = Context.of_clips(self.host, clips)

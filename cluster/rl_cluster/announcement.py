@@ -1,0 +1,31 @@
+"""What a run says of itself when it starts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rl_cluster.placement import Plan
+from rl_cluster.schedule import updates_by
+from rl_repr.config import Config
+
+
+def announcement(config: Config, plan: Plan, summary: dict[str, Any]) -> Iterator[str]:
+    placement = summary["placement"]
+    yield (
+        f"{config.recipe} on {config.env.id}, preset {config.preset}, seed {config.seed}: "
+        f"{config.steps:,} steps ({config.steps * config.env.action_repeat:,} frames) "
+        f"from {config.envs} environment(s), runtime {placement['runtime']}"
+    )
+    for role, found in placement["roles"].items():
+        if "device" in found:
+            precision = f", {found['precision']}" if "precision" in found else ""
+            yield f"  {role}: {found['device']}, {found['threads']} thread(s){precision}"
+    yield f"  replay: {len(plan.shard_envs)} shard(s), {plan.replay_bytes / 1e9:.2f} GB when full"
+    if summary["departures"]:
+        listed = ", ".join(f"{key}={value}" for key, value in summary["departures"].items())
+        yield f"  departures from the paper: {listed}"
+    if not updates_by(config, config.steps):
+        wait = 1 if config.off_policy else config.round_size
+        yield (
+            "  The policy will learn nothing: its first update needs "
+            f"{config.warmup_steps + wait:,} steps or more."
+        )

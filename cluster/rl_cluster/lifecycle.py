@@ -1,0 +1,156 @@
+"""From any checkpoint, or none, to a run's end. `train`, `resume` and a rollback all come here."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from rl_cluster import saving
+from rl_cluster.announcement import announcement
+from rl_cluster.display import Display
+from rl_cluster.interruption import StopRequest
+from rl_cluster.placement import Plan
+from rl_cluster.run_directory import RunDirectory
+from rl_cluster.runtimes.base import Fault, Runtime, Worker
+from rl_cluster.schedule import START
+from rl_cluster.supervision import Supervisor, cause
+from rl_cluster.tally import Tally
+from rl_cluster.team import Team
+from rl_cluster.trainer import Surroundings, Trainer
+from rl_learner.checkpoint import Checkpoint, load_newest_whole
+from rl_learner.encoder_reuse import reused_encoder
+from rl_repr.config import Config
+from rl_repr.envs import EnvSpec
+from rl_repr.recipes import departures
+from rl_repr.weights import sha256
+
+
+class Lifecycle:
+    """Starts a team, and after any fault that it may outlive, another."""
+
+    _team: Team
+    _tally: Tally
+
+    def __init__(
+        self,
+        config: Config,
+        spec: EnvSpec,
+        plan: Plan,
+        runtime: Runtime,
+        directory: RunDirectory,
+        display: Display,
+        stop: StopRequest,
+    ) -> None:
+        self._config, self._spec, self._plan, self._runtime = config, spec, plan, runtime
+        self._directory, self._display, self._stop = directory, display, stop
+        self._supervisor = Supervisor()
+        self._announced = False
+
+    def run(self, saved: Checkpoint | None) -> None:
+        config, directory = self._config, self._directory
+        identity = {"recipe": config.recipe, "preset": config.preset, "env": config.env.id}
+        identity |= {"seed": config.seed, "departures": departures(config)}  # type: ignore[dict-item]
+        placement = {"runtime": "inline" if self._plan.placement.inline else "ray"}
+        placement |= {"shards": len(self._plan.shard_envs), "roles": {}}  # type: ignore[dict-item]
+        self._tally = Tally(config, saved)
+        directory.begin_summary(
+            {"status": "running", **identity, "placement": placement, **self._tally.counters()}
+            | {"weights_sha256": saved and saved.state["weights_sha256"], "score": None}
+        )
+        try:
+            score = self._outlive_faults(saved)
+        except (KeyboardInterrupt, SystemExit):
+            self._conclude("stopped")
+            raise
+        except Exception as error:
+            self._conclude("failed", error=cause(error))
+            raise
+        directory.summarise(status="finished", score=score)
+        with suppress(Fault):  # the run is safe by now
+            self._team.close()
+
+    def _outlive_faults(self, saved: Checkpoint | None) -> dict[str, Any]:
+        while True:
+            try:
+                return self._start_trainer(saved).run()
+            except Fault as caught:
+                fault = caught
+            self._admit(fault)
+            self._team.kill()
+            saved, reached = (
+                load_newest_whole(self._directory.checkpoints, self._display.warn),
+                self._tally,
+            )
+            self._tally = back = Tally(self._config, saved)
+            self._record(fault, reached, back, f"Going back to step {back.steps:,}.")
+
+    def _start_trainer(self, saved: Checkpoint | None) -> Trainer:
+        config, directory, display = self._config, self._directory, self._display
+        self._team = team = Team(self._runtime, config, self._spec, self._plan, self._tally.steps)
+        self._locate(*team.workers)
+        if not self._announced:
+            self._announced = True
+            for line in announcement(config, self._plan, directory.summary):
+                display.say(line)
+            display.say(f"  writing to {directory.path}")
+
+        start = START if saved is None else saving.restore(team, config, saved)
+        if start.replay_from:
+            display.warn(
+                "Replay was not saved (replay.saved is false). The restored policy plays "
+                f"{config.warmup_steps:,} steps to refill it before learning goes on."
+            )
+        directory.metrics.go_on_from(start)
+        run = Surroundings(config, directory, display, self._stop, self._supervisor, self._replace)
+        trainer = Trainer(run, team, start, self._tally)
+        if saved is None:
+            if encoder := reused_encoder(config, self._spec):
+                team.learner.call("inherit", encoder).result()
+                directory.summarise(reused_encoder_sha256=sha256(encoder))
+            trainer.save()
+        self._tally.start_clock(start)
+        return trainer
+
+    def _replace(self, fault: Fault, replace: Callable[[], Worker]) -> None:
+        """A collector or the evaluator holds nothing of the run's, so it is replaced alone."""
+        while True:
+            self._admit(fault)
+            self._record(fault, self._tally, self._tally, "A new one takes over, with new games.")
+            try:
+                return self._locate(replace())
+            except Fault as again:
+                fault = again
+
+    def _admit(self, fault: Fault) -> None:
+        if self._stop:  # the signal has reached the workers too
+            self._stop.leave()
+        self._supervisor.allow(fault)
+
+    def _locate(self, *workers: Worker) -> None:
+        placement = self._directory.summary["placement"]
+        roles = placement["roles"] | {
+            worker.name: self._team.describe(worker) for worker in workers
+        }
+        self._directory.summarise(placement=placement | {"roles": roles})
+
+    def _record(self, fault: Fault, reached: Tally, back: Tally, remedy: str) -> None:
+        summary, why = self._directory.summary, cause(fault.error)
+        entry = {"worker": fault.worker, "cause": why, "steps": reached.steps}
+        entry |= {
+            "steps_lost": reached.steps - back.steps,
+            "updates_lost": reached.updates - back.updates,
+        }
+        self._directory.summarise(
+            restarts=summary["restarts"] + 1, faults=[*summary["faults"], entry], **back.counters()
+        )
+        self._display.warn(
+            f"The {fault.worker} failed at step {reached.steps:,}. {why.rstrip('.')}. {remedy}"
+        )
+
+    def _conclude(self, status: str, **entries: Any) -> None:
+        with suppress(OSError):  # on a full disk the first error says more
+            self._directory.summarise(status=status, **entries, **self._tally.counters())
+        if newest := self._directory.summary.get("checkpoint"):
+            self._display.say(
+                f"The run {status}, and its checkpoint of step {newest['steps']:,} is safe. "
+                f"Go on with: rl-repr resume {self._directory.quoted_path}"
+            )

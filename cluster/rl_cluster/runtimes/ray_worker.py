@@ -1,0 +1,114 @@
+"""A role as a Ray actor that gives a pulse, and the calls that listen for it."""
+
+import ctypes
+import json
+import signal
+import sys
+import threading
+import time
+import uuid
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
+
+from rl_cluster.runtimes.base import Fault, WorkerLost
+from rl_cluster.watch import POLL_SECONDS, Pulse, Watch, this_process
+from rl_repr.progress import ticks
+
+
+class _Host:
+    """The actor. Its pulse goes through Ray's key-value store, since its calls run one by one."""
+
+    def __init__(self, pulse_key: str) -> None:
+        if sys.platform == "linux":  # a frozen or stuck worker cannot notice that Ray has gone
+            set_parent_death_signal = 1  # from prctl.h
+            ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        threading.Thread(target=_beat, args=[pulse_key], daemon=True).start()
+
+    def build(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        self._target = kind(*args, **kwargs)
+        return this_process()
+
+    def call(self, method: str, *args: Any) -> Any:
+        return getattr(self._target, method)(*args)
+
+
+def _beat(key: str) -> None:
+    for beats in count():
+        _internal_kv_put(key, json.dumps(Pulse(beats, ticks())))
+        time.sleep(POLL_SECONDS)
+
+
+class RayWorker:
+    """A handle, which works from other actors too. Wait for `process` before relying on it."""
+
+    def __init__(self, name: str, patience: float, options: dict[str, Any], *recipe: Any) -> None:
+        self.name = name
+        self._watch = Watch(patience)
+        self._pulse_key = f"rl-repr/{uuid.uuid4()}"
+        self._handle: Any = ray.remote(**options)(_Host).remote(self._pulse_key)
+        self._built = self._handle.build.remote(*recipe)
+
+    def call(self, method: str, *args: Any) -> "_RayFuture":
+        return _RayFuture(self._handle.call.remote(method, *_references(args)), self)
+
+    def call_for_pair(self, method: str, *args: Any) -> tuple["_RayFuture", "_RayFuture"]:
+        first, second = self._handle.call.options(num_returns=2).remote(method, *_references(args))
+        return _RayFuture(first, self), _RayFuture(second, self)
+
+    def process(self) -> "_RayFuture":
+        return _RayFuture(self._built, self)
+
+    def kill(self) -> None:
+        ray.kill(self._handle)
+        _internal_kv_del(self._pulse_key)
+
+    def wait_for(self, reference: ray.ObjectRef) -> Any:
+        while True:
+            try:
+                value = ray.get(reference, timeout=POLL_SECONDS)
+            except RayTaskError as error:
+                raise self._raised(error) from None
+            except GetTimeoutError:
+                pulse = _internal_kv_get(self._pulse_key)
+                if verdict := self._watch.poll(Pulse(*json.loads(pulse)) if pulse else None):
+                    raise Fault(self.name, WorkerLost(f"It {verdict}.")) from None
+            except RayError as error:
+                raise Fault(
+                    self.name, _with_detail(WorkerLost("Its process died."), error)
+                ) from None
+            else:
+                self._watch.progressed()
+                return value
+
+    def _raised(self, error: RayTaskError) -> Fault:
+        """What an inline run would raise. The learner passes on a shard's fault as it is."""
+        cause: Any = error.cause
+        if isinstance(cause, Fault):
+            return cause
+        if isinstance(cause, RayError) or not isinstance(cause, Exception):
+            cause = WorkerLost("A result that it needed was lost.")
+        return Fault(self.name, _with_detail(cause, error))
+
+
+def _with_detail(error: Exception, remote: RayError) -> Exception:
+    """Ray's text has the worker's own traceback."""
+    error.__cause__ = RuntimeError(str(remote))
+    return error
+
+
+@dataclass(frozen=True)
+class _RayFuture:
+    reference: ray.ObjectRef
+    worker: RayWorker
+
+    def result(self) -> Any:
+        return self.worker.wait_for(self.reference)
+
+
+def _references(args: tuple[Any, ...]) -> list[Any]:
+    return [arg.reference if isinstance(arg, _RayFuture) else arg for arg in args]

@@ -1,0 +1,46 @@
+"""Which faults a run outlives, and which end it."""
+
+from collections import Counter
+
+from rl_cluster.runtimes.base import Fault, WorkerLost
+from rl_repr.errors import BadData, ConfigError
+
+_MOST_ALIKE = 3  # errors of one type from one role
+_MOST_IN_A_ROW = 6  # lost workers, while the run gets no further
+
+
+class Supervisor:
+    """Counts the faults of one `train` or `resume`."""
+
+    def __init__(self) -> None:
+        self._alike: Counter[tuple[str, type]] = Counter()
+        self._furthest: tuple[int, ...] = ()
+        self._in_a_row = 0
+
+    def reached(self, *progress: int) -> None:
+        """Going over old ground after a rollback is no progress."""
+        if progress > self._furthest:
+            self._furthest, self._in_a_row = progress, 0
+
+    def allow(self, fault: Fault) -> None:
+        """Return if the run may recover from this fault; else raise what the worker raised."""
+        error = fault.error
+        if isinstance(error, ConfigError | BadData | FloatingPointError):
+            raise error
+        if isinstance(error, WorkerLost):
+            self._in_a_row += 1
+            if self._in_a_row >= _MOST_IN_A_ROW:
+                raise WorkerLost(
+                    f"{self._in_a_row} workers were lost while the run got no further; the last "
+                    f"was the {fault.worker}. {error} If it was only slow, raise --patience."
+                ) from error
+            return
+        self._alike[fault.role, type(error)] += 1
+        if self._alike[fault.role, type(error)] >= _MOST_ALIKE:
+            error.add_note(f"A {fault.role} raised such an error {_MOST_ALIKE} times.")
+            raise error
+
+
+def cause(error: BaseException) -> str:
+    """An error in one line."""
+    return str(error) if isinstance(error, WorkerLost) else f"{type(error).__name__}: {error}"
