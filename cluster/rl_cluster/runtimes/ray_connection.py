@@ -15,6 +15,7 @@ import ray
 from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
+from rl_cluster.runtimes.janitor import janitor
 from rl_repr.errors import ConfigError
 
 # Ray reads its token once per process. Supplying one keeps it from writing ~/.ray/auth_token.
@@ -65,6 +66,7 @@ def private_ray(cpus: int) -> Iterator[None]:
             )
         finally:
             os.environ.update(workers)
+        cleanup.enter_context(janitor(private))
         yield
 
 

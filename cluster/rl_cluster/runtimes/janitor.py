@@ -1,0 +1,40 @@
+"""Clearing up after a private Ray whose driver was killed.
+
+Ray's servers die with the driver, but its agents then spend a minute or more trying to tell them,
+and its directory stays. Run as a script, this file waits for the driver's end of a pipe to close.
+"""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+
+@contextmanager
+def janitor(directory: str) -> Iterator[None]:
+    """Watch over the Ray that this process has just started in `directory`."""
+    pids = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if any(directory in argument for argument in child.cmdline()):
+                pids += [str(one.pid) for one in (child, *child.children(recursive=True))]
+    command = [sys.executable, "-P", __file__, directory, *pids]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            yield
+        finally:
+            process.kill()  # the driver is alive, and shuts Ray down itself
+
+
+if __name__ == "__main__":
+    # Found now, since a `Process` refuses to signal a later holder of its id.
+    processes = [one for one in psutil.process_iter() if str(one.pid) in sys.argv[2:]]
+    sys.stdin.read()
+    for one in processes:
+        with suppress(psutil.NoSuchProcess):
+            one.kill()
+    psutil.wait_procs(processes, timeout=2)
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
