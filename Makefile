@@ -13,7 +13,7 @@ run: $(INSTALLED)
 	$(BIN)/rl-repr train psrl --env KungFuMaster --preset cpu --steps 4000 --eval-episodes 5
 
 test: $(INSTALLED)
-	scripts/loopback-only $(BIN)/pytest -m "not slow"
+	scripts/loopback-only $(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-slow: $(INSTALLED)
 	scripts/loopback-only $(BIN)/pytest -m slow

@@ -1,4 +1,4 @@
-"""The errors that bad input raises."""
+"""The errors that no retry can cure."""
 
 from collections.abc import Iterable
 from difflib import SequenceMatcher
@@ -10,6 +10,10 @@ class ConfigError(ValueError):
 
 class BadData(ValueError):
     """An environment gave a reward or an observation that nothing can be learnt from."""
+
+
+class Diverged(FloatingPointError):
+    """A loss or a weight is no longer finite."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

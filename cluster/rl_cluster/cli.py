@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 import rl_cluster
 from rl_cluster.evaluation import describe
 from rl_cluster.watch import PATIENCE
-from rl_repr.errors import BadData, ConfigError
+from rl_repr.errors import BadData, ConfigError, Diverged
 from rl_repr.hardware import Device
 from rl_repr.recipes import documents, presets
 
@@ -189,7 +189,7 @@ def main() -> None:
     except ConfigError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    except (BadData, FloatingPointError, OSError) as error:
+    except (BadData, Diverged, OSError) as error:
         if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         sys.exit(f"Error: {error}")

@@ -16,7 +16,7 @@ from rl_cluster.supervision import Supervisor, cause
 from rl_cluster.tally import Tally
 from rl_cluster.team import Team
 from rl_cluster.trainer import Surroundings, Trainer
-from rl_learner.checkpoint import Checkpoint, load_newest_whole
+from rl_learner.checkpoint import Checkpoint, load_newest_whole, newest_first
 from rl_learner.encoder_reuse import reused_encoder
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
@@ -72,16 +72,14 @@ class Lifecycle:
         while True:
             try:
                 return self._start_trainer(saved).run()
-            except Fault as caught:
-                fault = caught
-            self._admit(fault)
-            self._team.kill()
-            saved, reached = (
-                load_newest_whole(self._directory.checkpoints, self._display.warn),
-                self._tally,
-            )
-            self._tally = back = Tally(self._config, saved)
-            self._record(fault, reached, back, f"Going back to step {back.steps:,}.")
+            except Fault as fault:
+                self._admit(fault)
+                self._team.kill()
+                saved = load_newest_whole(self._directory.checkpoints, self._display.warn)
+                reached, self._tally = self._tally, Tally(self._config, saved)
+                self._record(
+                    fault, reached, self._tally, f"Going back to step {self._tally.steps:,}."
+                )
 
     def _start_trainer(self, saved: Checkpoint | None) -> Trainer:
         config, directory, display = self._config, self._directory, self._display
@@ -149,8 +147,8 @@ class Lifecycle:
     def _conclude(self, status: str, **entries: Any) -> None:
         with suppress(OSError):  # on a full disk the first error says more
             self._directory.summarise(status=status, **entries, **self._tally.counters())
-        if newest := self._directory.summary.get("checkpoint"):
+        if saved := newest_first(self._directory.checkpoints):
             self._display.say(
-                f"The run {status}, and its checkpoint of step {newest['steps']:,} is safe. "
+                f"The run {status}. Its newest checkpoint is {saved[0].name}. "
                 f"Go on with: rl-repr resume {self._directory.quoted_path}"
             )

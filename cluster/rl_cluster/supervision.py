@@ -3,7 +3,7 @@
 from collections import Counter
 
 from rl_cluster.runtimes.base import Fault, WorkerLost
-from rl_repr.errors import BadData, ConfigError
+from rl_repr.errors import BadData, ConfigError, Diverged
 
 _MOST_ALIKE = 3  # errors of one type from one role
 _MOST_IN_A_ROW = 6  # lost workers, while the run gets no further
@@ -25,8 +25,8 @@ class Supervisor:
     def allow(self, fault: Fault) -> None:
         """Return if the run may recover from this fault; else raise what the worker raised."""
         error = fault.error
-        if isinstance(error, ConfigError | BadData | FloatingPointError):
-            raise error
+        if isinstance(error, ConfigError | BadData | Diverged):
+            raise error from error.__cause__
         if isinstance(error, WorkerLost):
             self._in_a_row += 1
             if self._in_a_row >= _MOST_IN_A_ROW:
@@ -38,7 +38,7 @@ class Supervisor:
         self._alike[fault.role, type(error)] += 1
         if self._alike[fault.role, type(error)] >= _MOST_ALIKE:
             error.add_note(f"A {fault.role} raised such an error {_MOST_ALIKE} times.")
-            raise error
+            raise error from error.__cause__
 
 
 def cause(error: BaseException) -> str:

@@ -32,9 +32,12 @@ class Watch:
         self._silent = self._idle = self._slowest = 0.0
 
     def progressed(self) -> None:
-        if self._last is not None:  # starting up says nothing about the work
-            self._slowest = max(self._slowest, self._idle)
+        self._slowest = max(self._slowest, self._idle)
         self._silent = self._idle = 0
+
+    def started(self) -> None:
+        """Starting up says nothing about how slow the work is."""
+        self._silent = self._idle = self._slowest = 0
 
     def poll(self, pulse: Pulse | None) -> str | None:
         """Call every `POLL_SECONDS` of waiting. Returns what is wrong, if anything is."""

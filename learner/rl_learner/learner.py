@@ -15,6 +15,7 @@ from rl_repr.agents import build_agent
 from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
+from rl_repr.errors import Diverged
 from rl_repr.hardware import Device, default_threads, keep_freed_memory, pick_device, use_threads
 from rl_repr.progress import tick
 from rl_repr.seeding import draw_seed, stream
@@ -90,7 +91,7 @@ class Learner:
         networks, arrays = snapshot(self._agent), agent_state.training_state(self._agent)
         for name, array in (networks | arrays).items():
             if not np.isfinite(array).all():
-                raise FloatingPointError(f"Training diverged: {name} is not finite. {_ADVICE}")
+                raise Diverged(f"Training diverged: {name} is not finite. {_ADVICE}")
         sampling = self._replay.state()
         rest = {"version": self._version, "sampling_rng": sampling.pop("rng")}
         return networks, arrays | {f"index/{name}": x for name, x in sampling.items()}, rest
@@ -132,7 +133,7 @@ class Learner:
         totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
         sums = dict(zip(logged, totals.tolist(), strict=True))
         if broken := [name for name, value in sums.items() if not math.isfinite(value)]:
-            raise FloatingPointError(
+            raise Diverged(
                 f"Training diverged at step {steps}: {broken[0]} is {sums[broken[0]]}. {_ADVICE}"
             )
         self._version += 1

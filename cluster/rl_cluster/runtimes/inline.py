@@ -33,6 +33,7 @@ class _InlineWorker:
     def __init__(self, name: str, runtime: "_InlineRuntime", build: Callable[[], Any]) -> None:
         self.name, self.watch, self._runtime = name, Watch(runtime.patience), runtime
         built = self._run(build)
+        self.watch.started()
         self.target, self._unbuilt = built.value, built.fault
 
     def call(self, method: str, *args: Any) -> _Done:

@@ -82,7 +82,7 @@ class RayWorker:
                     self.name, _with_detail(WorkerLost("Its process died."), error)
                 ) from None
             else:
-                self._watch.progressed()
+                (self._watch.started if reference is self._built else self._watch.progressed)()
                 return value
 
     def _raised(self, error: RayTaskError) -> Fault:
