@@ -50,7 +50,8 @@ class RayWorker:
         self.name = name
         self._watch = Watch(patience)
         self._pulse_key = f"rl-repr/{uuid.uuid4()}"
-        self._handle: Any = ray.remote(**options)(_Host).remote(self._pulse_key)
+        actor: Any = ray.remote(**options)(_Host)
+        self._handle = actor.remote(self._pulse_key)
         self._built = self._handle.build.remote(*recipe)
 
     def call(self, method: str, *args: Any) -> "_RayFuture":
