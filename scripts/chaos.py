@@ -2,9 +2,10 @@
 
     scripts/loopback-only python scripts/chaos.py [--faults 50] [--seed 0]
 
-Rainbow, SAC and TempAl take turns on Ray. Each run must finish its exact budget, by itself or
-through `resume`, with every step stored once and no process left. The seed fixes the faults and
-their order, though not the instant at which each lands. Prints the totals as JSON.
+Rainbow, SAC and TempAl each run on Ray, and share the faults. Each run must finish its exact
+budget, by itself or through `resume`, with every step stored once and no process left. The seed
+fixes the faults and their order, though not the instant at which each lands. Prints the totals as
+JSON.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import cycle, islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,17 +32,17 @@ from rl_learner.checkpoint import load_newest
 from rl_replay import snapshot
 
 PATIENCE = 6
-FAULTS_PER_RUN = 6
-STEPS, ENVS, SIZE = 1600, 4, 36
+ENVS, SIZE = 4, 36
 REPLAYED = "steps_per_round=2 replay.warmup_steps=40 agent.updates_per_step=0.25"
-# Each recipe's flags, and the updates that its main optimiser owes.
+# Each recipe's flags, its warm-up, and its steps for each update.
 RECIPES = {
-    "der": (f"--env chaos:Buttons-v0 {REPLAYED}", (STEPS - 40) // 4),
-    "drq": (f"--env chaos:Dials-v0 {REPLAYED} encoder.convolutions=compact", (STEPS - 40) // 4),
+    "der": (f"--env chaos:Buttons-v0 {REPLAYED}", 40, 4),
+    "drq": (f"--env chaos:Dials-v0 {REPLAYED} encoder.convolutions=compact", 40, 4),
     "tempal": (
         "--env chaos:Buttons-v0 envs_per_group=2 steps_per_round=2 agent.epochs=1 "
-        "tempal.random_steps=120 tempal.rollouts=200",  # so that replay keeps the whole run
-        (STEPS - 120) // 8,
+        "tempal.random_steps=120 tempal.rollouts=1000",  # so that replay keeps the whole run
+        120,
+        8,
     ),
 }
 
@@ -78,11 +79,11 @@ class Fault(NamedTuple):
 class Trial:
     """One run, and every process that it has had."""
 
-    def __init__(self, recipe: str, folder: Path, rng: random.Random) -> None:
-        self.recipe, self.folder, self.rng = recipe, folder, rng
+    def __init__(self, recipe: str, steps: int, folder: Path, rng: random.Random) -> None:
+        self.recipe, self.steps, self.folder, self.rng = recipe, steps, folder, rng
         self.seen: set[psutil.Process] = set()
         (folder / "slow").touch()
-        flags = f"--steps {STEPS} --envs {ENVS} --checkpoint-every 40 --preset smoke --out run"
+        flags = f"--steps {steps} --envs {ENVS} --checkpoint-every 40 --preset smoke --out run"
         flags += f" env.frame_size={SIZE} log_every=8 lag={rng.randrange(3)}"
         self.launch(f"train {recipe} {RECIPES[recipe][0]} {flags}")
 
@@ -152,29 +153,32 @@ class Trial:
         self.check_no_process_is_left()
 
         summary, saved = self.summary(), load_newest(self.folder / "run/checkpoints")
-        owed = RECIPES[self.recipe][1]
+        _, warmup, period = RECIPES[self.recipe]
+        owed = (self.steps - warmup) // period
         taken = [
             x
             for name, x in saved.arrays("learner").items()
             if name.endswith("/step") and name.split("/")[1] in ("agent", "critic")
         ]
         require(
-            (summary["status"], summary["steps"]) == ("finished", STEPS), "it missed its budget"
+            (summary["status"], summary["steps"]) == ("finished", self.steps),
+            "it missed its budget",
         )
         require({summary["updates"], *map(int, taken)} == {owed}, "updates were lost or repeated")
         lines = (self.folder / "run/metrics.jsonl").read_text().splitlines()
         logged = [json.loads(line)["steps"] for line in lines if "weight_lag" in line]
-        require(logged == list(range(8, STEPS + 1, 8)), "the metrics skip or repeat steps")
+        require(logged == list(range(8, self.steps + 1, 8)), "the metrics skip or repeat steps")
 
         chunks = [
             snapshot.decode(saved.read(name)) for name in saved.checksums if name.endswith(".arrow")
         ]
         require(
-            [len(chunk.ages) for chunk in chunks] == [STEPS // ENVS] * ENVS, "steps are missing"
+            [len(chunk.ages) for chunk in chunks] == [self.steps // ENVS] * ENVS,
+            "steps are missing",
         )
         stamps = np.concatenate([chunk.frames[:, 0, 0, :9] for chunk in chunks])
         ages = np.concatenate([chunk.ages for chunk in chunks])
-        require(len(np.unique(stamps, axis=0)) == STEPS, "a step was stored twice")
+        require(len(np.unique(stamps, axis=0)) == self.steps, "a step was stored twice")
         same_game = (stamps[1:, 1:] == stamps[:-1, 1:]).all(axis=1)
         require(
             (same_game == (ages[1:] > 0)).all() and (stamps[:, 0] == ages + 1).all(),
@@ -216,14 +220,16 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    if not 0 <= arguments.faults <= 60:
+        parser.error("--faults must be 60 at most, or replay would not hold a whole run.")
     rng, totals = random.Random(arguments.seed), Counter[str]()
     faults = plan(arguments.faults, rng)
-    runs = max(-(-len(faults) // FAULTS_PER_RUN), len(RECIPES))
-    for index, recipe in enumerate(islice(cycle(RECIPES), runs)):
+    for index, recipe in enumerate(RECIPES):
+        own = faults[index :: len(RECIPES)]
         with tempfile.TemporaryDirectory() as folder:
-            trial = Trial(recipe, Path(folder), rng)
+            trial = Trial(recipe, 80 * (len(own) + 2), Path(folder), rng)
             try:
-                for fault in faults[index::runs]:
+                for fault in own:
                     print(f"{recipe}: {fault}", file=sys.stderr)
                     totals["while saving"] += trial.send(fault)
                     totals.update(
