@@ -27,10 +27,10 @@ cpu:
       replay: {capacity: 100_000, warmup_steps: 1000}
       eval: {episodes: 20}
     sac:
-      steps: 12_500
+      steps: 8000
       env: {frame_size: 64, render_quality: fast}
       encoder: {convolutions: compact}
-      agent: {batch_size: 64, hidden_size: 256}
+      agent: {batch_size: 64, hidden_size: 256, updates_per_step: 2}
       replay: {capacity: 100_000, warmup_steps: 500}
     ppo:
       steps: 2_000_000
@@ -49,9 +49,11 @@ cpu:
       otrainbow:
         agent: {updates_per_step: 1, target_period: 500, epsilon_decay_steps: 5000}
     sac:
+      psrl:
+        augmentation: {shift: 3, crop: 0, translate: 0}
       sac-state:
         steps: 100_000
-        agent: {batch_size: 256, learning_rate: 1e-3}
+        agent: {batch_size: 256, learning_rate: 1e-3, updates_per_step: 1}
         replay: {warmup_steps: 1000}
         dmc: {env: {action_repeat: 4}}
     ppo:
