@@ -7,16 +7,22 @@ CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
 INSTALLED := $(VENV)/.installed
 CAN_RENDER := from rl_repr.envs.rendering import load_suite; exit(bool(load_suite()[1]))
 
-.PHONY: run test test-slow lint install
+.PHONY: run test test-slow test-cluster lint install
 
 run: $(INSTALLED)
 	$(BIN)/rl-repr train psrl --env KungFuMaster --preset cpu --steps 4000 --eval-episodes 5
 
 test: $(INSTALLED)
-	scripts/loopback-only $(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
+	scripts/install-test-programs ip prometheus redis-server
+	scripts/loopback-only $(BIN)/pytest -m "not slow and not cluster" --numprocesses 2 --dist loadfile
 
 test-slow: $(INSTALLED)
 	scripts/loopback-only $(BIN)/pytest -m slow
+
+# Needs root, to make its machines.
+test-cluster: $(INSTALLED)
+	scripts/install-test-programs ip rsync sshd uptime
+	scripts/loopback-only $(BIN)/pytest -m cluster
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -19,8 +19,13 @@ _MOST_DEFAULT_THREADS = 8
 
 
 def default_threads() -> int:
-    """The learner's thread count: the physical cores that this process may use."""
-    limits = [_MOST_DEFAULT_THREADS, psutil.cpu_count(logical=False) or 1]
+    """The learner's thread count."""
+    return min(usable_cores(), _MOST_DEFAULT_THREADS)
+
+
+def usable_cores() -> int:
+    """The physical cores that this process may use."""
+    limits = [psutil.cpu_count(logical=False) or 1]
     if psutil.LINUX:
         limits.append(len(psutil.Process().cpu_affinity()))
     return min(limits)

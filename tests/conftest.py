@@ -25,6 +25,12 @@ def own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def unseen_by_the_users_monitoring(tmp_path_factory):
+    os.environ["RL_REPR_TARGETS"] = str(tmp_path_factory.mktemp("targets"))
+    os.environ.pop("RL_REPR_REDIS_URL", None)
+
+
 @pytest.fixture(scope="session")
 def train(tmp_path_factory):
     """`rl_cluster.train`, by default a smoke run on Catch, inline, on one CPU thread."""

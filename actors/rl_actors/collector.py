@@ -17,9 +17,10 @@ from rl_repr.weights import Weights
 
 @dataclass(frozen=True)
 class Collected:
-    """A round's report: the version of the weights that played, and the games that ended."""
+    """A round's report: the version of the weights that played, their steps, and games ended."""
 
     version: int
+    steps: int
     games: list[Game]
 
 
@@ -48,7 +49,7 @@ class Collector(Actor):
                     env_id = group.env_ids[row]
                     chunks.append(_chunk(env_id, int(starts[env_id]), weights.version, row, played))
                     games += [step.game for _, step in played if step.game is not None]
-        return chunks, Collected(weights.version, games)
+        return chunks, Collected(weights.version, sum(len(chunk.ages) for chunk in chunks), games)
 
     def close(self) -> None:
         for group in self._groups:

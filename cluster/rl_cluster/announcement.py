@@ -18,8 +18,10 @@ def announcement(config: Config, plan: Plan, summary: dict[str, Any]) -> Iterato
     for role, found in placement["roles"].items():
         if "device" in found:
             precision = f", {found['precision']}" if "precision" in found else ""
-            yield f"  {role}: {found['device']}, {found['threads']} thread(s){precision}"
+            node = f", on {found['host']}" if plan.placement.address else ""
+            yield f"  {role}: {found['device']}, {found['threads']} thread(s){precision}{node}"
     yield f"  replay: {len(plan.shard_envs)} shard(s), {plan.replay_bytes / 1e9:.2f} GB when full"
+    yield f"  metrics: {placement['metrics']}"
     if summary["departures"]:
         listed = ", ".join(f"{key}={value}" for key, value in summary["departures"].items())
         yield f"  departures from the paper: {listed}"

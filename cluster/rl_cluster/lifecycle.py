@@ -8,6 +8,8 @@ from rl_cluster import saving
 from rl_cluster.announcement import announcement
 from rl_cluster.display import Display
 from rl_cluster.interruption import StopRequest
+from rl_cluster.monitoring import Monitor
+from rl_cluster.monitoring.live import Live, Seat
 from rl_cluster.placement import Plan
 from rl_cluster.run_directory import RunDirectory
 from rl_cluster.runtimes.base import Fault, Runtime, Worker
@@ -29,6 +31,7 @@ class Lifecycle:
 
     _team: Team
     _tally: Tally
+    _live: Live
 
     def __init__(
         self,
@@ -45,26 +48,29 @@ class Lifecycle:
         self._supervisor = Supervisor()
         self._announced = False
 
-    def run(self, saved: Checkpoint | None) -> None:
+    def run(self, saved: Checkpoint | None, monitor: Monitor) -> None:
         config, directory = self._config, self._directory
         identity = {"recipe": config.recipe, "preset": config.preset, "env": config.env.id}
         identity |= {"seed": config.seed, "departures": departures(config)}  # type: ignore[dict-item]
         placement = {"runtime": "inline" if self._plan.placement.inline else "ray"}
         placement |= {"shards": len(self._plan.shard_envs), "roles": {}}  # type: ignore[dict-item]
+        placement |= {"metrics": monitor.url}
         self._tally = Tally(config, saved)
         directory.begin_summary(
             {"status": "running", **identity, "placement": placement, **self._tally.counters()}
             | {"weights_sha256": saved and saved.state["weights_sha256"], "score": None}
         )
-        try:
-            score = self._outlive_faults(saved)
-        except (KeyboardInterrupt, SystemExit):
-            self._conclude("stopped")
-            raise
-        except Exception as error:
-            self._conclude("failed", error=cause(error))
-            raise
-        directory.summarise(status="finished", score=score)
+        self._live = Live(config, directory, self._tally.steps)
+        with monitor.showing(self._live, self._stop, self._display):
+            try:
+                score = self._outlive_faults(saved)
+            except (KeyboardInterrupt, SystemExit):
+                self._conclude("stopped")
+                raise
+            except Exception as error:
+                self._conclude("failed", error=cause(error))
+                raise
+            directory.summarise(status="finished", score=score)
         with suppress(Fault):  # the run is safe by now
             self._team.close()
 
@@ -98,7 +104,10 @@ class Lifecycle:
                 f"{config.warmup_steps:,} steps to refill it before learning goes on."
             )
         directory.metrics.go_on_from(start)
-        run = Surroundings(config, directory, display, self._stop, self._supervisor, self._replace)
+        self._live.progressed(start)
+        run = Surroundings(
+            config, directory, display, self._stop, self._supervisor, self._live, self._replace
+        )
         trainer = Trainer(run, team, start, self._tally)
         if saved is None:
             if encoder := reused_encoder(config, self._spec):
@@ -129,6 +138,10 @@ class Lifecycle:
             worker.name: self._team.describe(worker) for worker in workers
         }
         self._directory.summarise(placement=placement | {"roles": roles})
+        self._live.seats = self._live.seats | {
+            worker.name: Seat(worker, roles[worker.name]["host"], self._team.envs_of(worker))
+            for worker in workers
+        }
 
     def _record(self, fault: Fault, reached: Tally, back: Tally, remedy: str) -> None:
         summary, why = self._directory.summary, cause(fault.error)

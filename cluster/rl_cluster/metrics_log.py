@@ -15,6 +15,7 @@ class MetricsLog:
 
     Attributes:
         evaluated: The steps of the newest evaluation, or 0.
+        latest: Each metric's newest value. It is replaced whole, so any thread may read it.
     """
 
     _events: SummaryWriter | None = None
@@ -22,12 +23,13 @@ class MetricsLog:
 
     def __init__(self, directory: Path) -> None:
         self._file = directory / "metrics.jsonl"
+        self.latest: dict[str, float] = {}
 
     def go_on_from(self, position: Position) -> None:
         """Move the lines that came after a checkpoint to `metrics-lost.jsonl`."""
         self.close()
         self._file.touch()
-        self.evaluated = 0
+        self.evaluated, self.latest = 0, {}
         with self._file.open("r+b") as file:
             kept = 0
             for text in file:
@@ -68,6 +70,7 @@ class MetricsLog:
     def _plot(self, line: Mapping[str, float]) -> None:
         """Pretraining takes no steps, so it is drawn against its own updates."""
         assert self._events is not None
+        self.latest = {**self.latest, **line}
         axis = "pretraining/updates" if "pretraining/updates" in line else "steps"
         heading = axis.rpartition("/")[0]
         for name, value in line.items():

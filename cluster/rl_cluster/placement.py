@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypedDict, Unpack
 
-from pydantic import Field, ValidationError
+from pydantic import Field, SecretStr, ValidationError
 
+from rl_cluster import ray_job
 from rl_cluster.watch import PATIENCE
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
@@ -16,9 +18,31 @@ from rl_repr.settings import Settings
 # A step's action, reward, flags, version and priority, rounded up.
 _BYTES_BESIDE_FRAME = 32
 
+# What a run asks of Ray. Shards mostly wait, and the evaluator plays while the learner rests.
+LEARNER_CPUS, COLLECTOR_CPUS = 1, 0.5
+WAIT = 600  # seconds for nodes that are on their way
+
+
+class PlacementFlags(TypedDict, total=False):
+    """The flags that `train`, `resume` and `sweep` share; docs/usage.md explains each."""
+
+    collectors: int | None
+    shards: int
+    inline: bool
+    address: str | None
+    device: Device
+    threads: int | None
+    patience: float
+    nodes: int | None
+    wait: float | None
+    runs_per_gpu: int
+    metrics_port: int
+    metrics_host: str
+    redis: str | None
+
 
 class Placement(Settings):
-    """The placement flags of `train`."""
+    """Those flags, checked."""
 
     collectors: int | None = Field(None, ge=1)
     shards: int = Field(1, ge=1)
@@ -27,16 +51,34 @@ class Placement(Settings):
     device: Device = "auto"
     threads: int | None = Field(None, ge=1, le=1024)
     patience: float = Field(PATIENCE, ge=1)
+    nodes: int | None = Field(None, ge=1)
+    wait: float | None = Field(None, ge=0)
+    runs_per_gpu: int = Field(1, ge=1, le=100)
+    metrics_port: int = Field(0, ge=0, le=65535)
+    metrics_host: str = Field("127.0.0.1", min_length=1)
+    redis: SecretStr | None = None
 
     @classmethod
-    def from_flags(cls, **flags: object) -> "Placement":
+    def from_flags(cls, **flags: Unpack[PlacementFlags]) -> "Placement":
+        if unknown := flags.keys() - cls.model_fields.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        if ray_job.is_job() and not (flags.get("inline") or flags.get("address")):
+            flags["address"] = "auto"
         try:
-            return cls.model_validate(flags)
+            placement = cls.model_validate(flags)
         except ValidationError as error:
             fault = error.errors()[0]
-            raise ConfigError(
-                f"--{fault['loc'][0]} cannot be {fault['input']!r}: {fault['msg']}."
-            ) from None
+            flag = str(fault["loc"][0]).replace("_", "-")
+            raise ConfigError(f"--{flag} cannot be {fault['input']!r}: {fault['msg']}.") from None
+        if placement.inline and placement.address is not None:
+            raise ConfigError("--inline runs without Ray, so it cannot take --address. Keep one.")
+        if placement.nodes is not None and placement.address is None:
+            raise ConfigError("--nodes counts a cluster's nodes, so it needs --address.")
+        return placement
+
+    @property
+    def redis_url(self) -> str | None:
+        return None if self.redis is None else self.redis.get_secret_value()
 
 
 @dataclass(frozen=True)
@@ -48,6 +90,8 @@ class Plan:
         shard_envs: Each shard's environment ids.
         replay_bytes: What replay takes when it is full.
         replay_settings: The settings that decide that.
+        takes_turns: One collector alternates with the learner, so they are best on one node.
+        user_modules: Those that the settings name.
     """
 
     placement: Placement
@@ -55,6 +99,16 @@ class Plan:
     shard_envs: list[range]
     replay_bytes: int
     replay_settings: str
+    takes_turns: bool
+    user_modules: list[str]
+
+    @property
+    def cpus(self) -> float:
+        return LEARNER_CPUS + COLLECTOR_CPUS * len(self.collector_groups)
+
+    @property
+    def shard_bytes(self) -> list[int]:
+        return [self.replay_bytes // self.shard_envs[-1].stop * len(ids) for ids in self.shard_envs]
 
     def check_memory(self, limit: float, owner: str) -> None:
         if self.replay_bytes > limit:
@@ -66,8 +120,6 @@ class Plan:
 
 def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
     """Share out the work, and refuse what cannot run before any worker starts."""
-    if placement.inline and placement.address is not None:
-        raise ConfigError("--inline runs without Ray, so it cannot take --address. Keep one.")
     collectors = placement.collectors or min(config.groups, default_threads())
     if collectors > config.groups:
         raise ConfigError(
@@ -83,6 +135,8 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
         shard_envs=_split(config.envs, min(placement.shards, config.envs)),
         replay_bytes=config.envs * config.ring_per_env * step_bytes,
         replay_settings=_replay_settings(config),
+        takes_turns=collectors == 1 and config.lag == 0,
+        user_modules=_user_modules(config),
     )
     if placement.address is None:
         plan.check_memory(memory_limit(), "this machine")
@@ -94,6 +148,12 @@ def _replay_settings(config: Config) -> str:
     if config.agent.kind != "ppo":
         return "replay.capacity"
     return "steps_per_round" + (", tempal.rollouts or tempal.random_steps" * bool(config.history))
+
+
+def _user_modules(config: Config) -> list[str]:
+    objectives = [objective.type for objective in config.enabled_objectives.values()]
+    named = filter(None, [config.env.id, config.encoder.type, *objectives])
+    return [name.partition(":")[0] for name in named if ":" in name]
 
 
 def _split(count: int, parts: int) -> list[range]:

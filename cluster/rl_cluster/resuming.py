@@ -2,20 +2,21 @@
 
 from contextlib import closing
 from pathlib import Path
+from typing import Unpack
 
+from rl_cluster import ray_job
 from rl_cluster.display import Display
 from rl_cluster.interruption import listening_for_stop
 from rl_cluster.lifecycle import Lifecycle
-from rl_cluster.placement import Placement, make_plan
+from rl_cluster.monitoring import Monitor
+from rl_cluster.placement import Placement, PlacementFlags, make_plan
 from rl_cluster.preflight import checked_spec
 from rl_cluster.run_directory import RunDirectory
 from rl_cluster.runtimes import open_runtime
 from rl_cluster.training import Run
-from rl_cluster.watch import PATIENCE
 from rl_learner.checkpoint import CHECKPOINTS, Checkpoint, load_newest_whole
 from rl_repr.config import Config
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import Device
 from rl_repr.recipes import documents, schema
 from rl_repr.recipes.documents import flatten, nest
 
@@ -27,14 +28,8 @@ def resume(
     directory: str | Path,
     *,
     steps: int | None = None,
-    collectors: int | None = None,
-    shards: int = 1,
-    inline: bool = False,
-    address: str | None = None,
-    device: Device = "auto",
-    threads: int | None = None,
-    patience: float = PATIENCE,
     quiet: bool = False,
+    **placement: Unpack[PlacementFlags],
 ) -> Run:
     """Go on with a run, on any placement. The arguments are the flags of `rl-repr resume`.
 
@@ -45,15 +40,8 @@ def resume(
         ConfigError: For bad input, before any worker starts.
     """
     path, display = Path(directory).expanduser(), Display(quiet=quiet)
-    placement = Placement.from_flags(
-        collectors=collectors,
-        shards=shards,
-        inline=inline,
-        address=address,
-        device=device,
-        threads=threads,
-        patience=patience,
-    )
+    checked = Placement.from_flags(**placement)
+    ray_job.check_lasting(path)
     if not ((path / "config.yaml").is_file() or (path / CHECKPOINTS).is_dir()):
         raise ConfigError(f"{path} holds no run. Name a directory that `train` wrote.")
     with closing(RunDirectory(path)) as owned:
@@ -69,13 +57,17 @@ def resume(
                 "not resumed."
             )
         spec = checked_spec(config)
-        plan = make_plan(config, spec, placement)
-        with open_runtime(plan) as runtime, listening_for_stop(quiet=quiet) as stop:
+        plan = make_plan(config, spec, checked)
+        with (
+            closing(Monitor(checked)) as monitor,
+            open_runtime(plan, display.say) as runtime,
+            listening_for_stop(quiet=quiet) as stop,
+        ):
             owned.write_settings(config)
             entry = {"steps": start, "steps_lost": max(summary.get("steps", 0) - start, 0)}
             summary["resumes"] = [*summary.get("resumes", []), entry]
             display.say(f"Resuming from step {start:,}, with new games.")
-            Lifecycle(config, spec, plan, runtime, owned, display, stop).run(saved)
+            Lifecycle(config, spec, plan, runtime, owned, display, stop).run(saved, monitor)
     return Run(path, owned.summary)
 
 

@@ -60,6 +60,10 @@ class Team:
             else worker.call("hardware").result() | process
         )
 
+    def envs_of(self, shard: Worker) -> range | None:
+        """None for any other role."""
+        return next((ids for ids, one in self.shards.items() if one is shard), None)
+
     def replace_collector(self, env_ids: range, steps: int) -> Worker:
         """A new one, with new games, that goes on after the run's first `steps` steps."""
         old, arguments = self.collectors[env_ids], (self._config, self.spec, self._groups[env_ids])

@@ -11,6 +11,7 @@ from rl_cluster.display import Bar, Display
 from rl_cluster.evaluation import describe, play_games
 from rl_cluster.interruption import StopRequest
 from rl_cluster.loop import Finished, Pretrained, run_rounds
+from rl_cluster.monitoring.live import Live
 from rl_cluster.run_directory import RunDirectory
 from rl_cluster.runtimes.base import Fault, Worker
 from rl_cluster.schedule import Position
@@ -33,6 +34,7 @@ class Surroundings:
     display: Display
     stop: StopRequest
     supervisor: Supervisor
+    live: Live
     replace: Callable[[Fault, Callable[[], Worker]], None]
 
 
@@ -89,6 +91,7 @@ class Trainer:
     def _record_round(self, finished: Finished, bar: Bar) -> None:
         config, tally = self._config, self._tally
         tally.add(finished)
+        self._run.live.add(finished)
         self._advance(steps=tally.steps)
         if tally.steps == config.steps or finished.round.passes_multiple_of(config.log_every):
             line = tally.take_line()
@@ -121,6 +124,7 @@ class Trainer:
     def _advance(self, **reached: int) -> None:
         self._position = self._position._replace(**reached)
         self._run.supervisor.reached(self._position.steps, self._position.pretrained)
+        self._run.live.progressed(self._position)
 
     def _wants_rest(self, steps: int) -> bool:
         return bool(self._run.stop) or self._timetable.due(steps) or self._owes_evaluation(steps)
@@ -147,6 +151,10 @@ class Trainer:
             self._save_if_new()
             self._run.stop.leave()
 
+    def _between_games(self) -> None:
+        self._run.live.progressed(self._position)
+        self._leave_if_asked()
+
     def _evaluate(self) -> dict[str, Any]:
         run, team, score = self._run, self._team, None
         weights = team.learner.call("weights").result()
@@ -154,7 +162,7 @@ class Trainer:
             while score is None:
                 try:
                     score = play_games(
-                        team.evaluator, weights, self._config, run.display, self._leave_if_asked
+                        team.evaluator, weights, self._config, run.display, self._between_games
                     )
                 except Fault as fault:
                     if fault.role != "evaluator":

@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
+from rl_cluster import ray_job
 from rl_cluster.display import Display
 from rl_cluster.interruption import listening_for_stop
 from rl_cluster.lifecycle import Lifecycle
-from rl_cluster.placement import Placement, make_plan
+from rl_cluster.monitoring import Monitor
+from rl_cluster.placement import Placement, PlacementFlags, make_plan
 from rl_cluster.preflight import checked_spec
 from rl_cluster.run_directory import RunDirectory, check_vacant
 from rl_cluster.runtimes import open_runtime
-from rl_cluster.watch import PATIENCE
 from rl_learner.encoder_reuse import reused_encoder
+from rl_repr.config import Config
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import Device
 from rl_repr.recipes import resolve
 from rl_repr.recipes.shorthand import spelt_out
 
@@ -41,20 +42,15 @@ def train(
     eval_episodes: int | None = None,
     checkpoint_every: int | None = None,
     settings: Mapping[str, Any] | None = None,
-    collectors: int | None = None,
-    shards: int = 1,
-    inline: bool = False,
-    address: str | None = None,
-    device: Device = "auto",
-    threads: int | None = None,
-    patience: float = PATIENCE,
     quiet: bool = False,
+    **placement: Unpack[PlacementFlags],
 ) -> Run:
     """Train an agent. The arguments are the flags of `rl-repr train`.
 
     Args:
         settings: What `key=value` sets, by dotted or nested key.
         quiet: Show no progress.
+        placement: Such as `inline`, `address`, `collectors`, `shards`, `device` and `threads`.
 
     Raises:
         ConfigError: For bad input, before any worker starts.
@@ -71,26 +67,25 @@ def train(
     if twice := flags.keys() & given.keys():
         raise ConfigError(f"{min(twice)} is given twice, by its flag and as a setting. Keep one.")
     config = resolve(recipe, preset=preset, settings=given | flags, frames=frames)
-    placement = Placement.from_flags(
-        collectors=collectors,
-        shards=shards,
-        inline=inline,
-        address=address,
-        device=device,
-        threads=threads,
-        patience=patience,
-    )
     path = None if out is None else Path(out).expanduser()
+    return start(config, path, Placement.from_flags(**placement), quiet=quiet)
+
+
+def start(config: Config, path: Path | None, placement: Placement, *, quiet: bool) -> Run:
+    """`train`, once its settings are resolved."""
+    ray_job.check_lasting(path or Path("runs"))
     if path is not None:
         check_vacant(path)
     spec = checked_spec(config)
     plan = make_plan(config, spec, placement)
     reused_encoder(config, spec)  # to refuse a wrong one now
 
+    display = Display(quiet=quiet)
     with (
-        open_runtime(plan) as runtime,
+        closing(Monitor(placement)) as monitor,
+        open_runtime(plan, display.say) as runtime,
         listening_for_stop(quiet=quiet) as stop,
         closing(RunDirectory.create(config, path)) as directory,
     ):
-        Lifecycle(config, spec, plan, runtime, directory, Display(quiet=quiet), stop).run(None)
+        Lifecycle(config, spec, plan, runtime, directory, display, stop).run(None, monitor)
     return Run(directory.path, directory.summary)

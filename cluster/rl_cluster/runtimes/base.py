@@ -2,6 +2,8 @@
 
 from typing import Any, Protocol
 
+from rl_cluster.stopwatch import Usage
+
 
 class WorkerLost(RuntimeError):
     """A worker's process died, froze, or stopped making progress."""
@@ -43,6 +45,9 @@ class Worker(Protocol):
 
     def process(self) -> Future:
         """Its `host` and `pid`, once it is built."""
+
+    def usage(self) -> Usage | None:
+        """As of its last pulse; None before the first and once it is killed. Never waits for it."""
 
     def kill(self) -> None:
         """End it, whatever state it is in."""

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from rl_cluster.runtimes.base import Fault, Runtime, WorkerLost
+from rl_cluster.stopwatch import Stopwatch, Usage, charged_to
 from rl_cluster.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_process
 from rl_repr.hardware import use_threads
 from rl_repr.progress import ticks
@@ -32,6 +33,7 @@ class _Done:
 class _InlineWorker:
     def __init__(self, name: str, runtime: "_InlineRuntime", build: Callable[[], Any]) -> None:
         self.name, self.watch, self._runtime = name, Watch(runtime.patience), runtime
+        self._stopwatch = Stopwatch()
         built = self._run(build)
         self.watch.started()
         self.target, self._unbuilt = built.value, built.fault
@@ -49,6 +51,9 @@ class _InlineWorker:
     def process(self) -> _Done:
         return _Done(this_process(), self._unbuilt)
 
+    def usage(self) -> Usage | None:
+        return None if self.target is None else self._stopwatch.usage()
+
     def kill(self) -> None:
         if hasattr(self.target, "close"):
             self.call("close")  # it may be too broken to close, which changes nothing
@@ -57,7 +62,8 @@ class _InlineWorker:
     def _run(self, work: Callable[[], Any]) -> _Done:
         caller, self._runtime.busy = self._runtime.busy, self
         try:
-            return _Done(work())
+            with charged_to(self._stopwatch):
+                return _Done(work())
         except Exception as error:
             return _Done(None, error if isinstance(error, Fault) else Fault(self.name, error))
         finally:

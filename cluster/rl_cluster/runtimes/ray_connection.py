@@ -5,7 +5,7 @@ import os
 import secrets
 import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +15,9 @@ import ray
 from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
+from rl_cluster import ray_job
 from rl_cluster.runtimes.janitor import janitor
+from rl_cluster.runtimes.shipping import gathered
 from rl_repr.errors import ConfigError
 
 # Ray reads its token once per process. Supplying one keeps it from writing ~/.ray/auth_token.
@@ -71,17 +73,24 @@ def private_ray(cpus: int) -> Iterator[None]:
 
 
 @contextmanager
-def existing_ray(address: str) -> Iterator[None]:
-    """The cluster at `address`, or the one that the caller has already joined."""
+def existing_ray(address: str, user_modules: Iterable[str] = ()) -> Iterator[None]:
+    """The cluster at `address`, which is sent those modules; or the one already joined."""
     if ray.is_initialized():
         yield
         return
     if address == "local":
         raise ConfigError("--address local names no cluster. Leave --address out for a local run.")
-    try:
-        ray.init(address=address, logging_level=logging.WARNING)
-    except (ConnectionError, ValueError, AuthenticationError) as error:
-        raise ConfigError(f"Cannot join a Ray cluster at {address}: {error}") from error
+    if "://" in address:
+        raise ConfigError(
+            "--address takes auto or HOST:PORT, on one of the cluster's nodes. From elsewhere, "
+            "use `ray job submit` or `ray exec`."
+        )
+    with gathered(() if ray_job.has_working_dir() else user_modules) as folder:
+        runtime_env = {"working_dir": folder} if folder else None
+        try:
+            ray.init(address=address, logging_level=logging.WARNING, runtime_env=runtime_env)
+        except (ConnectionError, ValueError, AuthenticationError) as error:
+            raise ConfigError(f"Cannot join a Ray cluster at {address}: {error}") from error
     try:
         yield
     finally:

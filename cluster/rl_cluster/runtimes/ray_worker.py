@@ -16,6 +16,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
 
 from rl_cluster.runtimes.base import Fault, WorkerLost
+from rl_cluster.stopwatch import Stopwatch, Usage, charged_to
 from rl_cluster.watch import POLL_SECONDS, Pulse, Watch, this_process
 from rl_repr.progress import ticks
 
@@ -27,19 +28,21 @@ class _Host:
         if sys.platform == "linux":  # a frozen or stuck worker cannot notice that Ray has gone
             set_parent_death_signal = 1  # from prctl.h
             ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
-        threading.Thread(target=_beat, args=[pulse_key], daemon=True).start()
+        self._stopwatch = Stopwatch()
+        threading.Thread(target=_beat, args=[pulse_key, self._stopwatch], daemon=True).start()
 
     def build(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         self._target = kind(*args, **kwargs)
         return this_process()
 
     def call(self, method: str, *args: Any) -> Any:
-        return getattr(self._target, method)(*args)
+        with charged_to(self._stopwatch):
+            return getattr(self._target, method)(*args)
 
 
-def _beat(key: str) -> None:
+def _beat(key: str, stopwatch: Stopwatch) -> None:
     for beats in count():
-        _internal_kv_put(key, json.dumps(Pulse(beats, ticks())))
+        _internal_kv_put(key, json.dumps([Pulse(beats, ticks()), stopwatch.usage()]))
         time.sleep(POLL_SECONDS)
 
 
@@ -64,6 +67,9 @@ class RayWorker:
     def process(self) -> "_RayFuture":
         return _RayFuture(self._built, self)
 
+    def usage(self) -> Usage | None:
+        return self._listen()[1]
+
     def kill(self) -> None:
         ray.kill(self._handle)
         _internal_kv_del(self._pulse_key)
@@ -71,12 +77,12 @@ class RayWorker:
     def wait_for(self, reference: ray.ObjectRef) -> Any:
         while True:
             try:
-                value = ray.get(reference, timeout=POLL_SECONDS)
+                with charged_to(None):
+                    value = ray.get(reference, timeout=POLL_SECONDS)
             except RayTaskError as error:
                 raise self._raised(error) from None
             except GetTimeoutError:
-                pulse = _internal_kv_get(self._pulse_key)
-                if verdict := self._watch.poll(Pulse(*json.loads(pulse)) if pulse else None):
+                if verdict := self._watch.poll(self._listen()[0]):
                     raise Fault(self.name, WorkerLost(f"It {verdict}.")) from None
             except RayError as error:
                 raise Fault(
@@ -85,6 +91,12 @@ class RayWorker:
             else:
                 (self._watch.started if reference is self._built else self._watch.progressed)()
                 return value
+
+    def _listen(self) -> tuple[Pulse, Usage] | tuple[None, None]:
+        if not (posted := _internal_kv_get(self._pulse_key)):
+            return None, None
+        pulse, usage = json.loads(posted)
+        return Pulse(*pulse), Usage(*usage)
 
     def _raised(self, error: RayTaskError) -> Fault:
         """What an inline run would raise. The learner passes on a shard's fault as it is."""

@@ -1,0 +1,167 @@
+"""A run's Prometheus endpoint, and the file by which Prometheus finds it."""
+
+import json
+import os
+import socket
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+
+from rl_cluster.display import Display
+from rl_cluster.monitoring.live import Live
+from rl_cluster.stopwatch import Usage
+from rl_learner.checkpoint import newest_first
+from rl_repr.errors import ConfigError
+
+TARGETS_VARIABLE = "RL_REPR_TARGETS"
+TARGETS = "/tmp/rl-repr-targets"
+
+# A name that ends in _total is a counter of this process's work, which no rollback lowers.
+METRICS = {
+    "steps_total": "Decisions taken",
+    "frames_total": "Emulator or simulator steps taken",
+    "updates_total": "Gradient steps made",
+    "collector_steps_total": "Decisions taken by one collector",
+    "collector_frames_total": "Frames played by one collector",
+    "work_seconds_total": "Time for which a worker, or the driver, computed",
+    "wait_seconds_total": "Time for which it waited for another",
+    "restarts_total": "Faults that the run has outlived",
+    "reached_steps": "The steps that the run has reached",
+    "budget_steps": "The steps at which it ends",
+    "replay_fill_ratio": "The share of a shard that holds steps",
+    "weight_lag_versions": "The most by which a collector's weights trailed, in the latest line",
+    "gpu_memory_bytes": "What torch has reserved for the learner; 0 on a CPU",
+    "checkpoint_age_seconds": "Since the newest checkpoint",
+    "progress_age_seconds": "Since the latest round, or slice of pretraining or evaluation",
+    "score": "Of the latest training games, and the latest evaluation",
+    "loss": "Each loss, in the latest line that had it",
+    "diagnostic": "Every other metric of metrics.jsonl, likewise",
+}
+
+_SCORES = {"train/score": "train", "eval/mean": "eval"}
+_SHOWN_OTHERWISE = ("steps", "frames", "updates", "steps_per_second")
+
+_Sample = tuple[str, float, dict[str, str]]
+
+
+class Exporter:
+    """Everything is worked out when Prometheus asks."""
+
+    _live: Live | None = None
+
+    def __init__(self, host: str, port: int) -> None:
+        registry = CollectorRegistry()
+        registry.register(self)
+        try:
+            self._server, _ = start_http_server(port, host, registry)
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(
+                f"Cannot serve metrics on port {port} (--metrics-port) of {host} (--metrics-host): "
+                f"{getattr(error, 'strerror', error)}. Choose another; port 0 takes any free one."
+            ) from error
+        host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+        self.address = f"{f'[{host}]' if ':' in host else host}:{self._server.server_port}"
+
+    @contextmanager
+    def serving(self, live: Live, display: Display) -> Iterator[None]:
+        """A killed run leaves its target behind, and Prometheus then reports it as down."""
+        folder = Path(os.environ.get(TARGETS_VARIABLE) or TARGETS).expanduser()
+        target, self._live = folder / f"{live.id}.json", live
+        try:
+            if not folder.exists():
+                folder.mkdir(parents=True, exist_ok=True)
+                folder.chmod(0o1777)  # as /tmp is, so that one Prometheus serves every user
+            draft = target.with_suffix(".draft")
+            draft.write_text(json.dumps([{"targets": [self.address], "labels": _identity(live)}]))
+            draft.chmod(0o644)
+            draft.replace(target)
+        except OSError as error:
+            display.warn(
+                f"Prometheus will not find this run, since {folder} cannot be written: "
+                f"{error.strerror}. Set {TARGETS_VARIABLE} to another directory."
+            )
+        try:
+            yield
+        finally:
+            self._live = None
+            with suppress(OSError):
+                target.unlink()
+
+    def collect(self) -> Iterable[Metric]:
+        if (live := self._live) is None:
+            return []
+        families = {
+            name: Metric(f"rl_repr_{name.removesuffix('_total')}", about, _kind(name))
+            for name, about in METRICS.items()
+        }
+        identity = _identity(live)
+        for name, value, labels in (*_of_run(live), *_of_workers(live), *_of_learning(live)):
+            families[name].add_sample(f"rl_repr_{name}", identity | labels, value)
+        return families.values()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._server.socket.shutdown(socket.SHUT_RDWR)  # wakes it from half a second's sleep
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def _kind(name: str) -> str:
+    return "counter" if name.endswith("_total") else "gauge"
+
+
+def _identity(live: Live) -> dict[str, str]:
+    run = live.report()
+    name = f"{run.recipe} {run.env} seed {run.seed} {run.id}"
+    return {"run": name, "recipe": run.recipe, "env": run.env, "seed": str(run.seed)}
+
+
+def _of_run(live: Live) -> Iterator[_Sample]:
+    yield "steps_total", live.done["steps"], {}
+    yield "frames_total", live.done["steps"] * live.config.env.action_repeat, {}
+    yield "updates_total", live.done["updates"], {}
+    yield "restarts_total", live.directory.summary["restarts"], {}
+    yield "reached_steps", live.position.steps, {}
+    yield "budget_steps", live.config.steps, {}
+    yield "progress_age_seconds", live.progress_age, {}
+    with suppress(IndexError, OSError):
+        saved = newest_first(live.directory.checkpoints)[0].stat().st_mtime
+        yield "checkpoint_age_seconds", time.time() - saved, {}
+
+
+def _of_workers(live: Live) -> Iterator[_Sample]:
+    config, position = live.config, live.position
+    stored = config.stream_lengths(position.steps) - config.stream_lengths(position.replay_from)
+    driver = {"role": "driver", "worker": "driver", "node": socket.gethostname()}
+    yield from _of_time(live.driver.usage(), driver)
+    for name, (worker, node, env_ids) in live.seats.items():
+        labels = {"role": (role := name.partition(" ")[0]), "worker": name, "node": node}
+        if role == "collector":
+            yield "collector_steps_total", live.done[name], labels
+            yield "collector_frames_total", live.done[name] * config.env.action_repeat, labels
+        if (usage := worker.usage()) is None:
+            continue
+        yield from _of_time(usage, labels)
+        if role == "learner":
+            yield "gpu_memory_bytes", usage.gpu_bytes, labels
+        if role == "shard":
+            fill = (stored[env_ids] / config.ring_per_env).clip(max=1).mean()
+            yield "replay_fill_ratio", float(fill), labels
+
+
+def _of_time(usage: Usage, labels: dict[str, str]) -> Iterator[_Sample]:
+    yield "work_seconds_total", usage.worked, labels
+    yield "wait_seconds_total", usage.waited, labels
+
+
+def _of_learning(live: Live) -> Iterator[_Sample]:
+    for name, value in live.directory.metrics.latest.items():
+        if name in _SCORES:
+            yield "score", value, {"games": _SCORES[name]}
+        elif name == "weight_lag":
+            yield "weight_lag_versions", value, {}
+        elif name not in _SHOWN_OTHERWISE:
+            yield "loss" if "loss" in name.split("/") else "diagnostic", value, {"name": name}

@@ -1,0 +1,158 @@
+"""Room for one run on a shared cluster.
+
+Ray grants a placement group whole or not at all, so runs that wait for room hold none and cannot
+deadlock. A run keeps its group through rollbacks.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
+
+from rl_cluster.placement import COLLECTOR_CPUS, LEARNER_CPUS, WAIT, Plan
+from rl_cluster.runtimes.census import Resources, living_nodes, nodes_at_most
+from rl_repr.errors import ConfigError
+
+_PROMPT_SECONDS = 5  # within which Ray grants a group that fits
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """`bundles` gives each worker's bundle, by name."""
+
+    group: PlacementGroup
+    bundles: dict[str, int]
+    gpus: float
+
+    def options(self, name: str) -> dict[str, Any]:
+        """Where to start that worker. The group, not the actor, holds its CPUs and memory."""
+        role, bundle = name.partition(" ")[0], self.bundles[name]
+        strategy: Any = PlacementGroupSchedulingStrategy(self.group, bundle)
+        if role == "collector":  # if its node is lost, it had better crowd another than wait
+            node = ray.util.placement_group_table(self.group)["bundles_to_node_id"][bundle]
+            strategy = NodeAffinitySchedulingStrategy(node, soft=True) if node else "SPREAD"
+        gpus = self.gpus if role == "learner" else 0
+        return {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": strategy}
+
+
+@contextmanager
+def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
+    nodes, placement = nodes_at_most(), plan.placement
+    wanted = placement.device == "cuda" or (placement.device == "auto" and _total(nodes, "GPU"))
+    gpus = math.floor(10_000 / placement.runs_per_gpu) / 10_000 if wanted else 0  # Ray's precision
+    patient = bool(placement.wait) or (placement.wait is None and len(nodes) > len(living_nodes()))
+    _check_room(plan, gpus, nodes, patient=patient)
+    bundles, places = lay_out(plan, gpus, nodes)
+    strategy = "PACK" if plan.takes_turns else "SPREAD"
+
+    group = None
+    if any(selectors := _preferences(plan, gpus, places)):
+        group = _granted(bundles, strategy, _PROMPT_SECONDS, bundle_label_selector=selectors)
+    group = group or _granted(bundles, strategy, _PROMPT_SECONDS)
+    if group is None and patient:
+        say("Waiting for room on the cluster.")
+        group = _granted(bundles, strategy, placement.wait or WAIT)
+    if group is None:
+        raise ConfigError(
+            f"The cluster found no room for this run, whose learner needs {bundles[0]['CPU']:g} "
+            f"CPU(s), {gpus:g} GPU(s) and {bundles[0].get('memory', 0) / 1e9:.1f} GB on one node, "
+            f"beside {len(plan.collector_groups)} collector(s). Raise --wait to queue for longer."
+        )
+    try:
+        yield Reservation(group, places, gpus)
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def lay_out(
+    plan: Plan, gpus: float, nodes: list[Resources]
+) -> tuple[list[Resources], dict[str, int]]:
+    """The bundles, and each worker's. The first is the learner's, with the shards that fit."""
+    hosts = [node for node in nodes if node.get("GPU", 0) >= gpus]
+    host = max(hosts, key=lambda node: node.get("memory", 0))
+    collectors = len(plan.collector_groups)
+    spare = min(host.get("CPU", 0), _total(nodes, "CPU") - collectors * COLLECTOR_CPUS)
+    cpus = max(LEARNER_CPUS, min(plan.placement.threads or 0, math.floor(spare)))
+    bundles: list[Resources] = [{"CPU": cpus, "GPU": gpus, "memory": 0}]
+    places = {"learner": 0, "evaluator": 0}  # which plays while the learner rests
+    for index, size in enumerate(plan.shard_bytes):
+        beside = bundles[0]["memory"] + size <= host.get("memory", 0)
+        places[f"shard {index}"] = 0 if beside else len(bundles)
+        if beside:
+            bundles[0]["memory"] += size
+        else:
+            bundles.append({"memory": size})
+    for index in range(collectors):
+        places[f"collector {index}"] = len(bundles)
+        bundles.append({"CPU": COLLECTOR_CPUS})
+    return [{key: n for key, n in bundle.items() if n} for bundle in bundles], places
+
+
+def _preferences(plan: Plan, gpus: float, places: dict[str, int]) -> list[dict[str, str]]:
+    """Collectors keep off GPU nodes. A CPU learner stays with the driver, which saves it."""
+    nodes, here = living_nodes(), ray.get_runtime_context().get_node_id()
+    selectors: list[dict[str, str]] = [{} for _ in range(max(places.values()) + 1)]
+    if len(nodes) > 1 and not gpus:
+        selectors[0] = {"ray.io/node-id": here}
+    taken = [node for node, has in nodes.items() if has.get("GPU")] if gpus else [here]
+    if 0 < len(taken) < len(nodes) and not plan.takes_turns:
+        for name, bundle in places.items():
+            if name.startswith("collector"):
+                selectors[bundle] = {"ray.io/node-id": f"!in({','.join(taken)})"}
+    return selectors
+
+
+def _granted(
+    bundles: list[Resources], strategy: str, seconds: float, **options: Any
+) -> PlacementGroup | None:
+    group, deadline = ray.util.placement_group(bundles, strategy, **options), time.monotonic()
+    granted, deadline = False, deadline + seconds
+    try:
+        while not granted and time.monotonic() < deadline:
+            granted = group.wait(1)  # briefly, so that signals are heard
+    finally:
+        if not granted:
+            ray.util.remove_placement_group(group)
+    return group if granted else None
+
+
+def _check_room(plan: Plan, gpus: float, nodes: list[Resources], *, patient: bool) -> None:
+    """Ray would wait for ever, and in silence."""
+    total = {name: _total(nodes, name) for name in ("CPU", "GPU", "memory")}
+    free = total if patient else ray.available_resources()
+    free_cpus, free_gpus = free.get("CPU", 0), free.get("GPU", 0)
+    fixes = []
+    if plan.cpus > free_cpus:
+        most = int((free_cpus - LEARNER_CPUS) / COLLECTOR_CPUS)
+        fixes.append(f"lower --collectors to {most}" if most > 0 else "free or add CPUs")
+    if gpus > free_gpus:
+        fixes.append("use --device cpu")
+    if fixes:
+        queue = ", or queue with --wait" * (plan.cpus <= total["CPU"] and gpus <= total["GPU"])
+        raise ConfigError(
+            f"This run needs {plan.cpus:g} CPUs and {gpus:g} GPU(s): {LEARNER_CPUS:g} CPU for the "
+            f"learner, {COLLECTOR_CPUS:g} for each of {len(plan.collector_groups)} "
+            f"collector(s) and none for {len(plan.shard_envs)} replay shard(s). The cluster has "
+            f"{free_cpus:g} of {total['CPU']:g} CPUs and {free_gpus:g} of "
+            f"{total['GPU']:g} GPU(s) free. To fit, {' and '.join(fixes)}{queue}."
+        )
+    plan.check_memory(total["memory"], "the cluster")
+    if (largest := max(node.get("memory", 0) for node in nodes)) < max(plan.shard_bytes):
+        raise ConfigError(
+            f"A full shard takes {max(plan.shard_bytes) / 1e9:,.1f} GB, but the largest node has "
+            f"{largest / 1e9:,.1f} GB of memory. Raise --shards, and --envs to as many, or lower "
+            f"{plan.replay_settings}."
+        )
+
+
+def _total(nodes: list[Resources], name: str) -> float:
+    return sum(node.get(name, 0) for node in nodes)

@@ -1,0 +1,66 @@
+"""How long each role works and waits. A thread's time is charged to one stopwatch, or to none."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import torch
+
+
+class Usage(NamedTuple):
+    """A role's seconds since it began, and the GPU memory that its process holds now."""
+
+    worked: float
+    waited: float
+    gpu_bytes: int
+
+
+class Stopwatch:
+    """Neither total ever falls, since Prometheus would read the least dip as a restart."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._seconds = {True: 0.0, False: 0.0}
+        self._working, self._since = False, time.monotonic()
+
+    def switch(self, *, working: bool) -> None:
+        with self._lock:
+            self._catch_up()
+            self._working = working
+
+    def usage(self) -> Usage:
+        """Any thread may ask."""
+        gpu_bytes = torch.cuda.memory_reserved()
+        with self._lock:
+            self._catch_up()
+            return Usage(self._seconds[True], self._seconds[False], gpu_bytes)
+
+    def _catch_up(self) -> None:
+        now = time.monotonic()
+        self._seconds[self._working] += now - self._since
+        self._since = now
+
+
+_charged: ContextVar[Stopwatch | None] = ContextVar("charged", default=None)
+
+
+@contextmanager
+def charged_to(stopwatch: Stopwatch | None) -> Iterator[None]:
+    """Whoever was working waits until the block ends."""
+    before = _hand_over(stopwatch)
+    try:
+        yield
+    finally:
+        _hand_over(before)
+
+
+def _hand_over(stopwatch: Stopwatch | None) -> Stopwatch | None:
+    if (before := _charged.get()) is not None:
+        before.switch(working=False)
+    _charged.set(stopwatch)
+    if stopwatch is not None:
+        stopwatch.switch(working=True)
+    return before

@@ -1,0 +1,179 @@
+"""What a sweep is to run: recipes × environments × settings × seeds, from a file or from flags."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from pydantic import Field, ValidationError, field_validator
+
+from rl_repr.config import Config
+from rl_repr.envs.names import canonical_id
+from rl_repr.errors import ConfigError, nearest
+from rl_repr.recipes import documents, resolve, schema
+from rl_repr.recipes.documents import Layer, flatten
+from rl_repr.settings import Settings
+
+_HERE = Path(__file__).parent
+_MOST_RUNS = 10_000
+_LONGEST_NAME = 120
+
+
+class Job(NamedTuple):
+    """One run. `name` is its directory, within the sweep's."""
+
+    name: str
+    config: Config
+
+
+class Grid(Settings):
+    """A sweep file; docs/cluster.md describes its keys."""
+
+    about: str = ""
+    recipes: list[str] = Field(min_length=1)
+    env: list[str] = Field([])
+    seeds: list[int] = Field([0], min_length=1)
+    preset: str | None = None
+    steps: int | None = None
+    frames: int | None = None
+    eval_frames: int | None = Field(None, ge=1)
+    settings: dict[str, Any] = Field({})
+
+    @field_validator("recipes", "env", mode="before")
+    @classmethod
+    def _names(cls, value: Any) -> Any:
+        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_range_or_list(cls, value: Any) -> Any:
+        if not isinstance(value, int | str):
+            return value
+        if ends := re.fullmatch(r"(\d+)-(\d+)", text := str(value).strip()):
+            seeds = range(int(ends[1]), int(ends[2]) + 1)
+        elif "," in text:
+            return [part for part in text.strip("[]").split(",") if part.strip()]
+        else:
+            seeds = range(int(text) if text.isdecimal() else 0)
+        if not seeds or seeds[_MOST_RUNS:]:
+            raise ValueError(
+                f"give a count up to {_MOST_RUNS:,}, a range such as 0-9 (or 7-7), or a list"
+            )
+        return list(seeds)
+
+
+def suites() -> dict[str, list[str]]:
+    return documents.read(_HERE / "suites.yaml")
+
+
+def tables() -> dict[str, Path]:
+    """The shipped sweep files."""
+    return {file.stem: file for file in sorted((_HERE / "tables").glob("*.yaml"))}
+
+
+def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> tuple[str, Grid]:
+    """A name for the sweep, and its grid. Flags and `settings` win over a file.
+
+    Args:
+        source: A sweep file, a shipped one's name, or recipes with commas between them.
+    """
+    file, document = tables().get(str(source), Path(source).expanduser()), {}
+    if file.suffix and "," not in file.name:
+        document = documents.read(file)
+    if not document or "recipe" in document:  # a recipe file is no sweep file
+        document, file = {"recipes": str(source)}, Path()
+    given = {key: value for key, value in flags.items() if value is not None}
+    if given.keys() & {"steps", "frames"}:
+        document = {key: value for key, value in document.items() if key not in ("steps", "frames")}
+    try:
+        grid = Grid.model_validate(document | {"settings": document.get("settings") or {}} | given)
+    except ValidationError as error:
+        raise ConfigError(_explained(error, source)) from None
+    recipes = [str(file.parent / name) if Path(name).suffix else name for name in grid.recipes]
+    name = file.stem or "+".join(Path(recipe).stem for recipe in recipes)
+    changes = {"recipes": recipes, "settings": flatten(grid.settings) | flatten(settings)}
+    return _safe(f"{name}-{grid.preset}" if grid.preset else name), grid.model_copy(update=changes)
+
+
+def _explained(error: ValidationError, source: str | Path) -> str:
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    key = str(fault["loc"][0])
+    if fault["type"] == "extra_forbidden":
+        return (
+            f"{source} has the unknown key {key}; the nearest is "
+            f"{nearest(key, Grid.model_fields)}. A run's own settings go under `settings`."
+        )
+    if fault["type"] == "missing":
+        return f"{source} must list its `recipes`, such as `recipes: [psrl, spr]`."
+    return f"{key} cannot be {fault['input']!r}: {fault['msg'].removeprefix('Value error, ')}."
+
+
+def jobs(grid: Grid) -> list[Job]:
+    """Every run, a seed at a time, so that a sweep which is cut short still fills its table."""
+    known, envs = suites(), list[str | None]()
+    for name in grid.env:
+        envs += known.get(name.lower()) or [_environment(name, known)]
+    envs, seeds = list(dict.fromkeys(envs)) or [None], list(dict.fromkeys(grid.seeds))
+    axes = {key: value for key, value in grid.settings.items() if isinstance(value, list)}
+    if empty := [key for key, values in axes.items() if not values]:
+        raise ConfigError(f"{empty[0]} is an empty list, which leaves nothing to run.")
+    if twice := grid.settings.keys() & {"seed", "env", "env.id", *["steps"] * bool(grid.steps)}:
+        raise ConfigError(
+            f"A sweep takes {min(twice)} once, from --seeds, --env or --steps. Remove the setting."
+        )
+    count = len(grid.recipes) * len(envs) * len(seeds) * math.prod(map(len, axes.values()))
+    if count > _MOST_RUNS:
+        raise ConfigError(f"This sweep has {count:,} runs; the most is {_MOST_RUNS:,}. Split it.")
+
+    cells: dict[str, dict[str, Any]] = {}
+    for name, config in _cells(grid, envs, axes):
+        if cells.setdefault(name, tree := schema.as_tree(config)) != tree:
+            raise ConfigError(f"Two different runs would both be named {name}. Rename one's file.")
+    return [
+        Job(f"{name}/seed{seed}", schema.validate(tree | {"seed": seed}))
+        for seed in seeds
+        for name, tree in cells.items()
+    ]
+
+
+def _environment(name: str, known: Mapping[str, Any]) -> str:
+    try:
+        return canonical_id(name)
+    except ConfigError as error:
+        raise ConfigError(f"{error} The suites are {', '.join(known)}.") from None
+
+
+def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[str, Config]]:
+    for env, recipe, values in product(envs, grid.recipes, product(*axes.values())):
+        varied = dict(zip(axes, values, strict=True))
+        parts = [f"{key}={_text(value)}" for key, value in sorted(varied.items())]
+        method = ",".join([Path(recipe).stem, *parts])
+        flags = {"env.id": env, "steps": grid.steps}
+        settings = grid.settings | varied | {k: v for k, v in flags.items() if v is not None}
+        try:
+            config = resolve(recipe, preset=grid.preset, settings=settings, frames=grid.frames)
+        except ConfigError as error:
+            raise ConfigError(f"{method}{f' on {env}' if env else ''}: {error}") from None
+        if grid.eval_frames:
+            every = max(grid.eval_frames // config.env.action_repeat, 1)
+            config = config.model_copy(
+                update={"eval": config.eval.model_copy(update={"every": every})}
+            )
+        yield f"{_safe(method)}/{_safe(config.env.id)}", config
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _safe(name: str) -> str:
+    """One directory's name, which no other text gives."""
+    safe = quote(name, safe=",=+")
+    if len(safe) <= _LONGEST_NAME and not safe.startswith("."):
+        return safe
+    return f"{safe.lstrip('.')[:_LONGEST_NAME]}-{hashlib.sha256(safe.encode()).hexdigest()[:8]}"
