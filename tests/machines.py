@@ -60,7 +60,8 @@ class Machine:
             "sshd": shutil.which("sshd", path=PATH),
         }
         script = BOOT.format(name=name, keep="\n".join(sorted(keep)), **places)
-        isolate = "unshare --net --mount --uts --ipc --pid --mount-proc --kill-child"
+        isolate = "setpriv --pdeathsig KILL unshare --kill-child"
+        isolate += " --net --mount --uts --ipc --pid --mount-proc"
         self._power = psutil.Popen([*isolate.split(), "bash", "-c", script], env={"PATH": PATH})
         wait_until(lambda: (tmp / "booted").exists() or self._power.poll() is not None)
         (self._init,) = self._power.children()
@@ -85,7 +86,7 @@ class Machine:
 
     def pull_the_plug(self):
         if self._power.poll() is None:
-            self._init.kill()
+            self._power.kill()
         self._power.wait()
 
 

@@ -36,7 +36,8 @@ def checkpoints():
 def running(arguments):
     """Trains into `run`, as the leader of a process group. Standard error goes to errors.txt."""
     command = [RL_REPR, "train", *arguments.split(), "--out", "run", "--preset", "smoke"]
-    command += ["--threads", "1", "--device", "cpu", "log_every=10", "env.frame_size=36"]
+    command += ["--threads", "1", "--device", "cpu", "log_every=10"]
+    command += ["env.frame_size=36"] * ("frame_size" not in arguments)
     with Path("errors.txt").open("w") as errors:
         process = psutil.Popen(
             command, stdout=subprocess.DEVNULL, stderr=errors, start_new_session=True

@@ -31,7 +31,8 @@ set -e; cd ~/rl_repr
 {shlex.quote(sys.executable)} -m venv --without-pip .venv
 echo {shlex.quote(site.getsitepackages()[0])} > $(echo .venv/lib/*/site-packages)/borrowed.pth
 .venv/bin/python -m pip install -q --no-deps --no-index --no-build-isolation --ignore-installed .
-printf '#!%s\\nfrom ray.scripts.scripts import main\\nmain()\\n' $PWD/.venv/bin/python > .venv/bin/ray
+echo "#!$PWD/.venv/bin/python" > .venv/bin/ray
+echo 'from ray.scripts.scripts import main; main()' >> .venv/bin/ray
 chmod +x .venv/bin/ray
 """
 
@@ -45,7 +46,7 @@ def lab(tmp_path_factory):
         file["provider"] |= {"head_ip": head.address, "worker_ips": [w.address for w in workers]}
         file["auth"] = {"ssh_user": "root", "ssh_private_key": "~/.ssh/key"}
         assert file["setup_commands"][0].endswith("install-node")
-        file["setup_commands"][0] = f"({INSTALL})"
+        file["setup_commands"][0] = f"bash -c {shlex.quote(INSTALL)}"
         (laptop.home / "cluster.yaml").write_text(documents.dump(file))
         laptop.run(
             f"cd {shlex.quote(str(ROOT))}; ray up ~/cluster.yaml --disable-usage-stats --yes"

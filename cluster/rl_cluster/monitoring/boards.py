@@ -80,8 +80,8 @@ class Registry:
         self._errors = (redis.RedisError, OSError)
         try:
             parts = urlsplit(url)
-            if "@" in parts.path + parts.fragment or ("@" in url and not parts.netloc):
-                raise ValueError
+            if "@" in parts.path + parts.query + parts.fragment:
+                raise ValueError  # part of a password would be taken for the host
             self.name = parts.netloc.rpartition("@")[2] or parts.path
             self._redis: Any = redis.Redis.from_url(
                 url,
@@ -90,12 +90,10 @@ class Registry:
                 retry=Retry(NoBackoff(), 0),
             )
             self._redis.connection_pool.make_connection()  # checks the options; sends nothing
-            if "@" in parts.query and "@" not in parts.netloc:
-                self.name = "the given URL"  # a password with a bare ? looks like a host
         except (ValueError, TypeError):
             raise ConfigError(
                 f"The Redis URL (--redis or {URL_VARIABLE}) is not of the form "
-                "redis://:PASSWORD@HOST:PORT. Write / # ? in a password as %2F %23 %3F."
+                "redis://:PASSWORD@HOST:PORT. Write / # ? @ in a password as %2F %23 %3F %40."
             ) from None
 
     @classmethod

@@ -22,7 +22,8 @@ from rl_cluster.placement import COLLECTOR_CPUS, LEARNER_CPUS, WAIT, Plan
 from rl_cluster.runtimes.census import Resources, living_nodes, nodes_at_most
 from rl_repr.errors import ConfigError
 
-_PROMPT_SECONDS = 5  # within which Ray grants a group that fits
+_PROMPT_SECONDS = 15  # within which a busy Ray grants a group that fits
+_NODE = "ray.io/node-id"
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,12 @@ def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
     gpus = math.floor(10_000 / placement.runs_per_gpu) / 10_000 if wanted else 0  # Ray's precision
     patient = bool(placement.wait) or (placement.wait is None and len(nodes) > len(living_nodes()))
     _check_room(plan, gpus, nodes, patient=patient)
-    bundles, places = lay_out(plan, gpus, nodes)
+    bundles, places = _lay_out(plan, gpus, nodes)
     strategy = "PACK" if plan.takes_turns else "SPREAD"
 
-    group = None
-    if any(selectors := _preferences(plan, gpus, places)):
-        group = _granted(bundles, strategy, _PROMPT_SECONDS, bundle_label_selector=selectors)
-    group = group or _granted(bundles, strategy, _PROMPT_SECONDS)
+    for selectors in _preferences(plan, gpus, len(bundles)):
+        if group := _granted(bundles, strategy, bundle_label_selector=selectors):
+            break
     if group is None and patient:
         say("Waiting for room on the cluster.")
         group = _granted(bundles, strategy, placement.wait or WAIT)
@@ -73,10 +73,10 @@ def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
         ray.util.remove_placement_group(group)
 
 
-def lay_out(
+def _lay_out(
     plan: Plan, gpus: float, nodes: list[Resources]
 ) -> tuple[list[Resources], dict[str, int]]:
-    """The bundles, and each worker's. The first is the learner's, with the shards that fit."""
+    """The bundles, and each worker's. The learner's is first, with the shards that fit."""
     hosts = [node for node in nodes if node.get("GPU", 0) >= gpus]
     host = max(hosts, key=lambda node: node.get("memory", 0))
     collectors = len(plan.collector_groups)
@@ -97,28 +97,38 @@ def lay_out(
     return [{key: n for key, n in bundle.items() if n} for bundle in bundles], places
 
 
-def _preferences(plan: Plan, gpus: float, places: dict[str, int]) -> list[dict[str, str]]:
-    """Collectors keep off GPU nodes. A CPU learner stays with the driver, which saves it."""
+def _preferences(plan: Plan, gpus: float, bundles: int) -> Iterator[list[dict[str, str]]]:
+    """The nodes that each bundle may take, from the best choice to any at all.
+
+    A CPU learner stays with the driver, which saves it. Collectors keep off the learners' nodes,
+    and are dealt out by CPUs, since Ray's own spreading is uneven.
+    """
     nodes, here = living_nodes(), ray.get_runtime_context().get_node_id()
-    selectors: list[dict[str, str]] = [{} for _ in range(max(places.values()) + 1)]
-    if len(nodes) > 1 and not gpus:
-        selectors[0] = {"ray.io/node-id": here}
+    collectors = len(plan.collector_groups)
+    others = [{} if gpus else {_NODE: here}] + [{}] * (bundles - collectors - 1)
     taken = [node for node, has in nodes.items() if has.get("GPU")] if gpus else [here]
-    if 0 < len(taken) < len(nodes) and not plan.takes_turns:
-        for name, bundle in places.items():
-            if name.startswith("collector"):
-                selectors[bundle] = {"ray.io/node-id": f"!in({','.join(taken)})"}
-    return selectors
+    cpus = {node: has["CPU"] for node, has in nodes.items() if "CPU" in has and node not in taken}
+    if cpus and taken and not plan.takes_turns:
+        turns = sorted((turn / cpus[node], node) for node in cpus for turn in range(collectors))
+        yield others + [{_NODE: node} for _, node in turns[:collectors]]
+        yield others + [{_NODE: f"!in({','.join(taken)})"}] * collectors
+    if cpus and not gpus:
+        yield others + [{}] * collectors
+    yield [{}] * bundles
 
 
 def _granted(
-    bundles: list[Resources], strategy: str, seconds: float, **options: Any
+    bundles: list[Resources], strategy: str, seconds: float = 0, **options: Any
 ) -> PlacementGroup | None:
-    group, deadline = ray.util.placement_group(bundles, strategy, **options), time.monotonic()
-    granted, deadline = False, deadline + seconds
+    """Wait that long for room, and in any case until Ray has looked for some."""
+    group, granted = ray.util.placement_group(bundles, strategy, **options), False
+    deadline = time.monotonic() + seconds
     try:
-        while not granted and time.monotonic() < deadline:
-            granted = group.wait(1)  # briefly, so that signals are heard
+        while not (granted := group.wait(1)):  # briefly, so that signals are heard
+            state = ray.util.placement_group_table(group)["stats"]["scheduling_state"]
+            grace = 0 if state in ("NO_RESOURCES", "INFEASIBLE") else _PROMPT_SECONDS
+            if time.monotonic() > deadline + grace:
+                break
     finally:
         if not granted:
             ray.util.remove_placement_group(group)

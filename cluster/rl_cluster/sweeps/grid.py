@@ -15,7 +15,7 @@ from pydantic import Field, ValidationError, field_validator
 from rl_repr.config import Config
 from rl_repr.envs.names import canonical_id
 from rl_repr.errors import ConfigError, nearest
-from rl_repr.recipes import documents, resolve, schema
+from rl_repr.recipes import documents, recipes, resolve, schema
 from rl_repr.recipes.documents import Layer, flatten
 from rl_repr.settings import Settings
 
@@ -82,10 +82,12 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
     Args:
         source: A sweep file, a shipped one's name, or recipes with commas between them.
     """
-    file, document = tables().get(str(source), Path(source).expanduser()), {}
-    if file.suffix and "," not in file.name:
-        document = documents.read(file)
-    if not document or "recipe" in document:  # a recipe file is no sweep file
+    file = tables().get(str(source), Path(source).expanduser())
+    document = documents.read(file) if file.suffix and "," not in str(source) else None
+    near = nearest(str(source), [*tables(), *recipes()])
+    if document is None and "," not in str(source) and near in tables():
+        raise ConfigError(f"Unknown sweep or recipe {source!r}; the nearest is {near!r}.")
+    if document is None or "recipe" in document:  # a recipe file is no sweep file
         document, file = {"recipes": str(source)}, Path()
     given = {key: value for key, value in flags.items() if value is not None}
     if given.keys() & {"steps", "frames"}:
@@ -94,9 +96,9 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
         grid = Grid.model_validate(document | {"settings": document.get("settings") or {}} | given)
     except ValidationError as error:
         raise ConfigError(_explained(error, source)) from None
-    recipes = [str(file.parent / name) if Path(name).suffix else name for name in grid.recipes]
-    name = file.stem or "+".join(Path(recipe).stem for recipe in recipes)
-    changes = {"recipes": recipes, "settings": flatten(grid.settings) | flatten(settings)}
+    named = [str(file.parent / name) if Path(name).suffix else name for name in grid.recipes]
+    name = file.stem or "+".join(Path(recipe).stem for recipe in named)
+    changes = {"recipes": named, "settings": flatten(grid.settings) | flatten(settings)}
     return _safe(f"{name}-{grid.preset}" if grid.preset else name), grid.model_copy(update=changes)
 
 
