@@ -52,8 +52,10 @@ def test_lost_workers_end_a_run_only_if_it_gets_no_further():
     for _ in range(4):
         supervisor.reached(10)
         supervisor.allow(lost)
-    with pytest.raises(WorkerLost, match="6 workers were lost"):
+    with pytest.raises(WorkerLost, match="The learner was lost 6 times"):
         supervisor.allow(lost)
+    for index in range(64):  # as when one node goes
+        supervisor.allow(Fault(f"collector {index}", lost.error))
 
 
 def test_on_ray_collectors_are_replaced_and_a_lost_shard_rolls_the_run_back():

@@ -6,7 +6,7 @@ from rl_cluster.runtimes.base import Fault, WorkerLost
 from rl_repr.errors import BadData, ConfigError, Diverged
 
 _MOST_ALIKE = 3  # errors of one type from one role
-_MOST_IN_A_ROW = 6  # lost workers, while the run gets no further
+_MOST_IN_A_ROW = 6  # losses of one worker while the run gets no further; a node may take many
 
 
 class Supervisor:
@@ -15,12 +15,12 @@ class Supervisor:
     def __init__(self) -> None:
         self._alike: Counter[tuple[str, type]] = Counter()
         self._furthest: tuple[int, ...] = ()
-        self._in_a_row = 0
+        self._in_a_row: Counter[str] = Counter()
 
     def reached(self, *progress: int) -> None:
         """Going over old ground after a rollback is no progress."""
         if progress > self._furthest:
-            self._furthest, self._in_a_row = progress, 0
+            self._furthest, self._in_a_row = progress, Counter()
 
     def allow(self, fault: Fault) -> None:
         """Return if the run may recover from this fault; else raise what the worker raised."""
@@ -28,11 +28,11 @@ class Supervisor:
         if isinstance(error, ConfigError | BadData | Diverged):
             raise error from error.__cause__
         if isinstance(error, WorkerLost):
-            self._in_a_row += 1
-            if self._in_a_row >= _MOST_IN_A_ROW:
+            self._in_a_row[fault.worker] += 1
+            if self._in_a_row[fault.worker] >= _MOST_IN_A_ROW:
                 raise WorkerLost(
-                    f"{self._in_a_row} workers were lost while the run got no further; the last "
-                    f"was the {fault.worker}. {error} If it was only slow, raise --patience."
+                    f"The {fault.worker} was lost {_MOST_IN_A_ROW} times while the run got no "
+                    f"further. {error} If it was only slow, raise --patience."
                 ) from error
             return
         self._alike[fault.role, type(error)] += 1

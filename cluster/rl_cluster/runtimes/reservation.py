@@ -40,7 +40,10 @@ class Reservation:
         strategy: Any = PlacementGroupSchedulingStrategy(self.group, bundle)
         if role == "collector":  # if its node is lost, it had better crowd another than wait
             node = ray.util.placement_group_table(self.group)["bundles_to_node_id"][bundle]
-            strategy = NodeAffinitySchedulingStrategy(node, soft=True) if node else "SPREAD"
+            # Not soft: Ray would then put an actor that asks for no CPU anywhere.
+            strategy = (
+                NodeAffinitySchedulingStrategy(node, False) if node in living_nodes() else None
+            )
         gpus = self.gpus if role == "learner" else 0
         return {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": strategy}
 
@@ -100,19 +103,15 @@ def _lay_out(
 def _preferences(plan: Plan, gpus: float, bundles: int) -> Iterator[list[dict[str, str]]]:
     """The nodes that each bundle may take, from the best choice to any at all.
 
-    A CPU learner stays with the driver, which saves it. Collectors keep off the learners' nodes,
-    and are dealt out by CPUs, since Ray's own spreading is uneven.
+    A CPU learner stays with the driver, which saves it. Collectors keep off the learners' nodes.
     """
     nodes, here = living_nodes(), ray.get_runtime_context().get_node_id()
     collectors = len(plan.collector_groups)
     others = [{} if gpus else {_NODE: here}] + [{}] * (bundles - collectors - 1)
     taken = [node for node, has in nodes.items() if has.get("GPU")] if gpus else [here]
-    cpus = {node: has["CPU"] for node, has in nodes.items() if "CPU" in has and node not in taken}
-    if cpus and taken and not plan.takes_turns:
-        turns = sorted((turn / cpus[node], node) for node in cpus for turn in range(collectors))
-        yield others + [{_NODE: node} for _, node in turns[:collectors]]
+    if 0 < len(taken) < len(nodes) and not plan.takes_turns:
         yield others + [{_NODE: f"!in({','.join(taken)})"}] * collectors
-    if cpus and not gpus:
+    if len(nodes) > 1 and not gpus:
         yield others + [{}] * collectors
     yield [{}] * bundles
 
