@@ -139,11 +139,11 @@ def learning() -> dict[str, list[Any]]:
     def named(title: str, about: str, metric: str, only: str) -> Any:
         return graph(title, about, "short", {"{{name}} {{run}}": now(metric, only)})
 
-    trained = now("score", 'games="train"')
+    trained, evaluated = (now("score", f'games="{games}"') for games in ("train", "eval"))
     return {
         "Scores": [
-            named("Training games", "Raw scores, while exploring.", "score", 'games="train"'),
-            named("Evaluations", "They need --eval-every.", "score", 'games="eval"'),
+            graph("Training games", "Raw scores, while exploring.", "short", {"{{run}}": trained}),
+            graph("Evaluations", "They need --eval-every.", "short", {"{{run}}": evaluated}),
             graph(
                 "Training games, over seeds",
                 "The mean of the live runs, which may be at different steps and settings.",
