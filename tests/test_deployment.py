@@ -64,6 +64,19 @@ def test_starting_ray_on_a_taken_port_names_it_and_leaves_its_occupant_alone():
     assert "Change --port in the cluster's file" in result.stderr
 
 
+def test_the_teardown_script_never_deletes_rented_machines():
+    command = [sys.executable, ROOT / "cluster/stop-cluster", ROOT / "cluster/aws.yaml"]
+    result = subprocess.run(command, capture_output=True, text=True, env={"PATH": ""})
+    assert (result.returncode, "Fetch the runs" in result.stderr) == (2, True)
+
+
+def test_a_job_that_brings_half_of_the_project_is_refused(monkeypatch, train):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", '{"runtime_env": {"working_dir": "gcs://a"}}')
+    monkeypatch.setattr("rl_repr.__file__", "/ray/working_dir_files/a/rl_repr/__init__.py")
+    with pytest.raises(ValueError, match="Send only your own modules"):
+        train()
+
+
 def test_no_service_has_a_default_password_or_listens_beyond_loopback():
     grafana, redis = SERVICES["grafana"]["environment"], SERVICES["redis"]["environment"]
     for password in (grafana["GF_SECURITY_ADMIN_PASSWORD"], redis["REDIS_PASSWORD"]):

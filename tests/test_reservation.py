@@ -82,8 +82,10 @@ def test_shards_leave_the_learner_when_its_memory_is_full(names):
     with reserved(plan(8, shards=4), print) as reservation:
         found = seats(reservation, names)
     assert [found[f"shard {index}"] for index in range(4)] == ["gpu", "gpu", "cpu", "cpu"]
-    with pytest.raises(ConfigError, match=r"largest node has 5\.0 GB.*Raise --shards"):
+    with pytest.raises(ConfigError, match=r"takes 8\.0 GB.*only 0 of those.*Raise --shards"):
         reserved(plan(8), print).__enter__()
+    with pytest.raises(ConfigError, match="only 3 of those"):  # though the total would do
+        reserved(plan(9.6, shards=4), print).__enter__()
 
 
 def test_runs_share_a_gpu_and_one_too_many_waits_without_holding_anything(names):

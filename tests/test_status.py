@@ -133,6 +133,9 @@ def test_without_redis_both_work_on_directories(train, cli):
     Path("runs/foreign").mkdir()
     for name in ("summary.json", "config.yaml"):
         Path("runs/foreign", name).write_text("[]")
+    Path("runs/copy").rename("scratch")
+    Path("runs/copy").symlink_to("../scratch")
+    Path("runs/deep/loop").symlink_to("..")
     runs = rl_cluster.status()
     assert [run["directory"] for run in runs] == ["runs/copy", "runs/deep/finished", "runs/older"]
     assert {(run["status"], run["steps"], run["budget"], run["score"]) for run in runs} == {
@@ -142,6 +145,7 @@ def test_without_redis_both_work_on_directories(train, cli):
     with running(ENDLESS) as run:
         wait_until(lambda: Path("run").exists() and listed("run")["steps"], run)
         assert " running " in cli("status", "run").stdout
+        assert "name is empty" in cli("stop", "").stderr
         (stopped,) = rl_cluster.stop(".")
         assert run.wait() == 143
     assert (stopped["status"], stopped["steps"]) == ("stopped", summary()["steps"])

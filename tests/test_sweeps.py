@@ -110,6 +110,7 @@ def test_a_file_names_recipe_files_beside_it_and_flags_win(cli):
         ("der,sac --env Pong", "sac on Pong: Pong has discrete actions"),
         ("der --env Pong agent.n_step=1,0", "agent.n_step cannot be 0"),
         ("der --env Pong agent.n_step=[]", "empty list"),
+        ("der --env Pong eval.every=10,000", "Write 10_000"),
         ("der --env Pong --seeds 0", "give a count"),
         ("der --env Pong --seeds 1e99", "give a count"),
         ("der --env Pong --seeds 99999999999999999999999", "give a count"),
@@ -149,6 +150,30 @@ def test_a_failed_run_stops_no_other_and_the_next_sweep_mends_and_extends(cli, t
     Path("infinite-reward").unlink()
     assert cli("sweep", *flags.split(), "--steps", 70).returncode == 0
     assert [(run["steps"], len(run["resumes"])) for run in summaries().values()] == [(70, 1)] * 2
+
+
+def test_extended_runs_and_new_ones_must_anneal_alike(train):
+    train(steps=210, out="out/der/Catch/seed0")
+
+    def plan(steps, **settings):
+        flags = TINY | {"steps": steps, "settings": {"replay": settings} if settings else {}}
+        return [
+            run["status"]
+            for run in rl_cluster.sweep("der", env="Catch", seeds=2, dry_run=True, **flags)
+        ]
+
+    assert plan(210) == ["finished", "new"]
+    assert plan(300, beta_steps=210) == ["unfinished", "new"]
+    for other in ({"steps": 300}, {"steps": 210, "beta_steps": 250}):
+        with pytest.raises(ConfigError, match=r"add replay\.beta_steps=210"):
+            plan(**other)
+
+
+def test_a_setting_beats_eval_frames_and_a_path_keeps_its_commas(cli):
+    work = jobs(read_grid("psrl-table2", {"seeds": 1}, {"eval.every": 5000})[1])
+    assert {job.config.eval.every for job in work} == {5000}
+    Path("a,b/c").mkdir(parents=True)
+    assert len(listed(cli, "tempal --env Catch tempal.encoder_from=a,b/c")) == 1
 
 
 def test_stop_ends_a_sweep_and_a_killed_sweep_leaves_no_run_behind(cli):

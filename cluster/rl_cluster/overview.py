@@ -11,6 +11,7 @@ from typing import Any
 
 from rl_cluster.monitoring.boards import URL_VARIABLE, Board, DirectoryBoard, Registry
 from rl_cluster.monitoring.live import Report, run_id
+from rl_cluster.run_directory import walk
 from rl_cluster.sweeps.folder import ask_sweeps_to_stop, await_end
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.recipes import documents
@@ -41,6 +42,8 @@ def stop(*runs: str | Path, redis: str | None = None) -> list[dict[str, Any]]:
     Args:
         runs: Ids as `status` lists them, or directories of runs or of sweeps.
     """
+    if not runs or "" in runs:  # which as a path would mean every run under this directory
+        raise ConfigError("The run's name is empty. Give an id or a directory.")
     found = [run for name in runs for run in _named(name, redis)]
     sweeps = [out for name in runs for out in ask_sweeps_to_stop(Path(name).expanduser())]
     running = [(board, report) for board, report in found if report.status == "running"]
@@ -49,9 +52,10 @@ def stop(*runs: str | Path, redis: str | None = None) -> list[dict[str, Any]]:
         raise ConfigError(f"Nothing is running in {', '.join(map(str, runs))}: it is {states}.")
     for board, report in running:
         board.ask_to_stop(report)
+    ended = [_public(_ended(board, report)) for board, report in running]
     for out in sweeps:
         await_end(out)
-    return [_public(_ended(board, report)) for board, report in running]
+    return ended
 
 
 def _ended(board: Board, asked: Report) -> Report:
@@ -83,11 +87,10 @@ def _everywhere(registry: Registry | None) -> list[tuple[Board, Report]]:
 def _under(root: Path) -> Iterator[tuple[Board, Report]]:
     if not root.is_dir():
         raise ConfigError(f"{root} is not a directory. Name a run's, or one that holds runs.")
-    for folder, subfolders, files in os.walk(root):
+    for folder, files in walk(root):
         if {"summary.json", "config.yaml"} <= set(files):
-            subfolders.clear()
             with suppress(OSError, ValueError, KeyError, TypeError):  # some other program's files
-                yield DirectoryBoard(Path(folder)), _judged(_read(Path(folder)))
+                yield DirectoryBoard(folder), _judged(_read(folder))
 
 
 def _read(directory: Path) -> Report:

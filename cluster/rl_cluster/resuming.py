@@ -41,7 +41,7 @@ def resume(
     """
     path, display = Path(directory).expanduser(), Display(quiet=quiet)
     checked = Placement.from_flags(**placement)
-    ray_job.check_lasting(path)
+    ray_job.check_job(path)
     if not ((path / "config.yaml").is_file() or (path / CHECKPOINTS).is_dir()):
         raise ConfigError(f"{path} holds no run. Name a directory that `train` wrote.")
     with closing(RunDirectory(path)) as owned:

@@ -1,11 +1,12 @@
 """The files of a run; docs/usage.md describes them."""
 
 import json
+import os
 import platform
 import re
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from itertools import count
@@ -110,6 +111,18 @@ def check_vacant(out: Path) -> None:
             f"{out} exists and is not an empty directory. Choose another --out"
             + (", or go on with its run through `rl-repr resume`." if holds_run else ".")
         )
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each directory under `root` once, with its files. It follows links, and enters no run."""
+    seen = set()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        first_time = (real := Path(folder).resolve()) not in seen
+        seen.add(real)
+        if first_time:
+            yield Path(folder), files
+        if not first_time or {"config.yaml", "summary.json"} <= set(files):
+            subfolders.clear()
 
 
 def _new_default_path(config: Config) -> Path:

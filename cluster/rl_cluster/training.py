@@ -73,7 +73,7 @@ def train(
 
 def start(config: Config, path: Path | None, placement: Placement, *, quiet: bool) -> Run:
     """`train`, once its settings are resolved."""
-    ray_job.check_lasting(path or Path("runs"))
+    ray_job.check_job(path or Path("runs"))
     if path is not None:
         check_vacant(path)
     spec = checked_spec(config)

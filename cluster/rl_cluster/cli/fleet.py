@@ -1,6 +1,7 @@
 """The commands for many runs: `sweep`, `status` and `stop`."""
 
 import json
+import re
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
@@ -13,6 +14,7 @@ from rich.table import Column, Table
 
 import rl_cluster
 from rl_cluster.cli.options import Frames, Json, Preset, Redis, Steps, count, with_placement
+from rl_repr.errors import ConfigError
 from rl_repr.recipes import documents
 
 app = typer.Typer()
@@ -46,10 +48,7 @@ def sweep(
     **placement: Any,
 ) -> None:
     """Run recipes × environments × settings × seeds. Run it again to go on."""
-    given = documents.parse_overrides(settings or [])
-    for key, value in given.items():
-        if isinstance(value, str) and "," in value:
-            given[key] = documents.parse(f"[{value}]", f"The value of {key}")
+    given = {key: _axis(key, x) for key, x in documents.parse_overrides(settings or []).items()}
     with redirect_stdout(sys.stderr):
         results = rl_cluster.sweep(
             source,
@@ -73,6 +72,19 @@ def sweep(
         print(", ".join(f"{number:,} {status}" for status, number in totals.items()))
     if not dry_run and totals["finished"] < len(results):
         sys.exit(1)
+
+
+def _axis(key: str, value: Any) -> Any:
+    """Commas make a list, except in a path that exists: a sweep's own directories have them."""
+    if (
+        not isinstance(value, str)
+        or "," not in value
+        or ("/" in value and Path(value).expanduser().exists())
+    ):
+        return value
+    if re.search(r"\d,0\d", value):
+        raise ConfigError(f"In {key}={value} a comma separates values. Write 10_000 for 10,000.")
+    return documents.parse(f"[{value}]", f"The value of {key}")
 
 
 @app.command()

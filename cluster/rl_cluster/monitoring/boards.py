@@ -77,7 +77,7 @@ class Registry:
         from redis.backoff import NoBackoff
         from redis.retry import Retry
 
-        self._errors = (redis.RedisError, OSError)
+        self._errors = (redis.RedisError, OSError, UnicodeError)  # the last from a host's name
         try:
             parts = urlsplit(url)
             if "@" in parts.path + parts.query + parts.fragment:

@@ -41,7 +41,7 @@ def nodes_at_most() -> list[Resources]:
     """Each node's resources, once an autoscaler has added all that it may."""
     living = list(living_nodes().values())
     kinds = [kind for kind in _worker_types() if kind.get("resources")]
-    rented = [kind["resources"] for kind in kinds for _ in range(kind["max_workers"])]
+    rented = [dict(kind["resources"]) for kind in kinds for _ in range(kind["max_workers"])]
     if len(rented) < len(living):
         return living
     return [living_nodes()[ray.get_runtime_context().get_node_id()], *rented]

@@ -19,6 +19,7 @@ from rl_cluster import ray_job
 from rl_cluster.runtimes.janitor import janitor
 from rl_cluster.runtimes.shipping import gathered
 from rl_repr.errors import ConfigError
+from rl_repr.hardware import memory_limit
 
 # Ray reads its token once per process. Supplying one keeps it from writing ~/.ray/auth_token.
 _TOKEN = secrets.token_hex(32)
@@ -65,6 +66,7 @@ def private_ray(cpus: int) -> Iterator[None]:
                 logging_level=logging.WARNING,
                 runtime_env={"env_vars": workers},
                 _temp_dir=private,
+                _memory=memory_limit(),  # the limit that a local run has been checked against
             )
         finally:
             os.environ.update(workers)

@@ -54,7 +54,8 @@ class RayWorker:
         self._watch = Watch(patience)
         self._pulse_key = f"rl-repr/{uuid.uuid4()}"
         # Ray's head would keep a record of each of the last 100,000 calls.
-        actor: Any = ray.remote(enable_task_events=False, **options)(_Host)
+        options = options | {"enable_task_events": False}
+        actor: Any = ray.remote(**options)(_Host)
         self._handle = actor.remote(self._pulse_key)
         self._built = self._handle.build.remote(*recipe)
 

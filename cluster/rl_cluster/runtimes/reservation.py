@@ -87,13 +87,21 @@ def _lay_out(
     cpus = max(LEARNER_CPUS, min(plan.placement.threads or 0, math.floor(spare)))
     bundles: list[Resources] = [{"CPU": cpus, "GPU": gpus, "memory": 0}]
     places = {"learner": 0, "evaluator": 0}  # which plays while the learner rests
+    room = [node.get("memory", 0) for node in (host, *(one for one in nodes if one is not host))]
     for index, size in enumerate(plan.shard_bytes):
-        beside = bundles[0]["memory"] + size <= host.get("memory", 0)
-        places[f"shard {index}"] = 0 if beside else len(bundles)
-        if beside:
-            bundles[0]["memory"] += size
-        else:
+        node = next((node for node, left in enumerate(room) if size <= left), None)
+        if node is None:
+            raise ConfigError(
+                f"A full shard takes {size / 1e9:,.1f} GB, and the cluster's nodes have room for "
+                f"only {index} of those. Raise --shards, and --envs to as many, or lower "
+                f"{plan.replay_settings}."
+            )
+        room[node] -= size
+        places[f"shard {index}"] = len(bundles) if node else 0
+        if node:
             bundles.append({"memory": size})
+        else:
+            bundles[0]["memory"] += size
     for index in range(collectors):
         places[f"collector {index}"] = len(bundles)
         bundles.append({"CPU": COLLECTOR_CPUS})
@@ -155,12 +163,6 @@ def _check_room(plan: Plan, gpus: float, nodes: list[Resources], *, patient: boo
             f"{total['GPU']:g} GPU(s) free. To fit, {' and '.join(fixes)}{queue}."
         )
     plan.check_memory(total["memory"], "the cluster")
-    if (largest := max(node.get("memory", 0) for node in nodes)) < max(plan.shard_bytes):
-        raise ConfigError(
-            f"A full shard takes {max(plan.shard_bytes) / 1e9:,.1f} GB, but the largest node has "
-            f"{largest / 1e9:,.1f} GB of memory. Raise --shards, and --envs to as many, or lower "
-            f"{plan.replay_settings}."
-        )
 
 
 def _total(nodes: list[Resources], name: str) -> float:

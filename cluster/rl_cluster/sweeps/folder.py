@@ -1,7 +1,6 @@
 """A sweep's directory: who owns it, and how far each of its runs has come."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,16 +8,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rl_cluster.run_directory import check_vacant
+from rl_cluster.run_directory import check_vacant, walk
 from rl_cluster.sweeps.grid import Job
 from rl_learner.checkpoint import CHECKPOINTS
+from rl_repr.config import Config
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import documents, schema
-from rl_repr.recipes.documents import flatten
 
 _LOCK, _STOP = ".sweep.lock", ".sweep.stop"
-# `resume` pins the second when it raises the first.
-_MAY_DIFFER = ("steps", "replay.beta_steps")
+_ANNEALED = "replay.beta_steps"
+_SECONDS_TO_END = 30  # once its runs have
 
 
 @contextmanager
@@ -43,7 +42,7 @@ def owning(out: Path) -> Iterator[None]:
 def ask_sweeps_to_stop(root: Path) -> list[Path]:
     """Ask each sweep that is running in or under `root`, and return their directories."""
     asked = []
-    for out in (Path(folder) for folder, _, files in os.walk(root) if _LOCK in files):
+    for out in (folder for folder, files in walk(root) if _LOCK in files):
         try:
             FileLock(out / _LOCK).acquire(blocking=False).lock.release()
         except Timeout:
@@ -57,7 +56,13 @@ def asked_to_stop(out: Path) -> bool:
 
 
 def await_end(out: Path) -> None:
-    FileLock(out / _LOCK).acquire().lock.release()
+    try:
+        FileLock(out / _LOCK).acquire(timeout=_SECONDS_TO_END).lock.release()
+    except Timeout:
+        raise ConfigError(
+            f"The runs in {out} have stopped, but its sweep does not answer. If it is suspended, "
+            "it will end when it wakes."
+        ) from None
 
 
 def read_summary(directory: Path) -> dict[str, Any]:
@@ -72,27 +77,33 @@ def work_left(job: Job, out: Path) -> str:
     if not (directory / "config.yaml").is_file():
         check_vacant(directory)
         return "new"
-    wanted, found = schema.in_effect(job.config), _settings_of(directory)
-    summary = read_summary(directory)
-    changed = [key for key in wanted | found if wanted.get(key) != found.get(key)]
-    changed = [key for key in changed if key not in _MAY_DIFFER]
-    changed += ["steps"] * (summary.get("steps", 0) > job.config.steps)
-    if changed:
-        key = changed[0]
+    before, summary = _settings_of(directory), read_summary(directory)
+    resumed = before.model_copy(update={"steps": job.config.steps}).with_schedules_of(before)
+    wanted, found = _experiment(job.config), _experiment(resumed)
+    if summary.get("steps", 0) > job.config.steps:
+        wanted, found = {"steps": job.config.steps}, {"steps": before.steps}
+    if key := next((key for key in wanted | found if wanted.get(key) != found.get(key)), None):
+        keep = f", or add {key}={found.get(key)} so that all its runs anneal alike"
         raise ConfigError(
             f"{directory} was run with {key}={found.get(key)}, but this sweep asks for "
-            f"{wanted.get(key)}. Choose another --out, so that the two are not mixed."
+            f"{wanted.get(key)}. Choose another --out{keep * (key == _ANNEALED)}."
         )
     done = summary.get("status") == "finished" and summary["steps"] == job.config.steps
     return "finished" if done else "unfinished"
 
 
-def _settings_of(directory: Path) -> dict[str, Any]:
-    """With today's defaults for any that are newer than the run. JSON reads faster than YAML."""
+def _experiment(config: Config) -> dict[str, Any]:
+    """The settings in effect, with the end of β's schedule spelt out, as it follows the budget."""
+    settings = schema.in_effect(config)
+    if _ANNEALED in settings:
+        settings[_ANNEALED] = settings[_ANNEALED] or config.steps
+    return settings
+
+
+def _settings_of(directory: Path) -> Config:
+    """A checkpoint's JSON reads much faster than the YAML."""
     tree = None
     with suppress(OSError, ValueError):
         newest = max((directory / CHECKPOINTS).glob("step-*"))
         tree = json.loads((newest / "state.json").read_bytes())["settings"]
-    return flatten(
-        schema.as_tree(schema.validate(tree or documents.read(directory / "config.yaml")))
-    )
+    return schema.validate(tree or documents.read(directory / "config.yaml"))

@@ -161,7 +161,7 @@ def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[st
             config = resolve(recipe, preset=grid.preset, settings=settings, frames=grid.frames)
         except ConfigError as error:
             raise ConfigError(f"{method}{f' on {env}' if env else ''}: {error}") from None
-        if grid.eval_frames:
+        if grid.eval_frames and "eval.every" not in settings:
             every = max(grid.eval_frames // config.env.action_repeat, 1)
             config = config.model_copy(
                 update={"eval": config.eval.model_copy(update={"every": every})}

@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
+import torch
+
 from rl_cluster import ray_job
 from rl_cluster.display import Display
 from rl_cluster.interruption import listening_for_stop
@@ -87,7 +89,7 @@ def _run(
     *,
     quiet: bool,
 ) -> dict[str, dict[str, Any]]:
-    ray_job.check_lasting(out)
+    ray_job.check_job(out)
     Monitor(shared).close()  # to refuse a wrong host or URL once, not in every run
     plans, results = _plans(left, shared), {}
     parallel = parallel or _default_parallel(shared, list(plans.values()))
@@ -139,8 +141,9 @@ def _default_parallel(shared: Placement, plans: list[Plan]) -> int:
     if shared.inline:
         return 1
     by_memory = memory_limit() // (max(plan.replay_bytes for plan in plans) + 3 * _DRIVER_BYTES)
-    by_cores = max(usable_cores() // (shared.threads or 1), shared.runs_per_gpu)
-    return max(min(by_cores, by_memory), 1)
+    gpus = 0 if shared.device == "cpu" else torch.cuda.device_count()
+    by_device = gpus * shared.runs_per_gpu or usable_cores() // (shared.threads or 1)
+    return max(min(by_device, by_memory), 1)
 
 
 @contextmanager
