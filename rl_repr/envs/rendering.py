@@ -3,6 +3,7 @@
 Run as a script, this file tries the backend that MUJOCO_GL names.
 """
 
+import importlib
 import os
 import subprocess
 import sys
@@ -25,7 +26,11 @@ def load_suite() -> tuple[Any, str | None]:
     backend, problem = _choose_backend()
     # Put back afterwards, so that workers on other machines choose for themselves.
     with patch.dict(os.environ, {"MUJOCO_GL": backend} if backend else {}):
-        from dm_control import suite
+        from dm_control import _render, suite
+
+        # Somebody imported it first, as RLlib does, and it chose the backend that needs a display.
+        if backend and _render.BACKEND == "glfw" and not os.environ.get("DISPLAY"):
+            importlib.reload(_render)
     return suite, problem
 
 

@@ -31,6 +31,18 @@ def alignment_loss(embeddings: Tensor, *, temperature: float) -> tuple[Tensor, T
     return losses.view(-1, 2).sum(dim=1), (logits.argmax(dim=1) == partners).view(-1, 2)
 
 
+def align(
+    embedder: Embedder, pairs: Tensor, config: TempAlConfig, autocast: Callable[[], torch.autocast]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss of [B, 2, C, H, W] bytes, each frame shifted by itself, and scalars to log."""
+    frames = random_shift(pairs.flatten(0, 1).unsqueeze(1), config.shift, "circular")
+    with autocast():
+        embeddings = embedder(to_unit_range(frames.squeeze(1)))
+    losses, found = alignment_loss(embeddings.unflatten(0, (-1, 2)), temperature=config.temperature)
+    logged = {"loss": losses.detach().mean(), "accuracy": found.float().mean()}
+    return losses.mean(), logged | {"spread": spread(embeddings)}
+
+
 class Alignment:
     """Trains an encoder, with an optimiser of its own."""
 
@@ -43,17 +55,8 @@ class Alignment:
         self.optimizer = fused_adam(embedder.parameters(), learning_rate=config.learning_rate)
 
     def update(self, pairs: Tensor) -> dict[str, Tensor]:
-        """One step on [B, 2, C, H, W] bytes. Each frame gets a shift of its own."""
-        frames = random_shift(pairs.flatten(0, 1).unsqueeze(1), self.config.shift, "circular")
-        with self.autocast():
-            embeddings = self.embedder(to_unit_range(frames.squeeze(1)))
-        losses, found = alignment_loss(
-            embeddings.unflatten(0, (-1, 2)), temperature=self.config.temperature
-        )
-        descend(self.optimizer, losses.mean(), max_norm=None)
+        """One step on [B, 2, C, H, W] bytes."""
+        loss, logged = align(self.embedder, pairs, self.config, self.autocast)
+        descend(self.optimizer, loss, max_norm=None)
         self.embedder.version += 1
-        return {
-            "loss": losses.detach().mean(),
-            "accuracy": found.float().mean(),
-            "spread": spread(embeddings),
-        }
+        return logged

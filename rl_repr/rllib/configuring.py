@@ -1,0 +1,121 @@
+"""`configure`: one call that puts a method into an RLlib config."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.connectors.learner import AddNextObservationsFromEpisodesToTrainBatch
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils import force_list
+
+from rl_repr.errors import ConfigError
+from rl_repr.recipes.shorthand import spelt_out
+from rl_repr.rllib.environment import PREFIX, StackedEnv, log_game_score
+from rl_repr.rllib.history import ActingHistory, LearningHistory, lookback
+from rl_repr.rllib.method import Method
+from rl_repr.rllib.modules import METHOD, DQNModule, PPOModule, QCatalog
+from rl_repr.rllib.old_stack import MODELS
+from rl_repr.rllib.refusals import check_settings
+from rl_repr.rllib.sac import SACLearner, SACModule
+
+RLlibConfig = TypeVar("RLlibConfig", bound=AlgorithmConfig)
+
+_MODULES = {"PPO": PPOModule, "DQN": DQNModule, "SAC": SACModule}
+
+
+def configure(
+    config: RLlibConfig,
+    method: str,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    weight: float = 1,
+    encoder_from: str | Path | None = None,
+    frozen: bool = False,
+) -> RLlibConfig:
+    """A copy of `config` that trains `method`. Name the environment first.
+
+    Args:
+        method: "psrl", for PPO, DQN or SAC; or "tempal", for PPO.
+        settings: Ours, as for `rl-repr train`, of the networks, the loss and the environment.
+        weight: Multiplies the auxiliary loss.
+        encoder_from: A run of `rl-repr train`, whose encoder this one starts as.
+        frozen: Leave that encoder as it is.
+
+    Raises:
+        ConfigError: For a pairing or a setting that cannot work, with the reason.
+    """
+    algorithm = _algorithm_of(config)
+    if config.env is None:
+        raise ConfigError("Name the environment first, as in config.environment('rl_repr/Pong').")
+    env = config.env if isinstance(config.env, str) and config.env.startswith(PREFIX) else None
+    chosen = Method.checked(method, algorithm, env, settings, weight, encoder_from, frozen)
+    check_settings(config, method, algorithm)
+
+    changed: Any = config.copy(copy_frozen=False)
+    if chosen.env_id is None:
+        _check_own_env(settings or {}, chosen)
+    else:
+        _use_our_env(changed, chosen)
+    if changed.enable_rl_module_and_learner:
+        _use_modules(changed, chosen)
+    else:
+        changed.training(
+            model={"custom_model": MODELS[method], "custom_model_config": {"method": chosen}}
+        )
+    return changed
+
+
+def _algorithm_of(config: AlgorithmConfig) -> str:
+    """Not by `isinstance`, since RLlib's algorithms derive from each other."""
+    own = next(kind for kind in type(config).__mro__ if kind.__module__.startswith("ray."))
+    return own.__name__.removesuffix("Config")
+
+
+def _check_own_env(settings: Mapping[str, Any], method: Method) -> None:
+    keys = [key for key in spelt_out(settings) if key.startswith("env.")]
+    if idle := [key for key in keys if key != "env.frame_stack"]:
+        raise ConfigError(f"{idle[0]} applies only to our environments, such as rl_repr/Pong.")
+    if "env.frame_stack" not in method.settings:
+        raise ConfigError(
+            "Say how many frames your environment stacks in an observation, such as "
+            "settings={'env.frame_stack': 4}."
+        )
+
+
+def _use_our_env(config: Any, method: Method) -> None:
+    if theirs := config.env_config.keys() - {"whole_games"}:
+        raise ConfigError(
+            f"configure fills in env_config, so remove {min(theirs)!r}. Give it settings such as "
+            "env.frame_size instead."
+        )
+    options: dict[str, Any] = {"id": method.env_id, "recipe": method.recipe}
+    options["settings"] = method.settings
+    if config.enable_rl_module_and_learner:
+        config.callbacks(
+            on_episode_end=[*force_list(config.callbacks_on_episode_end), log_game_score]
+        )
+    else:
+        options["frames"] = method.config().frames_seen
+    config.environment(StackedEnv, env_config=options)
+    config.evaluation(evaluation_config={"env_config": {"whole_games": True}})
+
+
+def _use_modules(config: Any, method: Method) -> None:
+    algorithm = method.algorithm
+    spec = RLModuleSpec(
+        _MODULES[algorithm],
+        model_config={METHOD: method},
+        catalog_class=QCatalog if algorithm == "DQN" else None,
+    )
+    config.rl_module(rl_module_spec=spec)
+    if algorithm == "SAC":
+        config.learners(learner_class=SACLearner)
+    elif (tempal := method.config().history) is not None:
+        steps = max(lookback(tempal.history_length, tempal.window), config.episode_lookback_horizon)
+        config.env_runners(
+            env_to_module_connector=lambda *_: ActingHistory(), episode_lookback_horizon=steps
+        )
+        config.learners(learner_connector=lambda *_: LearningHistory())
+    elif algorithm == "PPO":
+        config.learners(learner_connector=lambda *_: AddNextObservationsFromEpisodesToTrainBatch())

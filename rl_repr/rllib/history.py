@@ -1,0 +1,90 @@
+"""TempAl's history, as connectors: one for acting and one for learning."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core import DEFAULT_MODULE_ID
+from torch import Tensor
+
+from rl_repr.networks.latent_cache import FrameCache
+from rl_repr.networks.layers import to_unit_range
+from rl_repr.rllib.auxiliary import HISTORY, draw_pairs
+from rl_repr.rllib.ppo_network import PPONetwork
+
+_FRAMES_AT_ONCE = 256
+
+
+class ActingHistory(ConnectorV2):
+    """Embeds only each environment's new frame, for as long as the weights stand."""
+
+    _cache: FrameCache | None = None
+
+    @torch.no_grad()
+    def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
+        network: PPONetwork = rl_module.network
+        embedder, length = network.policy.embedder, network.policy.history_length
+        assert embedder is not None
+        stacks = []
+        for episode in episodes:
+            seen = min(_ages(episode, slice(-1, None))[0] + 1, length)
+            frames = _newest(episode.get_observations(slice(-seen, None)), network)
+            stacks.append(np.pad(frames, [(length - seen, 0), (0, 0), (0, 0), (0, 0)]))
+        self._cache = self._cache or FrameCache(embedder)
+        histories = self._cache.encode(np.stack(stacks), int(embedder.version)).numpy().copy()
+        for episode, history in zip(episodes, histories, strict=True):
+            self.add_batch_item(batch, HISTORY, history, episode)
+        return batch
+
+
+class LearningHistory(ConnectorV2):
+    """Embeds each frame of a train batch once, and draws the alignment's pairs."""
+
+    @torch.no_grad()
+    def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
+        network: PPONetwork = rl_module[DEFAULT_MODULE_ID].unwrapped().network
+        embedder, tempal = network.policy.embedder, network.config.history
+        assert embedder is not None
+        assert tempal is not None
+        device, before = embedder.version.device, lookback(tempal.history_length, tempal.window)
+        for episode in episodes:
+            steps = slice(-before, len(episode))
+            observations = episode.get_observations(steps, neg_index_as_lookback=True, fill=0)
+            frames = torch.from_numpy(_newest(observations, network))
+            # The last row is black, and stands for whatever precedes an episode.
+            padded = torch.cat([frames, torch.zeros_like(frames[:1])]).split(_FRAMES_AT_ONCE)
+            embeddings = torch.cat([embedder(to_unit_range(part.to(device))) for part in padded])
+
+            ages = torch.from_numpy(_ages(episode, slice(0, len(episode))))
+            back = torch.arange(tempal.history_length).flip(0)
+            places = before + torch.arange(len(episode))[:, None] - back
+            columns = {HISTORY: embeddings.cpu()[places.where(back <= ages[:, None], -1)]}
+            columns |= draw_pairs(_windows(frames, before + 1), ages, tempal.window)
+            for name, values in columns.items():
+                self.add_n_batch_items(batch, name, values.numpy(), len(episode), episode)
+        return batch
+
+
+def lookback(history_length: int, window: int) -> int:
+    """The steps that a chunk of an episode must keep from the chunk before."""
+    return max(history_length - 1, window)
+
+
+def _ages(episode: Any, steps: slice) -> np.ndarray:
+    """[T] steps since the episode began or, in one of our whole games, the life."""
+    clock = range(episode.t_started, episode.t + 1)[steps]
+    infos = episode.get_infos(steps)
+    return np.array([info.get("age", age) for info, age in zip(infos, clock, strict=True)])
+
+
+def _newest(observations: Any, network: PPONetwork) -> np.ndarray:
+    """[T, C, H, W] the last frame of each of T observations."""
+    channels = network.spec.frame_shape[0]
+    frames = np.stack([observation[..., -channels:] for observation in observations])
+    return frames.astype(np.uint8).transpose(0, 3, 1, 2)
+
+
+def _windows(frames: Tensor, length: int) -> Tensor:
+    """[T + length − 1, C, H, W] to a view of [T, length, C, H, W]."""
+    return frames.unfold(0, length, 1).movedim(-1, 1)
