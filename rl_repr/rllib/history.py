@@ -8,6 +8,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
+from rl_repr.errors import ConfigError
 from rl_repr.networks.latent_cache import FrameCache
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.rllib.auxiliary import HISTORY, draw_pairs
@@ -29,8 +30,8 @@ class ActingHistory(ConnectorV2):
         stacks = []
         for episode in episodes:
             seen = min(_ages(episode, slice(-1, None))[0] + 1, length)
-            frames = _newest(episode.get_observations(slice(-seen, None)), network)
-            stacks.append(np.pad(frames, [(length - seen, 0), (0, 0), (0, 0), (0, 0)]))
+            observations = episode.get_observations(slice(-seen, None))
+            stacks.append(_frames(observations, network, seen, padding=length - seen))
         self._cache = self._cache or FrameCache(embedder)
         histories = self._cache.encode(np.stack(stacks), int(embedder.version)).numpy().copy()
         for episode, history in zip(episodes, histories, strict=True):
@@ -49,9 +50,11 @@ class LearningHistory(ConnectorV2):
         assert tempal is not None
         device, before = embedder.version.device, lookback(tempal.history_length, tempal.window)
         for episode in episodes:
-            steps = slice(-before, len(episode))
-            observations = episode.get_observations(steps, neg_index_as_lookback=True, fill=0)
-            frames = torch.from_numpy(_newest(observations, network))
+            earlier = min(before, episode.t_started)
+            steps = slice(-earlier, len(episode))
+            observations = episode.get_observations(steps, neg_index_as_lookback=True)
+            count, padding = earlier + len(episode), before - earlier
+            frames = torch.from_numpy(_frames(observations, network, count, padding=padding))
             # The last row is black, and stands for whatever precedes an episode.
             padded = torch.cat([frames, torch.zeros_like(frames[:1])]).split(_FRAMES_AT_ONCE)
             embeddings = torch.cat([embedder(to_unit_range(part.to(device))) for part in padded])
@@ -78,11 +81,16 @@ def _ages(episode: Any, steps: slice) -> np.ndarray:
     return np.array([info.get("age", age) for info, age in zip(infos, clock, strict=True)])
 
 
-def _newest(observations: Any, network: PPONetwork) -> np.ndarray:
-    """[T, C, H, W] the last frame of each of T observations."""
+def _frames(observations: Any, network: PPONetwork, count: int, *, padding: int) -> np.ndarray:
+    """[padding + count, C, H, W]: black frames, then the last frame of each observation."""
+    if len(observations) != count:
+        raise ConfigError(
+            "RLlib kept too few steps for TempAl's history. Leave episode_lookback_horizon as "
+            "configure set it."
+        )
     channels = network.spec.frame_shape[0]
     frames = np.stack([observation[..., -channels:] for observation in observations])
-    return frames.astype(np.uint8).transpose(0, 3, 1, 2)
+    return np.pad(frames.transpose(0, 3, 1, 2), [(padding, 0), (0, 0), (0, 0), (0, 0)])
 
 
 def _windows(frames: Tensor, length: int) -> Tensor:
