@@ -17,10 +17,7 @@ def encode(chunk: Chunk) -> bytes:
     arrays = {name: getattr(chunk, name) for name in _ARRAYS}
     arrays |= {_EXTRA + name: values for name, values in chunk.extras.items()}
     columns = {name: _column(values) for name, values in arrays.items()}
-    openings: list[bytes | None] = [None] * len(chunk.actions)
-    for index, frame in chunk.openings.items():
-        openings[index] = frame.tobytes()
-    columns["openings"] = pa.array(openings, pa.binary())
+    columns["openings"] = _sparse(chunk.openings, len(chunk.actions))
     place = json.dumps({"env_id": chunk.env_id, "first_step": chunk.first_step})
     table = pa.table(columns, metadata={"rl_repr": place})
 
@@ -29,6 +26,7 @@ def encode(chunk: Chunk) -> bytes:
         sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
     ) as file:
         file.write_table(table)
+    pa.default_memory_pool().release_unused()  # or a shard would keep tens of MB for good
     return sink.getvalue().to_pybytes()
 
 
@@ -53,10 +51,26 @@ def decode(data: bytes) -> Chunk:
 
 def _column(values: np.ndarray) -> pa.Array:
     if values.ndim == 1:
-        return pa.array(values)
+        return _flat(values)
     kind = pa.fixed_shape_tensor(pa.from_numpy_dtype(values.dtype), values.shape[1:])
-    rows = pa.FixedSizeListArray.from_arrays(values.reshape(-1), values[0].size)
+    rows = pa.FixedSizeListArray.from_arrays(_flat(values), values[0].size)
     return pa.ExtensionArray.from_storage(kind, rows)
+
+
+def _flat(values: np.ndarray) -> pa.Array:
+    """From buffers, since `pa.array` imports pandas: half a second and 35 MB in each shard."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values.ravel()
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(data)])
+
+
+def _sparse(frames: dict[int, np.ndarray], length: int) -> pa.Array:
+    """Each frame's bytes in its row, and null in the others."""
+    rows, sizes = sorted(frames), np.zeros(length + 1, np.int32)
+    sizes[1:][rows] = [frames[row].nbytes for row in rows]
+    present = np.packbits(sizes[1:] > 0, bitorder="little")
+    buffers = present, sizes.cumsum(dtype=np.int32), b"".join(frames[row].tobytes() for row in rows)
+    return pa.Array.from_buffers(pa.binary(), length, list(map(pa.py_buffer, buffers)))
 
 
 def _array(column: pa.Array) -> np.ndarray:

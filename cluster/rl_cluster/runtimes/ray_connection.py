@@ -43,6 +43,7 @@ def private_ray(cpus: int) -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
         "RAY_enable_worker_prestart": "0",  # those would have the wrong HOME, and sit idle
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other program starves them
         "PYTHONUSERBASE": site.getuserbase(),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
