@@ -14,7 +14,6 @@ from rl_repr import ConfigError
 from rl_repr.checkpoint import load_newest
 from under_rllib import (
     PAIRINGS,
-    SMALL,
     built,
     learner_of,
     local_ray,  # noqa: F401
@@ -197,22 +196,22 @@ def test_the_examples_run(stack, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "env"), [("psrl", "Catch"), ("tempal", "Recall")])
-def test_ppo_solves_the_toy_task(method, env):
-    """Of 10. Blind play gets 2 on Catch, and a stack of frames 5 on Recall."""
+@pytest.mark.parametrize(
+    ("method", "env", "size"), [("psrl", "Catch", 44), ("tempal", "Recall", 36)]
+)
+def test_ppo_solves_the_toy_task(method, env, size):
+    """Of 10, within 40,960 steps. Blind play gets 2 on Catch, and a stack of frames 5 on Recall."""
     config = plain_config("PPO", env).env_runners(num_envs_per_env_runner=8)
-    config.training(train_batch_size_per_learner=1024, minibatch_size=128, num_epochs=3, lr=5e-4)
-    config.training(
-        use_kl_loss=False, clip_param=0.2, entropy_coeff=0.01, lambda_=0.95, vf_loss_coeff=0.5
+    config.training(train_batch_size_per_learner=512, minibatch_size=64, num_epochs=3, lr=5e-4)
+    config.training(use_kl_loss=False, clip_param=0.2, entropy_coeff=0.01, lambda_=0.95)
+    config.training(vf_loss_coeff=0.5)
+    config.evaluation(
+        evaluation_interval=8, evaluation_duration=40, evaluation_config={"explore": False}
     )
-    config.evaluation(evaluation_interval=10**6, evaluation_duration=40)
-    settings = (
-        SMALL | {"agent.hidden_size": 128} | ({"env.frame_size": 36} if method == "tempal" else {})
-    )
+    settings, score = {"env.frame_size": size, "agent.hidden_size": 128}, 0
     with built(rl_repr.rllib.configure(config, method, settings=settings)) as algorithm:
-        for _ in range(50):
-            runners = algorithm.train()["env_runners"]
-            print(runners["num_env_steps_sampled_lifetime"], runners["episode_return_mean"])
-            if runners["episode_return_mean"] > 0.96:
-                break
-        assert algorithm.evaluate()["env_runners"]["episode_return_mean"] >= 9
+        while score < 9 and algorithm.iteration < 80:
+            if evaluation := algorithm.train().get("evaluation"):
+                score = evaluation["env_runners"]["episode_return_mean"]
+        print(f"{method} scores {score} after {512 * algorithm.iteration} steps")
+    assert score >= 9
