@@ -13,6 +13,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from rl_repr.acceleration import LearnerConfig
 from rl_repr.agents.ppo.config import PPOConfig
 from rl_repr.agents.rainbow.config import RainbowConfig
 from rl_repr.agents.sac.config import SACConfig
@@ -86,6 +87,7 @@ class Config(Settings):
     objectives: dict[str, SerializeAsAny[ObjectiveConfig] | None] = Field(default_factory=dict)
     tempal: TempAlConfig | None = None
     replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
 
@@ -280,6 +282,16 @@ class Config(Settings):
                 reason = "it looks further ahead than a rollout. Raise steps_per_round."
             if reason:
                 raise ValueError(f"objectives.{name} does not apply, because {reason}")
+        return self
+
+    @model_validator(mode="after")
+    def _graphs_hold_only_known_code(self) -> Self:
+        types = [self.encoder.type, *(one.type for one in self.enabled_objectives.values())]
+        if self.learner.cuda_graph and (own := next(filter(None, types), None)):
+            raise ValueError(
+                f"learner.cuda_graph replays kernels without Python, so a counter or schedule in "
+                f"{own} would silently stand still. Use learner.compile alone."
+            )
         return self
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ import torch
 from rl_repr.errors import ConfigError
 
 Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal["auto", "fp32", "bf16"]
+Precision = Literal["auto", "fp32", "tf32", "bf16"]
 
 # Batches of 32 to 512 small images gain little from more.
 _MOST_DEFAULT_THREADS = 8
@@ -70,7 +70,16 @@ def wants_bf16(request: Precision, device: torch.device) -> bool:
             f"precision=bf16 needs native bf16, which this {device.type} device lacks. "
             "Use precision=auto or precision=fp32."
         )
-    return request != "fp32" and has_bf16(device)
+    return request == "bf16" or (request == "auto" and device.type == "cpu" and has_bf16(device))
+
+
+def use_tf32(request: Precision, device: torch.device) -> bool:
+    """Let a GPU round the inputs of fp32 products to TF32 if that is asked for, and only then."""
+    if device.type != "cuda":
+        return False
+    wanted = request == "tf32" and has_bf16(device)  # the two came together, with Ampere
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = wanted
+    return wanted
 
 
 def memory_limit(root: Path = Path("/")) -> int:

@@ -21,7 +21,7 @@ from rl_repr.recipes import documents, schema
 from rl_repr.recipes.documents import flatten, nest
 
 # The settings that a checkpoint does not depend on.
-_FREE = ("steps", "log_every", "eval", "checkpoint", "replay.beta_steps")
+_FREE = ("steps", "log_every", "eval", "checkpoint", "learner", "replay.beta_steps")
 
 
 def resume(

@@ -21,7 +21,13 @@ class Replay(Protocol):
 
 
 def batches(
-    replay: Replay, *, count: int, size: int, beta: float, prefetch: int
+    replay: Replay,
+    *,
+    count: int,
+    size: int,
+    beta: float,
+    prefetch: int,
+    before_draws: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[Draw, Clips[np.ndarray]]]:
     """Yield `count` batches.
 
@@ -33,6 +39,7 @@ def batches(
     requests: list[tuple[list[Draw], Callable[[], list[Clips[np.ndarray]]]]] = []
     while count or requests:
         while count and len(requests) < (2 if prefetch else 1):
+            before_draws()
             draws = [replay.draw(size, beta) for _ in range(min(block, count))]
             requests.append((draws, replay.fetch(draws)))
             count -= len(draws)

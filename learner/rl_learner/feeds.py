@@ -1,18 +1,18 @@
 """What each kind of agent learns from in a round. A feed yields scalars to log, on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rl_learner.batches import Replay, batches
 from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
 from rl_repr.config import Config
-from rl_repr.experience import Rollout
+from rl_repr.experience import Draw, Rollout
 
 Metrics = Iterator[dict[str, Tensor]]
+Upload = Callable[[np.ndarray], Tensor]
 
 
 class Streams(Protocol):
@@ -25,22 +25,14 @@ class Streams(Protocol):
     def stretch(self, stored: int, *, length: int, stride: int) -> range: ...
 
 
-class _Feed:
-    def __init__(self, config: Config, device: torch.device) -> None:
-        self._config = config
-        self._device = device
-
-    def _to_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device, non_blocking=True)
-
-
-class ReplayFeed(_Feed):
+class ReplayFeed:
     """Batches drawn from all of replay."""
 
-    def __init__(self, config: Config, agent: OffPolicyAgent, replay: Replay) -> None:
-        super().__init__(config, agent.device)
-        self._agent = agent
-        self._replay = replay
+    def __init__(
+        self, config: Config, agent: OffPolicyAgent, replay: Replay, upload: Upload
+    ) -> None:
+        self._config, self._agent, self._replay, self._upload = config, agent, replay, upload
+        self._unread: list[tuple[Draw, Tensor]] = []
 
     def train(self, *, steps: int, updates: int, version: int) -> Metrics:
         config = self._config
@@ -51,20 +43,28 @@ class ReplayFeed(_Feed):
             size=config.agent.batch_size,
             beta=config.beta(steps),
             prefetch=config.replay.prefetch,
+            before_draws=self._set_priorities,
         ):
-            update = self._agent.update(clips.map(self._to_device), self._to_device(draw.weights))
+            update = self._agent.update(clips.map(self._upload), self._upload(draw.weights))
             if config.replay.priority_exponent:
-                self._replay.update(draw, update.priorities.cpu().numpy())
+                self._unread.append((draw, update.priorities))
             yield update.metrics
+        self._set_priorities()
+
+    def _set_priorities(self) -> None:
+        """Reading them waits for the device, so it is put off until a draw needs them."""
+        for draw, priorities in self._unread:
+            self._replay.update(draw, priorities.cpu().numpy())
+        self._unread.clear()
 
 
-class RolloutFeed(_Feed):
+class RolloutFeed:
     """The latest rollout, and before it pairs of frames for TempAl's encoder."""
 
-    def __init__(self, config: Config, agent: OnPolicyAgent, streams: Streams) -> None:
-        super().__init__(config, agent.device)
-        self._agent = agent
-        self._streams = streams
+    def __init__(
+        self, config: Config, agent: OnPolicyAgent, streams: Streams, upload: Upload
+    ) -> None:
+        self._config, self._agent, self._streams, self._upload = config, agent, streams, upload
 
     def train(self, *, steps: int, updates: int, version: int) -> Metrics:
         config, tempal = self._config, self._config.history
@@ -82,7 +82,7 @@ class RolloutFeed(_Feed):
             latest = range(max(stored - tempal.rollouts * length, 0), stored)
             for _ in range(tempal.updates_per_rollout):
                 yield self._align(latest, "tempal")
-        yield from self._agent.learn(rollout.map(self._to_device))
+        yield from self._agent.learn(rollout.map(self._upload))
 
     def pretrain(self, *, steps: int, updates: int) -> Metrics:
         """Each batch comes from consecutive rollouts, anywhere in the first `steps` steps."""
@@ -97,5 +97,5 @@ class RolloutFeed(_Feed):
         tempal = self._config.history
         assert tempal is not None
         pairs = self._streams.pairs(steps, count=tempal.pairs, window=tempal.window)
-        metrics = self._agent.align(self._to_device(pairs))
+        metrics = self._agent.align(self._upload(pairs))
         return {f"{heading}/{name}": value for name, value in metrics.items()}

@@ -11,12 +11,21 @@ import torch
 
 from rl_learner import agent_state
 from rl_learner.feeds import Metrics, ReplayFeed, RolloutFeed
+from rl_learner.transfers import transfers_to
+from rl_repr.acceleration import accelerate
 from rl_repr.agents import build_agent
 from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import Diverged
-from rl_repr.hardware import Device, default_threads, keep_freed_memory, pick_device, use_threads
+from rl_repr.hardware import (
+    Device,
+    default_threads,
+    keep_freed_memory,
+    pick_device,
+    use_tf32,
+    use_threads,
+)
 from rl_repr.progress import tick
 from rl_repr.seeding import draw_seed, stream
 from rl_repr.weights import Weights, snapshot
@@ -60,12 +69,15 @@ class Learner:
         keep_freed_memory()
         torch.manual_seed(draw_seed(stream(config.seed, "learner")))
         self._agent = agent = build_agent(config, spec, self._device)
+        self._tf32 = use_tf32(config.precision, self._device)
+        accelerate(agent, config.learner)
         self._config, self._replay = config, make_replay()
+        self._transfers = transfers = transfers_to(self._device, overlap=config.learner.overlap)
         if isinstance(agent, OffPolicyAgent):
-            self._feed = ReplayFeed(config, agent, self._replay)
+            self._feed = ReplayFeed(config, agent, self._replay, transfers.upload)
         else:
             assert isinstance(agent, OnPolicyAgent)
-            self._feed = RolloutFeed(config, agent, self._replay)
+            self._feed = RolloutFeed(config, agent, self._replay, transfers.upload)
         self._version = 0
 
     def hardware(self) -> dict[str, str | int]:
@@ -74,7 +86,7 @@ class Learner:
         return {
             "device": str(self._device),
             "threads": torch.get_num_threads(),
-            "precision": "bf16" if self._agent.bf16 else "fp32",
+            "precision": "bf16" if self._agent.bf16 else "tf32" if self._tf32 else "fp32",
         }
 
     def weights(self) -> Weights:
@@ -130,6 +142,7 @@ class Learner:
             tick()
             for name, value in metrics.items():
                 logged[name].append(value)
+        published = self._transfers.download(self._agent.policy)
         totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
         sums = dict(zip(logged, totals.tolist(), strict=True))
         if broken := [name for name, value in sums.items() if not math.isfinite(value)]:
@@ -138,4 +151,4 @@ class Learner:
             )
         self._version += 1
         counts = {name: len(values) for name, values in logged.items()}
-        return self.weights(), Trained(self._version, sums, counts)
+        return Weights(self._version, published()), Trained(self._version, sums, counts)

@@ -10,6 +10,8 @@ from rl_repr.errors import ConfigError, nearest
 Family = Literal["atari", "dmc", "gym"]
 
 TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in ("Catch", "Recall", "Reach")}
+# The actions of the tasks whose learners can be timed where no emulator is installed.
+STAND_INS = {"Breakout": 4, "cartpole-swingup": 1}
 
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/)?(\w+?)(?:(?:NoFrameskip|Deterministic)?-v\d)?")
 _DMC_ID = re.compile(r"(?:dm_control/)?(.*?)(?:-v\d)?", re.DOTALL)
@@ -33,7 +35,7 @@ def canonical_id(name: str) -> str:
 
     Every spelling of a game means the same environment, since the recipe sets the protocol.
     """
-    if name in TOY_TASKS or (":" in name and not name.startswith("ale_py:")):
+    if name in TOY_TASKS | STAND_INS or (":" in name and not name.startswith("ale_py:")):
         return name
     known = {_letters(game): game for game in (*TOY_TASKS, *atari_roms())}
     match = _ATARI_ID.fullmatch(name)

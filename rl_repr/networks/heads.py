@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, orthogonal
 
+# A generator, or what `QHead.draw` took from one beforehand; None switches the noise off.
+Noise = torch.Generator | list[Tensor] | None
+
 
 class Head(nn.Module, ABC):
     """Reads a latent. Objectives share its first layer, the *projection*."""
@@ -23,7 +26,7 @@ class Head(nn.Module, ABC):
 class NoisyLinear(nn.Linear):
     """A linear layer with factorised Gaussian noise (Fortunato et al. 2018).
 
-    Noise is drawn afresh by each call that gets a generator, so none can go stale. With
+    Noise is drawn afresh by each call, so none can go stale. With
     `sigma` 0 the layer is a plain one.
     """
 
@@ -35,13 +38,18 @@ class NoisyLinear(nn.Linear):
             self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), start))
             self.bias_sigma = nn.Parameter(torch.full((outputs,), start))
 
-    def forward(self, features: Tensor, noise: torch.Generator | None = None) -> Tensor:
+    def draw(self, generator: torch.Generator) -> Tensor:
+        """[inputs + outputs] normal numbers."""
+        size = self.in_features + self.out_features
+        return torch.randn(size, generator=generator, device=generator.device)
+
+    def forward(self, features: Tensor, noise: Noise = None) -> Tensor:
         """[B, inputs] to [B, outputs]; one draw serves the batch."""
         mean = super().forward(features)
         if noise is None or not self.noisy:
             return mean
         sizes = [self.in_features, self.out_features]
-        normal = torch.randn(sum(sizes), generator=noise, device=features.device)
+        normal = noise.pop(0) if isinstance(noise, list) else self.draw(noise)
         noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split(sizes)
         # Equal to using weight + weight_sigma·(noise_out ⊗ noise_in), without forming it.
         return mean + F.linear(features * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
@@ -55,7 +63,7 @@ class Stream(nn.Module):
         self.hidden = NoisyLinear(inputs, hidden, sigma)
         self.output = NoisyLinear(hidden, outputs, sigma)
 
-    def forward(self, features: Tensor, noise: torch.Generator | None) -> Tensor:
+    def forward(self, features: Tensor, noise: Noise) -> Tensor:
         return self.output(self.hidden(features, noise).relu(), noise)
 
 
@@ -71,8 +79,13 @@ class QHead(Head):
         self.value = Stream(inputs, hidden, atoms, sigma) if dueling else None
         self.projection_size = hidden * (2 if dueling else 1)
 
-    def forward(self, latent: Tensor, noise: torch.Generator | None = None) -> Tensor:
-        """[B, d, h, w] to [B, actions, atoms]. Without a generator the noise is off."""
+    def draw(self, generator: torch.Generator) -> list[Tensor]:
+        """The noise that one pass uses up. Compiled code cannot draw from a generator."""
+        layers = (layer for layer in self.modules() if isinstance(layer, NoisyLinear))
+        return [layer.draw(generator) for layer in layers if layer.noisy]
+
+    def forward(self, latent: Tensor, noise: Noise = None) -> Tensor:
+        """[B, d, h, w] to [B, actions, atoms]."""
         features = flatten(latent)
         advantage = self.advantage(features, noise).unflatten(1, (-1, self.atoms))
         if self.value is None:

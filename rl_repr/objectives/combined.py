@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from rl_repr.acceleration import compilable
 from rl_repr.objectives.base import Objective, ObjectiveConfig
 from rl_repr.objectives.host import Context, Host
 from rl_repr.objectives.registry import objective_class
@@ -72,6 +73,7 @@ class Objectives(nn.Module):
     def _joint(self) -> list[str]:
         return [name for name in self._modules if name not in self._optimizers]
 
+    @compilable
     def _evaluate(self, name: str, context: Context) -> tuple[Tensor, Metrics]:
         result, batch = self[name](context), len(context.frames)
         # Another shape would broadcast against the agent's losses, and train on in silence.

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl_repr.envs import EnvSpec
@@ -67,7 +65,11 @@ class Host:
 
     def action_vectors(self, actions: Tensor) -> Tensor:
         """[B, K, ...] actions as [B, K, spec.actions] floats; one-hot if they are discrete."""
-        return actions if self.spec.continuous else F.one_hot(actions, self.spec.actions).float()
+        if self.spec.continuous:
+            return actions
+        return (
+            actions[..., None] == torch.arange(self.spec.actions, device=actions.device)
+        ).float()
 
 
 class MovingAverage(nn.Module):
@@ -104,7 +106,7 @@ class Context:
     actions: Tensor
     rewards: Tensor
     valid: Tensor
-    _following: dict[int, View] = field(default_factory=dict, init=False)
+    _views: dict[int, View] = field(default_factory=dict, init=False)  # by steps ahead
 
     @classmethod
     def of_clips(cls, host: Host, clips: Clips[Tensor]) -> "Context":
@@ -117,15 +119,17 @@ class Context:
         """[B, F, C, H, W] bytes, that many steps after the sampled one."""
         return self.frames[:, steps : steps + self.host.encoder.stack_shape[0]]
 
-    @cached_property
+    @property
     def query(self) -> View:
         """The sampled stack, with its gradient."""
-        return self.host.view(self.stack())
+        if 0 not in self._views:
+            self._views[0] = self.host.view(self.stack())
+        return self._views[0]
 
     def following(self, steps: int = 1) -> View:
         """A later stack through the online encoder, without gradient."""
-        if steps not in self._following:
+        if steps not in self._views:
             query = self.query
             with torch.no_grad():
-                self._following[steps] = self.host.view(self.stack(steps), like=query)
-        return self._following[steps]
+                self._views[steps] = self.host.view(self.stack(steps), like=query)
+        return self._views[steps]

@@ -94,7 +94,8 @@ def work_left(job: Job, out: Path) -> str:
 
 def _experiment(config: Config) -> dict[str, Any]:
     """The settings in effect, with the end of β's schedule spelt out, as it follows the budget."""
-    settings = schema.in_effect(config)
+    every = schema.in_effect(config).items()
+    settings = {key: value for key, value in every if not key.startswith("learner.")}
     if _ANNEALED in settings:
         settings[_ANNEALED] = settings[_ANNEALED] or config.steps
     return settings

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rl_repr.acceleration import compilable, recordable
 from rl_repr.agents.base import OnPolicyAgent
 from rl_repr.agents.ppo.config import PPOConfig
 from rl_repr.agents.ppo.lookahead import Lookahead, look_ahead
@@ -37,6 +38,12 @@ class Seen(NamedTuple):
     frames: Tensor
     embeddings: Tensor | None
 
+    def padded(self) -> Seen:
+        """N changes with each rollout's episodes, but the next power of two seldom does."""
+        rows = torch.arange(1 << len(self.frames).bit_length(), device=self.frames.device)
+        rows %= len(self.frames)
+        return Seen(self.frames[rows], None if self.embeddings is None else self.embeddings[rows])
+
 
 class Samples(NamedTuple):
     """B steps of a rollout. `histories` is [B, L] indices into `Seen`; the rest are [B]."""
@@ -59,6 +66,7 @@ class PPO(OnPolicyAgent):
         self.config = config.agent
         self.augmentation = config.augmentation
         self.future_frames = config.clip_spec.future
+        self.static_shapes = config.learner.compile or config.learner.cuda_graph
         # Dropout or batch statistics would move the ratio off 1 before any update.
         self.policy = policy = PPOPolicy(config, spec).to(device).eval()
         self.host = None
@@ -79,6 +87,7 @@ class PPO(OnPolicyAgent):
         tempal = {} if self.policy.embedder is None else {"tempal": self.alignment.optimizer}
         return {"agent": self.optimizer} | tempal | self.objectives.optimizers()
 
+    @recordable
     def align(self, pairs: Tensor) -> dict[str, Tensor]:
         return self.alignment.update(pairs)
 
@@ -86,20 +95,27 @@ class PPO(OnPolicyAgent):
         seen = self.see(rollout.frames)
         samples, logged = self.prepare(seen, rollout)
         yield logged
+        if self.static_shapes:
+            seen = seen.padded()
         count, ahead = len(samples.actions), look_ahead(rollout, self.future_frames)
         for epoch in range(self.config.epochs):
             order = torch.randperm(count, device=self.device)
             for number, chosen in enumerate(order.tensor_split(self.config.batches(count))):
                 batch = Samples(*(column[chosen] for column in samples))
                 later = Lookahead(*(column[chosen] for column in ahead))
-                context = self.context(seen, batch.histories, later)
-                loss, metrics = self.loss(seen, batch, context)
+                metrics = self.step(seen, batch, later)
                 if epoch == number == 0:
                     yield {"ppo/initial_kl": metrics["ppo/kl"]}
-                norm = descend(self.optimizer, loss, self.config.max_gradient_norm)
-                if context is not None:
-                    metrics |= self.objectives.finish_update(context)
-                yield metrics | {"gradient_norm": norm}
+                yield metrics
+
+    @recordable
+    def step(self, seen: Seen, batch: Samples, later: Lookahead) -> dict[str, Tensor]:
+        context = self.context(seen, batch.histories, later)
+        loss, metrics = self.loss(seen, batch, context)
+        norm = descend(self.optimizer, loss, self.config.max_gradient_norm)
+        if context is not None:
+            metrics |= self.objectives.finish_update(context)
+        return metrics | {"gradient_norm": norm}
 
     @torch.no_grad()
     def see(self, frames: Tensor) -> Seen:
@@ -138,6 +154,7 @@ class PPO(OnPolicyAgent):
         logged = {"ppo/value": values.mean(), "ppo/explained_variance": explained}
         return Samples(*(column.flatten(0, 1) for column in columns)), logged
 
+    @compilable
     def loss(
         self, seen: Seen, batch: Samples, context: Context | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:

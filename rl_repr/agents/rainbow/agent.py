@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rl_repr.acceleration import compilable, recordable
 from rl_repr.agents.base import OffPolicyAgent, Update
 from rl_repr.agents.rainbow.config import RainbowConfig
 from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
 from rl_repr.agents.rainbow.policy import RainbowPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
+from rl_repr.networks.heads import Noise
 from rl_repr.objectives import Context, Host, View, spread
 from rl_repr.objectives.combined import Objectives
 from rl_repr.optimization import descend, frozen_copy, fused_adam
@@ -55,24 +57,34 @@ class Rainbow(OffPolicyAgent):
         return {"noise": self.noise}
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
-        loss, (priorities, metrics) = self.loss(clips, weights)
-        metrics["gradient_norm"] = descend(self.optimizer, loss, self.config.max_gradient_norm)
-        if self.objectives:
-            metrics |= self.objectives.finish_update(Context.of_clips(self.host, clips), weights)
-
+        update = self.step(clips, weights)
         self.updates += 1
         if self.target is not None and self.updates % self.config.target_period == 0:
             self.target.load_state_dict(self.policy.state_dict())
+        return update
+
+    @recordable
+    def step(self, clips: Clips[Tensor], weights: Tensor) -> Update:
+        passes = 3 if self.config.double_q else 2  # through a head, each with its own noise
+        noise = [normal for _ in range(passes) for normal in self.policy.head.draw(self.noise)]
+        loss, (priorities, metrics) = self.loss(clips, weights, noise)
+        metrics["gradient_norm"] = descend(self.optimizer, loss, self.config.max_gradient_norm)
+        if self.objectives:
+            metrics |= self.objectives.finish_update(Context.of_clips(self.host, clips), weights)
         return Update(priorities, metrics)
 
-    def loss(self, clips: Clips[Tensor], weights: Tensor) -> tuple[Tensor, Update]:
+    @compilable
+    def loss(
+        self, clips: Clips[Tensor], weights: Tensor, noise: Noise = None
+    ) -> tuple[Tensor, Update]:
         """The scalar to minimise. The RL loss and every objective train the encoder."""
+        noise = self.noise if noise is None else noise
         context = Context.of_clips(self.host, clips)
         latent = context.query.latent
         if (scale := self.config.encoder_gradient_scale) != 1:
             latent = latent.detach().lerp(latent, scale)
-        outputs = _choose(self.policy.head(latent, self.noise), clips.actions[:, 0])
-        losses, priorities = self.td_loss(outputs, self.td_target(clips, context.query))
+        outputs = _choose(self.policy.head(latent, noise), clips.actions[:, 0])
+        losses, priorities = self.td_loss(outputs, self.td_target(clips, context.query, noise))
 
         total, metrics = self.objectives.add_to(losses, context)
         if self.config.priority == "total":  # as CURL's code does
@@ -87,17 +99,20 @@ class Rainbow(OffPolicyAgent):
         return loss, Update(priorities, metrics)
 
     @torch.no_grad()
-    def td_target(self, clips: Clips[Tensor], query: View | None = None) -> Tensor:
+    def td_target(
+        self, clips: Clips[Tensor], query: View | None = None, noise: Noise = None
+    ) -> Tensor:
         """[B, atoms] the n-step target: a distribution, or with one atom a value."""
         config, online = self.config, self.policy
+        noise = self.noise if noise is None else noise
         target = online if self.target is None else self.target
         view = (self.host.target or self.host).view(clips.bootstrap, like=query)
         latent = view.latent
-        outputs = chooser = target.head(latent, self.noise)
+        outputs = chooser = target.head(latent, noise)
         if config.double_q and target is not online:
-            chooser = online.head(self.host.encode(view.inputs).latent, self.noise)
+            chooser = online.head(self.host.encode(view.inputs).latent, noise)
         elif config.double_q and config.noisy_sigma > 0:
-            chooser = online.head(latent, self.noise)  # only the noise tells the two apart
+            chooser = online.head(latent, noise)  # only the noise tells the two apart
         best = _choose(outputs, online.values(chooser).argmax(dim=1))
 
         rewards = clips.rewards[:, : config.n_step]

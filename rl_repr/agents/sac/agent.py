@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from rl_repr.acceleration import compilable, recordable
 from rl_repr.agents.base import OffPolicyAgent, Update
 from rl_repr.agents.sac.config import SACConfig
 from rl_repr.agents.sac.losses import critic_loss, soft_value, squashed_gaussian, temperature_loss
@@ -62,18 +63,27 @@ class SAC(OffPolicyAgent):
         return own | {"temperature": self.temperature_optimizer} | self.objectives.optimizers()
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
+        periods = (self.config.actor_period, self.config.target_period)
+        update = self.step(clips, weights, *(self.updates % period == 0 for period in periods))
+        self.updates += 1
+        return update
+
+    @recordable
+    def step(
+        self, clips: Clips[Tensor], weights: Tensor, actor_due: bool, target_due: bool
+    ) -> Update:
         context = Context.of_clips(self.host, clips)
         loss, (priorities, metrics) = self.loss(context, weights)
         metrics["gradient_norm"] = descend(self.critic_optimizer, loss, max_norm=None)
-        if self.updates % self.config.actor_period == 0:
+        if actor_due:
             # The latent is one critic step old, which saves encoding the stack again.
             metrics |= self.update_actor(context.query.latent.detach(), weights)
-        if self.updates % self.config.target_period == 0:
+        if target_due:
             self.update_target()
         metrics |= self.objectives.finish_update(context, weights)
-        self.updates += 1
         return Update(priorities, metrics)
 
+    @compilable
     def loss(self, context: Context, weights: Tensor) -> tuple[Tensor, Update]:
         """The critic's scalar to minimise. Several views give DrQ's eqs. 1 and 3."""
         queries, followers = [context.query], [context.following()]
@@ -108,13 +118,8 @@ class SAC(OffPolicyAgent):
 
     def update_actor(self, latent: Tensor, weights: Tensor) -> dict[str, Tensor]:
         """One step of the actor (eq. 7) and one of the temperature, on a [B, d, h, w] latent."""
-        actions, log_density = self.sample(latent)
+        values, log_density = self.actor_values(latent)
         temperature = self.temperature
-        values = soft_value(
-            q_values=self.critic(latent, actions),
-            log_density=log_density,
-            temperature=temperature.detach(),
-        )
         descend(self.actor_optimizer, -(weights * values).mean(), max_norm=None)
         losses = temperature_loss(
             temperature=temperature, log_density=log_density, target_entropy=self.target_entropy
@@ -126,6 +131,17 @@ class SAC(OffPolicyAgent):
             "sac/temperature": temperature,
         }
         return {name: value.detach().mean() for name, value in logged.items()}
+
+    @compilable
+    def actor_values(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """[B] soft values of the actor's own actions, and their [B] log-densities."""
+        actions, log_density = self.sample(latent)
+        values = soft_value(
+            q_values=self.critic(latent, actions),
+            log_density=log_density,
+            temperature=self.temperature.detach(),
+        )
+        return values, log_density.detach()
 
     def update_target(self) -> None:
         config, critic, target = self.config, self.critic, self.target_critic

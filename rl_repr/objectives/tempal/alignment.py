@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rl_repr.acceleration import compilable
 from rl_repr.networks.augment import random_shift
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.objectives.base import spread
@@ -56,7 +57,11 @@ class Alignment:
 
     def update(self, pairs: Tensor) -> dict[str, Tensor]:
         """One step on [B, 2, C, H, W] bytes."""
-        loss, logged = align(self.embedder, pairs, self.config, self.autocast)
+        loss, logged = self.loss(pairs)
         descend(self.optimizer, loss, max_norm=None)
         self.embedder.version += 1
         return logged
+
+    @compilable
+    def loss(self, pairs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        return align(self.embedder, pairs, self.config, self.autocast)

@@ -1,0 +1,59 @@
+"""Bytes on their way to the learner's device, and weights on their way back."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_repr.weights import snapshot
+
+
+class Transfers:
+    """Plain copies, each of which waits for the device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device, non_blocking=True)
+
+    def download(self, module: nn.Module) -> Callable[[], dict[str, np.ndarray]]:
+        """Start copying the module's state as it is now. Call the result to wait."""
+        arrays = snapshot(module)
+        return lambda: arrays
+
+
+class OverlappedTransfers(Transfers):
+    """Copies through pinned memory, which the host need not wait for."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._stream = torch.cuda.Stream(device)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        """On a stream of its own, so the next batch travels during this update."""
+        computing = torch.cuda.current_stream(self._device)
+        with torch.cuda.stream(self._stream):
+            tensor = torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True)
+        computing.wait_stream(self._stream)
+        tensor.record_stream(computing)  # or the next upload could take its memory too soon
+        return tensor
+
+    def download(self, module: nn.Module) -> Callable[[], dict[str, np.ndarray]]:
+        """Queued behind the updates, so one wait serves them and every tensor."""
+        copies = {
+            name: tensor.contiguous().to("cpu", non_blocking=True)
+            for name, tensor in module.state_dict().items()
+        }
+        arrived = torch.cuda.current_stream(self._device).record_event()
+
+        def wait() -> dict[str, np.ndarray]:
+            arrived.synchronize()
+            return {name: copy.numpy() for name, copy in copies.items()}
+
+        return wait
+
+
+def transfers_to(device: torch.device, *, overlap: bool) -> Transfers:
+    return (OverlappedTransfers if overlap and device.type == "cuda" else Transfers)(device)
