@@ -1,5 +1,6 @@
 """The command line's verbs as functions."""
 
+from rl_cluster.benchmarking import bench
 from rl_cluster.evaluation import evaluate
 from rl_cluster.overview import status, stop
 from rl_cluster.resuming import resume
@@ -7,4 +8,4 @@ from rl_cluster.sweeps.sweeping import sweep
 from rl_cluster.training import Run, train
 from rl_repr.recipes import recipes
 
-__all__ = ["Run", "evaluate", "recipes", "resume", "status", "stop", "sweep", "train"]
+__all__ = ["Run", "bench", "evaluate", "recipes", "resume", "status", "stop", "sweep", "train"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from rl_cluster import saving
 from rl_cluster.announcement import announcement
+from rl_cluster.bottleneck import Meter, bottleneck, describe
 from rl_cluster.display import Display
 from rl_cluster.interruption import StopRequest
 from rl_cluster.monitoring import Monitor
@@ -32,6 +33,7 @@ class Lifecycle:
     _team: Team
     _tally: Tally
     _live: Live
+    _meter: Meter
 
     def __init__(
         self,
@@ -70,7 +72,10 @@ class Lifecycle:
             except Exception as error:
                 self._conclude("failed", error=cause(error))
                 raise
-            directory.summarise(status="finished", score=score)
+            device = directory.summary["placement"]["roles"]["learner"]["device"]
+            found = bottleneck(self._meter.shares(), config, self._plan, device)
+            directory.summarise(status="finished", score=score, bottleneck=found)
+            self._display.say(describe(found))
         with suppress(Fault):  # the run is safe by now
             self._team.close()
 
@@ -115,6 +120,7 @@ class Lifecycle:
                 directory.summarise(reused_encoder_sha256=sha256(encoder))
             trainer.save()
         self._tally.start_clock(start)
+        self._meter = Meter(team, self._live.driver)
         return trainer
 
     def _replace(self, fault: Fault, replace: Callable[[], Worker]) -> None:

@@ -86,7 +86,8 @@ class RunDirectory:
         """Start a `train` or a `resume`. The record of faults and resumes carries over."""
         kept = {"restarts": 0, "faults": [], "resumes": [], "steps_per_second": None}
         self.summary = {"format": FORMAT} | kept | self.summary | {"versions": _versions()}
-        self.summary.pop("error", None)
+        for of_its_last_end in ("error", "bottleneck"):
+            self.summary.pop(of_its_last_end, None)
         self.summarise(**entries)
 
     def summarise(self, **entries: Any) -> None:

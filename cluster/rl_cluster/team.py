@@ -39,8 +39,8 @@ class Team:
             for index, env_ids in enumerate(plan.shard_envs)
         }
         hardware = {"device": plan.placement.device, "threads": plan.placement.threads}
-        make_replay = partial(_make_replay, config, self.shards)
-        self.learner = runtime.spawn("learner", Learner, config, spec, make_replay, **hardware)
+        replay = partial(make_replay, config, {ids: one.call for ids, one in self.shards.items()})
+        self.learner = runtime.spawn("learner", Learner, config, spec, replay, **hardware)
         self.collectors = {
             env_ids: runtime.spawn(f"collector {index}", Collector, config, spec, ids, steps)
             for index, (env_ids, ids) in enumerate(self._groups.items())
@@ -86,8 +86,10 @@ class Team:
             worker.kill()
 
 
-def _make_replay(config: Config, shards: Mapping[range, Worker]) -> ShardedReplay | Streams:
-    calls: dict[range, Callable[..., Any]] = {ids: shard.call for ids, shard in shards.items()}
+def make_replay(
+    config: Config, calls: Mapping[range, Callable[..., Any]]
+) -> ShardedReplay | Streams:
+    """What the learner reads from, given each shard's `call` by its environments."""
     if not config.off_policy:
         return Streams(calls, stream(config.seed, "pairs"))
     index = PriorityIndex(

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
-from rl_cluster.cli import fleet, runs
+from rl_cluster.cli import fleet, runs, speed
 from rl_repr.errors import BadData, ConfigError, Diverged
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.add_typer(runs.app)
 app.add_typer(fleet.app)
+app.add_typer(speed.app)
 
 
 @contextmanager

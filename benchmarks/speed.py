@@ -1,0 +1,138 @@
+"""Every speed target, each as a ratio of figures that are taken back to back on this machine.
+
+    pip install stable-baselines3 opencv-python-headless
+    scripts/loopback-only python benchmarks/speed.py [GROUP ...] [--turns 3] [--seconds 20]
+
+Each figure is the median of its turns, and each turn has a process of its own. Exits 1 if a target
+is missed. The groups are peers, learner, replay, driver and, where there is one, gpu.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import torch
+
+HERE = Path(__file__).parent
+FAST = "learner.compile=true learner.cuda_graph=true learner.overlap=true precision=bf16"
+CONTROL = "psrl --env cartpole-swingup"
+
+
+class Target(NamedTuple):
+    name: str
+    figure: float
+    least: float = 0
+    most: float = float("inf")
+
+    @property
+    def met(self) -> bool:
+        return self.least <= self.figure <= self.most
+
+    def __str__(self) -> str:
+        bound = f"at least {self.least:,g}" if self.least else f"at most {self.most:,g}"
+        return f"{'met' if self.met else 'MISSED':<7}{self.name}: {self.figure:,.2f} ({bound})"
+
+
+class Runner(NamedTuple):
+    turns: int
+    seconds: float
+
+    def medians(self, *jobs: str) -> list[dict[str, float]]:
+        """A job is `bench`'s part and arguments, or a script of this directory and its own."""
+        turns = [[self._run(*job.split()) for job in jobs] for _ in range(self.turns)]
+        return [
+            {name: median(turn[name] for turn in job) for name in job[0]}
+            for job in zip(*turns, strict=True)
+        ]
+
+    def _run(self, first: str, *rest: str) -> dict[str, float]:
+        script = first.endswith(".py")
+        program = (
+            [HERE / first] if script else ["-m", "rl_cluster", "bench", "--json", "--part", first]
+        )
+        command = [sys.executable, *program, *rest, "--seconds", str(self.seconds)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            sys.exit(done.stderr)
+        found: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+        found = found if script else found[first.replace("-", "_")]
+        found |= found.get("bottleneck", {}).get("shares", {})
+        figures = {name: value for name, value in found.items() if isinstance(value, int | float)}
+        shown = ", ".join(f"{name} {value:,.2f}" for name, value in figures.items())
+        print(f"  {first} {' '.join(rest)}: {shown}", flush=True)
+        return figures
+
+
+def peers(run: Runner) -> Iterator[Target]:
+    def rates(*jobs: str) -> list[float]:
+        return [one["steps_per_second"] for one in run.medians(*jobs)]
+
+    ours = ("end-to-end ppo", "end-to-end ppo --inline", "end-to-end tempal")
+    ppo, inline, tempal, *others = rates(*ours, "peers.py sb3-ppo", "peers.py rllib-ppo")
+    yield Target("ppo over the faster peer", ppo / max(others), 3)
+    yield Target("tempal over that peer", tempal / max(others), 1.3)
+    yield Target("ppo on Ray over inline", ppo / inline, 0.9)
+    drq, dqn, rainbow = rates("end-to-end drq", "peers.py sb3-dqn", "peers.py rllib-rainbow")
+    yield Target("drq over sb3-dqn", drq / dqn, 2)
+    yield Target("drq over rllib-rainbow", drq / rainbow, 5)
+    psrl, inline = rates("end-to-end psrl", "end-to-end psrl --inline")
+    yield Target("psrl on Ray over inline", psrl / inline, 0.9)
+
+
+def learner(run: Runner) -> Iterator[Target]:
+    job = "learner {} --device cpu precision=fp32".format
+    atari, control = run.medians(job("psrl"), job(f"{CONTROL} agent.batch_size=128"))
+    yield Target("psrl on Atari, share of matmul", atari["share_of_matmul"], 0.45)
+    yield Target("psrl on DMControl, share of matmul", control["share_of_matmul"], 0.45)
+    (large,) = run._replace(turns=1).medians(job(f"{CONTROL} agent.batch_size=512"))
+    yield Target("psrl on DMControl, GB at batch 512", large["peak_bytes"] / 1e9, most=12)
+
+
+def replay(run: Runner) -> Iterator[Target]:
+    small, large = run.medians(*(f"gather.py --capacity {size}" for size in (100_000, 1_000_000)))
+    yield Target("inserts a second", small["inserts_per_second"], 100_000)
+    yield Target("a batch over a bare gather", small["batch_ms"] / small["gather_ms"], most=3)
+    yield Target("a batch at 1M over 100k", large["batch_ms"] / small["batch_ms"], most=1.5)
+
+
+def driver(run: Runner) -> Iterator[Target]:
+    job = "end-to-end der --preset scale agent.updates_per_step=0.004 --collectors {}".format
+    two, *_, sixteen = run.medians(*map(job, (2, 4, 8, 16)))
+    growth = sixteen["driver_cpu_ms"] / two["driver_cpu_ms"]
+    yield Target("driver time a round, 16 collectors over 2", growth, most=8)
+
+
+def gpu(run: Runner) -> Iterator[Target]:
+    """The bounds are an H100's."""
+    jobs = ("psrl", f"psrl {FAST}", f"{CONTROL} agent.batch_size=512 {FAST}", "ppo", f"ppo {FAST}")
+    found = run.medians(*(f"learner {job} --device cuda" for job in jobs))
+    eager, psrl, control, eager_ppo, ppo = (one["update_ms"] for one in found)
+    yield Target("psrl's speed over eager", eager / psrl, 4)
+    yield Target("psrl on Atari, ms", psrl, most=3)
+    yield Target("psrl on DMControl, ms", control, most=20)
+    yield Target("ppo's speed over eager", eager_ppo / ppo, 2)
+
+
+def main() -> int:
+    usable = [peers, learner, replay, driver, *[gpu] * torch.cuda.is_available()]
+    groups = {group.__name__: group for group in usable}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=20)
+    arguments = parser.parse_args()
+    if arguments.turns < 1 or not set(arguments.groups) <= groups.keys():
+        parser.error(f"Ask for one turn or more, of some of {', '.join(groups)}.")
+    run = Runner(arguments.turns, arguments.seconds)
+    targets = [target for name in arguments.groups or groups for target in groups[name](run)]
+    print(*targets, sep="\n")
+    return int(not all(target.met for target in targets))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

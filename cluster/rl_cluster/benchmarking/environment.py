@@ -1,0 +1,45 @@
+"""One group of environments and its policy, on one thread, as a collector runs them."""
+
+import time
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from rl_actors.actor import THREADS
+from rl_cluster.benchmarking.timing import seconds_each
+from rl_repr.agents import build_policy
+from rl_repr.config import Config
+from rl_repr.envs import EnvSpec
+from rl_repr.envs.group import EnvGroup
+from rl_repr.hardware import use_threads
+
+_AFTER_EVERY_SCHEDULE = 2**62
+
+
+def measure(config: Config, spec: EnvSpec, seconds: float) -> dict[str, Any]:
+    """The weights stand still, as in an evaluation, so encodings of frames are reused."""
+    use_threads(THREADS)
+    policy, rows = build_policy(config, spec), config.envs_of(range(1))
+    policy.version = 0
+    player = policy.player(np.random.default_rng(0), training=True)
+    acting: list[float] = []
+    with closing(EnvGroup(config.env, rows, config.frames_seen)) as group:
+
+        def play() -> None:
+            start = time.perf_counter()
+            actions = player.act(group.stacks, _AFTER_EVERY_SCHEDULE).actions
+            acting.append((time.perf_counter() - start) / len(rows))
+            for row in rows:
+                group.step(row, actions[row])
+
+        play()
+        acting.clear()
+        together = seconds_each(play, seconds) / len(rows)
+    stepping = together - float(np.mean(acting))
+    return {
+        "steps_per_second": 1 / stepping,
+        "frames_per_second": config.env.action_repeat / stepping,
+        "acting_ms": 1e3 * (together - stepping),
+        "collector_steps_per_second": 1 / together,
+    }

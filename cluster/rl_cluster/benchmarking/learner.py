@@ -1,0 +1,83 @@
+"""Updates on made-up frames, beside the same device's rate of matrix products."""
+
+import resource
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from rl_cluster.benchmarking.synthetic import SyntheticReplay
+from rl_cluster.benchmarking.timing import seconds_each
+from rl_cluster.placement import Placement
+from rl_cluster.schedule import updates_by
+from rl_learner import Learner
+from rl_repr.acceleration import LearnerConfig
+from rl_repr.config import Config
+from rl_repr.cuda_graphs import WARM_UP_CALLS
+from rl_repr.envs import EnvSpec
+
+_STORED_STEPS = 4096
+
+
+def measure(config: Config, spec: EnvSpec, placement: Placement, seconds: float) -> dict[str, Any]:
+    """The time of `Learner.train`, so sampling, transfers and publishing the weights count too."""
+    capacity = max(_STORED_STEPS, config.round_size, 2 * config.envs * config.clip_spec.steps)
+    small = config.replay.model_copy(update={"capacity": capacity, "warmup_steps": 1})
+    config = config.model_copy(update={"replay": small})
+    if config.history:
+        config = config.model_copy(
+            update={"tempal": config.history.model_copy(update={"random_steps": 0})}
+        )
+    # At least two, since SAC's actor learns at every other update.
+    updates = max(updates_by(config, config.warmup_steps + config.round_size), 2)
+
+    def trainer(config: Config) -> tuple[Learner, Callable[[], object]]:
+        store = SyntheticReplay(config, spec)
+        where = {"device": placement.device, "threads": placement.threads}
+        learner = Learner(config, spec, lambda: store.replay, **where)  # type: ignore[arg-type]
+        return learner, lambda: learner.train(store.steps, updates)
+
+    flop = _count_flop(trainer(config.model_copy(update={"learner": LearnerConfig()}))[1])
+    learner, train = trainer(config)
+    for _ in range(1 + WARM_UP_CALLS * config.learner.cuda_graph):
+        train()
+    each = seconds_each(train, seconds)
+    hardware = learner.hardware()
+    device = torch.device(hardware["device"])
+    peak_bytes, matmul = _peak_bytes(device), _matmul_rate(device, seconds / 10)
+    return hardware | {
+        "batch_size": config.agent.batch_size,
+        "updates_per_second": updates / each,
+        "update_ms": 1e3 * each / updates,
+        "update_gflop": flop / updates / 1e9,
+        "matmul_gflop_per_second": matmul / 1e9,
+        "share_of_matmul": flop / each / matmul,
+        "peak_bytes": peak_bytes,
+    }
+
+
+def _count_flop(work: Callable[[], object]) -> int:
+    """Of convolutions and matrix products, forward and backward."""
+    with FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def _matmul_rate(device: torch.device, seconds: float) -> float:
+    """The best of five turns, in fp32."""
+    side = 8192 if device.type == "cuda" else 2048
+    a, b, product = torch.rand(3, side, side, device=device)
+
+    def multiply() -> float:
+        return torch.mm(a, b, out=product)[0, 0].item()  # reading it waits for a GPU
+
+    return 2 * side**3 / min(seconds_each(multiply, seconds / 5) for _ in range(5))
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

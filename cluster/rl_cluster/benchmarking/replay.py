@@ -1,0 +1,46 @@
+"""One full shard and its index, in this process."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rl_cluster.benchmarking.synthetic import SyntheticReplay
+from rl_cluster.benchmarking.timing import seconds_each
+from rl_replay import ShardedReplay
+from rl_repr.config import Config
+from rl_repr.envs import EnvSpec
+from rl_repr.hardware import keep_freed_memory
+
+
+def measure(config: Config, spec: EnvSpec, seconds: float) -> dict[str, Any]:
+    """A batch is drawn, fetched and given new priorities; for PPO it is the latest rollout."""
+    keep_freed_memory()  # as beside an inline learner
+    store = SyntheticReplay(config, spec)
+    inserted = config.envs * len(store.chunk.actions)
+    inserts_per_second = inserted / seconds_each(store.insert, seconds / 2)
+
+    if isinstance(replay := store.replay, ShardedReplay):
+        size = config.agent.batch_size
+        read: partial[Any] = partial(_sample, replay, np.random.default_rng(0), size)
+    else:
+        size, stored = config.round_size, store.steps // config.envs
+        latest = range(stored - config.steps_per_round, stored)
+        read = partial(replay.rollout, latest, config.clip_spec.history)
+    batch_bytes = sum(part.nbytes for part in vars(read()).values() if isinstance(part, np.ndarray))
+    batch_seconds = seconds_each(read, seconds / 2)
+    return {
+        "capacity": config.capacity_per_env * config.envs,
+        "inserts_per_second": inserts_per_second,
+        "batch_size": size,
+        "batch_bytes": batch_bytes,
+        "batch_ms": 1e3 * batch_seconds,
+        "samples_per_second": size / batch_seconds,
+    }
+
+
+def _sample(replay: ShardedReplay, rng: np.random.Generator, size: int) -> object:
+    draw = replay.draw(size, 0.5)
+    (clips,) = replay.fetch([draw])()
+    replay.update(draw, rng.random(size))
+    return clips

@@ -1,0 +1,72 @@
+"""Replay in this process, full of made-up steps."""
+
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rl_cluster.team import make_replay
+from rl_replay import Shard, ShardedReplay
+from rl_repr.config import Config
+from rl_repr.envs import EnvSpec
+from rl_repr.experience import Chunk
+
+CHUNK_STEPS = 128
+
+
+class SyntheticReplay:
+    """One shard, whose every chunk is an episode of noise.
+
+    Attributes:
+        replay: What a learner would read it through.
+        steps: Those stored so far, over all environments.
+    """
+
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        self._envs, self.steps = range(config.envs), 0
+        self._shard = Shard(
+            self._envs,
+            ring=config.ring_per_env,
+            clip=config.clip_spec,
+            frame_shape=spec.frame_shape,
+            frame_dtype=spec.frame_dtype,
+        )
+        self.replay = make_replay(config, {self._envs: self._call})
+        self.chunk = _episode(spec, min(CHUNK_STEPS, config.ring_per_env))
+        while self.steps < config.ring_per_env * config.envs:
+            self.insert()
+
+    def insert(self) -> None:
+        """Store one chunk for each environment, and make its steps drawable."""
+        first, count = self.steps // len(self._envs), len(self.chunk.actions)
+        self._shard.insert(replace(self.chunk, env_id=env, first_step=first) for env in self._envs)
+        self.steps += count * len(self._envs)
+        if isinstance(self.replay, ShardedReplay):
+            self.replay.advance(np.full(len(self._envs), first + count))
+
+    def _call(self, method: str, *args: Any) -> Future[Any]:
+        done: Future[Any] = Future()
+        done.set_result(getattr(self._shard, method)(*args))
+        return done
+
+
+def _episode(spec: EnvSpec, steps: int) -> Chunk:
+    rng = np.random.default_rng(0)
+    frames = rng.integers(256, size=(steps + 1, *spec.frame_shape)).astype(spec.frame_dtype)
+    actions: np.ndarray = rng.integers(spec.actions, size=steps)
+    if spec.continuous:
+        actions = rng.uniform(-1, 1, (steps, spec.actions)).astype(np.float32)
+    played = {"log_probability": -np.log(spec.actions), "value": 0}  # what PPO's player records
+    return Chunk(
+        env_id=0,
+        first_step=0,
+        version=2**31 - 1,  # so that PPO never finds it stale
+        frames=frames[1:],
+        openings={0: frames[0]},
+        actions=actions,
+        rewards=rng.random(steps, np.float32),
+        terminal=np.arange(steps) == steps - 1,
+        ages=np.arange(steps, dtype=np.int32),
+        extras={name: np.full(steps, value, np.float32) for name, value in played.items()},
+    )
