@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from rl_repr.hardware import has_bf16
 from rl_repr.networks.augment import AugmentationConfig, random_intensity, random_shift
 from rl_repr.networks.encoders import EncoderConfig
 from rl_repr.networks.latent_cache import LatentCache
-from rl_repr.networks.layers import flatten, min_max, to_unit_range
+from rl_repr.networks.layers import FoldingConv2d, flatten, min_max, to_unit_range
 
 SIZE = 44  # the smallest frame with a 2×2 latent
 
@@ -176,3 +177,23 @@ def test_early_fusion_encodes_each_stack_once():
     play.encode(version=0)
     play.step(reset=[0])
     assert play.encode(version=0) == 3
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, *[torch.bfloat16] * has_bf16(torch.device("cpu"))]
+)
+@pytest.mark.parametrize(("channels", "kernel", "stride"), [(1, 8, 4), (9, 8, 4), (32, 4, 2)])
+def test_folding_changes_neither_a_convolution_nor_its_gradients(channels, kernel, stride, dtype):
+    folding = FoldingConv2d(channels, 32, kernel, stride).to(memory_format=torch.channels_last)
+    for size in range(kernel, 41):
+        images = torch.rand(3, size, size, channels).permute(0, 3, 1, 2).requires_grad_()
+        inputs = [images, folding.weight, folding.bias]
+        plain = torch.conv2d(*inputs, stride)
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+            folded = folding(images)
+        found, expected = (
+            [one, *torch.autograd.grad(one.float().square().sum(), inputs)]
+            for one in (folded, plain)
+        )
+        for one, other in zip(found, expected, strict=True):
+            assert (one - other).norm() < max(4 * torch.finfo(dtype).eps, 1e-4) * other.norm(), size

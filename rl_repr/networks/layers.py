@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 # (channels, kernel, stride) of unpadded convolutions, each followed by a ReLU.
@@ -14,13 +15,33 @@ Module = TypeVar("Module", bound=nn.Module)
 RELU_GAIN = math.sqrt(2)
 
 
+class FoldingConv2d(nn.Conv2d):
+    """An unpadded convolution, with a faster gradient on a CPU.
+
+    Channels-last, s neighbouring pixels are one pixel with s times the channels. Seen that way a
+    stride of s along the width becomes a stride of 1, which oneDNN is much better at.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        stride = self.stride[0]
+        divides = stride > 1 and images.shape[3] % stride == self.kernel_size[1] % stride == 0
+        if not (divides and images.is_cpu and torch.is_grad_enabled()):
+            return super().forward(images)
+        return F.conv2d(_fold(images, stride), _fold(self.weight, stride), self.bias, (stride, 1))
+
+
+def _fold(maps: Tensor, pixels: int) -> Tensor:
+    """[N, C, H, W] as [N, pixels·C, H, W / pixels]."""
+    return maps.permute(0, 2, 3, 1).unflatten(2, (-1, pixels)).flatten(3).permute(0, 3, 1, 2)
+
+
 class Convolutions(nn.Sequential):
     """Maps [N, channels, H, W] to [N, d, h, w], channels-last."""
 
     def __init__(self, in_channels: int, layers: Layers, dropout: float = 0) -> None:
         super().__init__()
         for channels, kernel, stride in layers:
-            self.append(nn.Conv2d(in_channels, channels, kernel, stride))
+            self.append(FoldingConv2d(in_channels, channels, kernel, stride))
             self.append(nn.ReLU(inplace=True))
             if dropout:
                 self.append(nn.Dropout(dropout))
