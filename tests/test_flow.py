@@ -80,7 +80,7 @@ def test_correlation_peaks_at_the_displacement(dx, dy):
 
 
 @pytest.mark.parametrize(("height", "width", "radius"), [(5, 8, 3), (2, 2, 3), (17, 16, 1)])
-def test_the_banded_correlation_equals_all_pairs_in_value_and_gradient(
+def test_the_tiled_correlation_equals_all_pairs_in_value_and_gradient(
     monkeypatch, height, width, radius
 ):
     torch.manual_seed(0)

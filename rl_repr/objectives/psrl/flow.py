@@ -7,6 +7,7 @@ A flow c(a→b) lives on a's grid and points into b, so `warp(b, c)` resembles a
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 # All pairs cost the square of this: for 35×35 cells, 12 GB at a batch of 512.
 _MOST_CELLS_FOR_ALL_PAIRS = 256
@@ -49,29 +50,38 @@ class Correlation(nn.Module):
             volume = (a @ b.mT).flatten(1).gather(1, self.pairs.expand(count, -1)) * self.inside
         else:
             a, b = (cells.unflatten(1, (height, width)) for cells in (a, b))
-            volume = _banded(a, b, self.radius)
+            # The gradient cuts the windows again, which is cheaper than keeping them.
+            volume = checkpoint(
+                _tiled, a, b, self.radius, use_reentrant=False, preserve_rng_state=False
+            )
         return volume.view(count, height, width, -1).permute(0, 3, 1, 2)
 
 
-def _banded(a: Tensor, b: Tensor, radius: int) -> Tensor:
-    """Multiply each row of [N, h, w, d] `a` with the nearby rows of `b`, and keep the diagonals.
+def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
+    """Multiply each square tile of [N, h, w, d] `a` with the window of `b` around it.
 
-    The maps lie one below another, with blank rows between. Every vertical offset is then a
-    slice, so the gradient keeps one copy of each map.
+    Windows hold each cell of `b` less than four times, where unfolding takes one for each offset.
 
     Returns:
         [N, h, w, (2·radius + 1)²].
     """
-    count, height, width, _ = a.shape
-    side = 2 * radius + 1
-    rows = F.pad(a, (0, 0, 0, 0, 0, radius)).flatten(0, 1)
-    others = F.pad(b, (0, 0, radius, radius, 0, radius)).flatten(0, 1)
-    others = F.pad(others, (0, 0, 0, 0, radius, radius))
-    bands = [
-        (rows @ others[dy : dy + len(rows)].mT).flatten(1).unfold(1, side, width + side).clone()
-        for dy in range(side)
-    ]
-    return torch.cat(bands, dim=2).unflatten(0, (count, -1))[:, :height]
+    count, height, width, depth = a.shape
+    side, span = 2 * radius + 1, 4 * radius + 1  # of a tile, and of a window
+    below, beside = -height % side, -width % side
+    a = F.pad(a, (0, 0, 0, beside, 0, below))
+    b = F.pad(b, (0, 0, radius, radius + beside, radius, radius + below))
+    tiles = a.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3).flatten(3, 4)
+    cells = torch.arange(b.numel() // depth, device=b.device).view(b.shape[:3])
+    cells = cells.unfold(1, span, side).unfold(2, span, side).flatten()
+    windows = b.flatten(0, 2).index_select(0, cells).view(*tiles.shape[:3], -1, depth)
+    products = (tiles @ windows.mT).view(*tiles.shape[:3], side, side, span, span)
+    # The cell (y, x) of a tile meets its offset (dy, dx) at (y + dy, x + dx) of the window.
+    sample, down, across, y, x, dy, dx = products.stride()
+    near = products.as_strided(
+        (count, tiles.shape[1], side, tiles.shape[2], side, side, side),
+        (sample, down, y + dy, across, x + dx, dy, dx),
+    )
+    return near.reshape(*a.shape[:3], -1)[:, :height, :width]
 
 
 def _unit(cells: Tensor) -> Tensor:
