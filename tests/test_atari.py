@@ -126,3 +126,16 @@ def test_the_noops_come_before_fire_so_that_all_four_serves_occur():
         return int(columns.mean()) // 19
 
     assert {quarter_reached(seed) for seed in range(20)} == {0, 1, 2, 3}
+
+
+def test_games_that_step_together_play_as_they_do_alone():
+    config = resolve("ppo", settings={"env.id": "Breakout"}).env
+    together, alone = (EnvGroup(config, seeds=[1, 2, 3]) for _ in range(2))
+    rng, games = np.random.default_rng(0), 0
+    for _ in range(600):
+        rows = np.flatnonzero(rng.random(3) < 0.8)
+        actions = rng.integers(4, size=len(rows))
+        steps = together.step_together(rows, actions)
+        np.testing.assert_equal(steps, list(map(alone.step, rows, actions)))
+        games += sum(step.game is not None for step in steps)
+    assert games > 0

@@ -70,9 +70,10 @@ class _Group:
         # A budget that ends within a round leaves the lowest ids one step ahead.
         for tick in range(starts[self.env_ids[-1]], stops[self.env_ids[0]]):
             decision = self._player.act(self.envs.stacks, tick * self._all_envs)
-            for row, env_id in enumerate(self.env_ids):
-                if starts[env_id] <= tick < stops[env_id]:
-                    played[row].append((decision, self.envs.step(row, decision.actions[row])))
+            rows = [row for row, id_ in enumerate(self.env_ids) if starts[id_] <= tick < stops[id_]]
+            steps = self.envs.step_together(rows, decision.actions[rows])
+            for row, step in zip(rows, steps, strict=True):
+                played[row].append((decision, step))
         return played
 
 

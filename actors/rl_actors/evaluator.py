@@ -43,9 +43,9 @@ class Evaluator(Actor):
             if not rows:
                 break
             actions = self._player.act(self._envs.stacks[rows], self._config.steps).actions
-            for row, action in zip(rows, actions, strict=True):
-                if (game := self._envs.step(row, action).game) is not None:
-                    self._games[row].append(game)
+            for row, step in zip(rows, self._envs.step_together(rows, actions), strict=True):
+                if step.game is not None:
+                    self._games[row].append(step.game)
         return sum(map(len, self._games))
 
     def score(self) -> dict[str, Any]:

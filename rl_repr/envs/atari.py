@@ -60,7 +60,14 @@ class AtariEnv:
         return _frame(observation)
 
     def step(self, action: Action) -> Outcome:
-        observation, reward, terminated, truncated, info = self.emulator.step(np.array([action]))
+        self.send(action)
+        return self.receive()
+
+    def send(self, action: Action) -> None:
+        self.emulator.send(np.array([action]))
+
+    def receive(self) -> Outcome:
+        observation, reward, terminated, truncated, info = self.emulator.recv()
         lives_before, self._lives = self._lives, info["lives"][0]
         return Outcome(
             frame=_frame(observation),

@@ -1,7 +1,7 @@
 """What every environment looks like to collectors and the evaluator."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -58,3 +58,12 @@ class Env(Protocol):
     def step(self, action: Action) -> Outcome: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Threaded(Protocol):
+    """An environment that steps on a thread of its own: `step` is `send`, then `receive`."""
+
+    def send(self, action: Action) -> None: ...
+
+    def receive(self) -> Outcome: ...

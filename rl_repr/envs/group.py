@@ -1,12 +1,12 @@
 """Environments that act as one batch, with their frame stacks and scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rl_repr.envs import make_env
-from rl_repr.envs.base import Action
+from rl_repr.envs.base import Action, Outcome, Threaded
 from rl_repr.envs.config import EnvConfig
 from rl_repr.progress import tick
 
@@ -44,6 +44,7 @@ class EnvGroup:
         self._life_loss_terminal = config.life_loss_terminal
         self._repeat_first = config.padding == "repeat"
         self._envs = [make_env(config) for _ in seeds]
+        self._threaded = [env for env in self._envs if isinstance(env, Threaded)]
         count, spec = len(seeds), self._envs[0].spec
         shape = (count, depth or config.frame_stack, *spec.frame_shape)
         self.stacks = np.zeros(shape, spec.frame_dtype)
@@ -55,9 +56,23 @@ class EnvGroup:
 
     def step(self, row: int, action: Action) -> Step:
         """Advance one environment."""
+        return self._take_in(row, self._envs[row].step(action))
+
+    def step_together(self, rows: Sequence[int], actions: Iterable[Action]) -> list[Step]:
+        """Advance several. Emulators with threads of their own use any idle cores."""
+        if not self._threaded:
+            return [self.step(row, action) for row, action in zip(rows, actions, strict=True)]
+        for row, action in zip(rows, actions, strict=True):
+            self._threaded[row].send(action)
+        return [self._take_in(row, self._threaded[row].receive()) for row in rows]
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _take_in(self, row: int, outcome: Outcome) -> Step:
         stack, age = self.stacks[row], self._ages[row]
         opening = stack[-1].copy() if self._game_steps[row] == 0 else None
-        outcome = self._envs[row].step(action)
         tick()
         self._scores[row] += outcome.reward
         self._game_steps[row] += 1
@@ -75,10 +90,6 @@ class EnvGroup:
             stack[-1] = outcome.frame
             self._ages[row] += 1
         return Step(opening, outcome.frame, outcome.reward, terminal, age, game)
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
 
     def _begin_episode(self, row: int, frame: np.ndarray) -> None:
         self.stacks[row, :-1] = frame if self._repeat_first else 0

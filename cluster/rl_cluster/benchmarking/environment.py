@@ -1,4 +1,4 @@
-"""One group of environments and its policy, on one thread, as a collector runs them."""
+"""One group of environments and its policy, as a collector runs them."""
 
 import time
 from contextlib import closing
@@ -30,8 +30,7 @@ def measure(config: Config, spec: EnvSpec, seconds: float) -> dict[str, Any]:
             start = time.perf_counter()
             actions = player.act(group.stacks, _AFTER_EVERY_SCHEDULE).actions
             acting.append((time.perf_counter() - start) / len(rows))
-            for row in rows:
-                group.step(row, actions[row])
+            group.step_together(rows, actions)
 
         play()
         acting.clear()
