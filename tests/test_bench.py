@@ -103,20 +103,26 @@ def test_the_loop_is_timed_with_a_policy_that_acts():
     assert config.agent.epsilon(0) == 0.1
 
 
-def test_a_roles_share_is_its_busiest_workers_since_the_meter_began():
+@pytest.mark.parametrize(("inline", "collectors"), [(False, 0.25), (True, 0.375)])
+def test_shares_count_from_when_the_meter_began(inline, collectors):
     def worker(name, *readings):
         return SimpleNamespace(name=name, usage=iter(readings).__next__)
 
     team = SimpleNamespace(
         workers=[
             worker("learner", Usage(50, 0, 0), Usage(53, 7, 0)),
-            worker("collector 0", None, Usage(6, 4, 0)),
-            worker("collector 1", None, Usage(2, 8, 0)),
+            worker("collector 0", None, Usage(2, 6, 0)),
+            worker("collector 1", None, Usage(1, 7, 0)),
             worker("evaluator", None, None),
         ]
     )
-    meter = Meter(team, worker("driver", Usage(1, 1, 0), Usage(2, 10, 0)))
-    assert meter.shares() == {"learner": 0.3, "collector": 0.6, "evaluator": 0, "driver": 0.1}
+    meter = Meter(team, worker("driver", Usage(1, 1, 0), Usage(2, 10, 0)), inline=inline)
+    assert meter.shares() == {
+        "learner": 0.3,
+        "collector": collectors,
+        "evaluator": 0,
+        "driver": 0.1,
+    }
 
 
 @pytest.mark.parametrize(

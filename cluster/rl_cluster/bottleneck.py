@@ -1,5 +1,6 @@
 """Which role holds a run back, and the setting that would help."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -13,21 +14,24 @@ _CHANGES = "which changes the experiment"
 
 
 class Meter:
-    """Each role's share of the time from now on. A role of several workers has its busiest's."""
+    """Each role's share of the time from now on.
 
-    def __init__(self, team: Team, driver: Stopwatch) -> None:
-        self._team, self._driver = team, driver
+    A role of several workers has its busiest's share, or inline, where they take turns, their sum.
+    """
+
+    def __init__(self, team: Team, driver: Stopwatch, *, inline: bool) -> None:
+        self._team, self._driver, self._combine = team, driver, sum if inline else max
         self._before = {read: read() or _UNUSED for _, read in self._readers()}
 
     def shares(self) -> dict[str, float]:
         """They add up to more than 1 where roles overlap, and to less where messages take time."""
-        shares: dict[str, float] = {}
+        shares: dict[str, list[float]] = defaultdict(list)
         for role, read in self._readers():
             before = self._before.get(read, _UNUSED)  # a replacement has no earlier reading
             now = read() or before
             worked, waited = now.worked - before.worked, now.waited - before.waited
-            shares[role] = max(shares.get(role, 0), worked and worked / (worked + waited))
-        return shares
+            shares[role].append(worked and worked / (worked + waited))
+        return {role: self._combine(each) for role, each in shares.items()}
 
     def _readers(self) -> list[tuple[str, Callable[[], Usage | None]]]:
         workers = [(one.name.partition(" ")[0], one.usage) for one in self._team.workers]

@@ -120,7 +120,7 @@ class Lifecycle:
                 directory.summarise(reused_encoder_sha256=sha256(encoder))
             trainer.save()
         self._tally.start_clock(start)
-        self._meter = Meter(team, self._live.driver)
+        self._meter = Meter(team, self._live.driver, inline=self._plan.placement.inline)
         return trainer
 
     def _replace(self, fault: Fault, replace: Callable[[], Worker]) -> None:

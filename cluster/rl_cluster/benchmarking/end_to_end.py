@@ -27,7 +27,7 @@ def measure(
         team = Team(runtime, config, spec, plan)
         try:
             hardware, *_ = [team.describe(worker) for worker in team.workers]
-            rates, shares = _time_rounds(config, team, driver, seconds)
+            rates, shares = _time_rounds(config, plan, team, driver, seconds)
             team.close()
         except Fault as fault:
             raise fault.error from fault.error.__cause__
@@ -41,7 +41,7 @@ def measure(
 
 
 def _time_rounds(
-    config: Config, team: Team, driver: Stopwatch, seconds: float
+    config: Config, plan: Plan, team: Team, driver: Stopwatch, seconds: float
 ) -> tuple[dict[str, float], dict[str, float]]:
     """From one settled round to another, so that nothing under way is counted or left out."""
     deadline = -math.inf
@@ -50,7 +50,7 @@ def _time_rounds(
     for _ in range(1 + 2 * WARM_UP_CALLS * config.learner.cuda_graph):
         next(one for one in finished if one.trained)
 
-    meter, timed = Meter(team, driver), []
+    meter, timed = Meter(team, driver, inline=plan.placement.inline), []
     start, start_cpu = time.perf_counter(), time.process_time()
     deadline = start + seconds
     for one in finished:
