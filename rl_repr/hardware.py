@@ -37,13 +37,17 @@ def use_threads(count: int) -> None:
         torch.set_num_threads(count)
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning every update's buffers to the system, to fault them in again."""
+def keep_freed_memory(*, largest: int = 32 * 2**20, total: int = 2**30) -> None:
+    """Stop glibc from returning every batch's buffers to the system, to fault them in again.
+
+    Args:
+        largest: The bytes of one buffer that is kept. The default is the most that glibc allows.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 * 2**20)  # the most that it allows
-        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_threshold, largest)
+        libc.mallopt(trim_threshold, total)
 
 
 def pick_device(request: Device) -> torch.device:

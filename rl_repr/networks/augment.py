@@ -123,5 +123,9 @@ def _corners(stacks: Tensor, margin: int) -> Tensor:
 def _cut(stacks: Tensor, margin: int, corners: Tensor) -> Tensor:
     """The windows, `margin` smaller than the frames, at [2, B] tops and lefts."""
     height, width = (side - margin for side in stacks.shape[3:])
-    windows = stacks.unfold(3, height, 1).unfold(4, width, 1)  # a view: [B, F, C, top, left, H, W]
-    return windows[torch.arange(len(stacks), device=stacks.device), :, :, corners[0], corners[1]]
+    rows = torch.arange(stacks.shape[:4].numel(), device=stacks.device).view(stacks.shape[:4])
+    tops, lefts = corners.view(2, -1, 1, 1, 1)
+    starts = (rows[..., :height] + tops) * stacks.shape[4] + lefts
+    # Copying whole rows is several times faster than indexing each pixel.
+    kept = stacks.flatten().unfold(0, width, 1).index_select(0, starts.flatten())
+    return kept.view(*starts.shape, width)

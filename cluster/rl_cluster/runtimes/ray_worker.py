@@ -18,6 +18,7 @@ from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _in
 from rl_cluster.runtimes.base import Fault, WorkerLost
 from rl_cluster.stopwatch import Stopwatch, Usage, charged_to
 from rl_cluster.watch import POLL_SECONDS, Pulse, Watch, this_process
+from rl_repr.hardware import keep_freed_memory
 from rl_repr.progress import ticks
 
 
@@ -28,6 +29,8 @@ class _Host:
         if sys.platform == "linux":  # a frozen or stuck worker cannot notice that Ray has gone
             set_parent_death_signal = 1  # from prctl.h
             ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        # Enough for a batch, but not for a checkpoint's pieces. The learner asks for more.
+        keep_freed_memory(largest=4 * 2**20, total=8 * 2**20)
         self._stopwatch = Stopwatch()
         threading.Thread(target=_beat, args=[pulse_key, self._stopwatch], daemon=True).start()
 
