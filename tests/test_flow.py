@@ -83,6 +83,7 @@ def test_correlation_peaks_at_the_displacement(dx, dy):
 def test_the_tiled_correlation_equals_all_pairs_in_value_and_gradient(
     monkeypatch, height, width, radius
 ):
+    monkeypatch.setattr("rl_repr.objectives.psrl.flow._CELLS_IN_A_PIECE", 80)
     torch.manual_seed(0)
     maps = torch.randn(2, 3, 4, height, width, requires_grad=True)
     direction, results = torch.randn(3, (2 * radius + 1) ** 2, height, width), []
@@ -91,6 +92,14 @@ def test_the_tiled_correlation_equals_all_pairs_in_value_and_gradient(
         volume = Correlation(height, width, radius)(*maps)
         results.append((volume, *torch.autograd.grad(volume, maps, direction)))
     torch.testing.assert_close(*results)
+
+
+def test_the_tiled_correlation_compiles_as_one_graph():
+    torch.manual_seed(0)
+    maps, direction = torch.randn(2, 3, 4, 17, 16, requires_grad=True), torch.randn(3, 9, 17, 16)
+    eager = Correlation(17, 16, radius=1)
+    volumes = eager(*maps), torch.compile(eager, backend="aot_eager", fullgraph=True)(*maps)
+    torch.testing.assert_close(*((v, *torch.autograd.grad(v, maps, direction)) for v in volumes))
 
 
 def test_a_large_correlation_keeps_a_few_copies_of_its_maps_and_no_more():

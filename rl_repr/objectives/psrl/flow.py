@@ -4,6 +4,8 @@ A flow c(a→b) lives on a's grid and points into b, so `warp(b, c)` resembles a
 [N, 2, h, w], holds (x, y), and counts in latent cells.
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 # All pairs cost the square of this: for 35×35 cells, 12 GB at a batch of 512.
 _MOST_CELLS_FOR_ALL_PAIRS = 256
+# A CPU correlates a large batch in pieces, whose buffers are small enough to be used again.
+_CELLS_IN_A_PIECE = 2**15
 
 
 class Correlation(nn.Module):
@@ -42,18 +46,17 @@ class Correlation(nn.Module):
             [N, (2·radius + 1)², h, w], with δ in row-major order.
         """
         count, _, height, width = a.shape
-        a, b = (latent.permute(0, 2, 3, 1).flatten(1, 2) for latent in (a, b))  # [N, hw, d]
-        # ReLU features all point one way; without centring and scaling the flow never learns.
-        mean = (a.mean(dim=1, keepdim=True) + b.mean(dim=1, keepdim=True)) / 2
-        a, b = _unit(a - mean), _unit(b - mean)
+        a, b = (latent.permute(0, 2, 3, 1) for latent in (a, b))  # [N, h, w, d]
         if height * width <= _MOST_CELLS_FOR_ALL_PAIRS:
+            a, b = _standardise(a.flatten(1, 2), b.flatten(1, 2))
             volume = (a @ b.mT).flatten(1).gather(1, self.pairs.expand(count, -1)) * self.inside
         else:
-            a, b = (cells.unflatten(1, (height, width)) for cells in (a, b))
+            whole = a.is_cuda or torch.compiler.is_compiling()
+            size = count if whole else max(_CELLS_IN_A_PIECE // (height * width), 1)
             # The gradient cuts the windows again, which is cheaper than keeping them.
-            volume = checkpoint(
-                _tiled, a, b, self.radius, use_reentrant=False, preserve_rng_state=False
-            )
+            tiled = partial(checkpoint, _tiled, use_reentrant=False, preserve_rng_state=False)
+            pieces = zip(a.split(size), b.split(size), strict=True)
+            volume = torch.cat([tiled(*piece, self.radius) for piece in pieces])
         return volume.view(count, height, width, -1).permute(0, 3, 1, 2)
 
 
@@ -65,7 +68,8 @@ def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
     Returns:
         [N, h, w, (2·radius + 1)²].
     """
-    count, height, width, depth = a.shape
+    count, height, width, depth = shape = a.shape
+    a, b = (cells.view(shape) for cells in _standardise(a.flatten(1, 2), b.flatten(1, 2)))
     side, span = 2 * radius + 1, 4 * radius + 1  # of a tile, and of a window
     below, beside = -height % side, -width % side
     a = F.pad(a, (0, 0, 0, beside, 0, below))
@@ -82,6 +86,12 @@ def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
         (sample, down, y + dy, across, x + dx, dy, dx),
     )
     return near.reshape(*a.shape[:3], -1)[:, :height, :width]
+
+
+def _standardise(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Centre and scale [N, hw, d] cells. ReLU features all point one way, and no flow is learnt."""
+    mean = (a.mean(dim=1, keepdim=True) + b.mean(dim=1, keepdim=True)) / 2
+    return _unit(a - mean), _unit(b - mean)
 
 
 def _unit(cells: Tensor) -> Tensor:
