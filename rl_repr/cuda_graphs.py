@@ -1,5 +1,6 @@
 """Recording a step's kernels once, and replaying them without Python."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol
@@ -42,6 +43,7 @@ class CudaRecorder:
         return result
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        gc.collect()  # an earlier learner's graph must not be freed in mid-recording
         graph = torch.cuda.CUDAGraph()
         for generator in self._generators:
             graph.register_generator_state(generator)

@@ -68,7 +68,7 @@ def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
     Returns:
         [N, h, w, (2·radius + 1)²].
     """
-    count, height, width, depth = shape = a.shape
+    _, height, width, depth = shape = a.shape
     a, b = (cells.view(shape) for cells in _standardise(a.flatten(1, 2), b.flatten(1, 2)))
     side, span = 2 * radius + 1, 4 * radius + 1  # of a tile, and of a window
     below, beside = -height % side, -width % side
@@ -78,13 +78,11 @@ def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
     cells = torch.arange(b.numel() // depth, device=b.device).view(b.shape[:3])
     cells = cells.unfold(1, span, side).unfold(2, span, side).flatten()
     windows = b.flatten(0, 2).index_select(0, cells).view(*tiles.shape[:3], -1, depth)
-    products = (tiles @ windows.mT).view(*tiles.shape[:3], side, side, span, span)
     # The cell (y, x) of a tile meets its offset (dy, dx) at (y + dy, x + dx) of the window.
-    sample, down, across, y, x, dy, dx = products.stride()
-    near = products.as_strided(
-        (count, tiles.shape[1], side, tiles.shape[2], side, side, side),
-        (sample, down, y + dy, across, x + dx, dy, dx),
-    )
+    met = torch.arange(span**2, device=b.device).view(span, span)
+    met = met.unfold(0, side, 1).unfold(1, side, 1).reshape(side**2, side**2)
+    near = (tiles @ windows.mT).gather(4, met.expand(*tiles.shape[:4], -1))
+    near = near.unflatten(3, (side, side)).transpose(2, 3)
     return near.reshape(*a.shape[:3], -1)[:, :height, :width]
 
 
