@@ -96,6 +96,12 @@ class Config(Settings):
         return not isinstance(self.agent, PPOConfig)
 
     @property
+    def users_classes(self) -> list[str]:
+        """The `module:Class` of each encoder or objective that is not ours."""
+        parts = [self.encoder.type, *(one.type for one in self.enabled_objectives.values())]
+        return list(filter(None, parts))
+
+    @property
     def enabled_objectives(self) -> dict[str, ObjectiveConfig]:
         """The objectives to build, by name."""
         return {name: one for name, one in self.objectives.items() if one and one.enabled}
@@ -286,11 +292,10 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _graphs_hold_only_known_code(self) -> Self:
-        types = [self.encoder.type, *(one.type for one in self.enabled_objectives.values())]
-        if self.learner.cuda_graph and (own := next(filter(None, types), None)):
+        if self.learner.cuda_graph and self.users_classes:
             raise ValueError(
                 f"learner.cuda_graph replays kernels without Python, so a counter or schedule in "
-                f"{own} would silently stand still. Use learner.compile alone."
+                f"{self.users_classes[0]} would silently stand still. Use learner.compile alone."
             )
         return self
 

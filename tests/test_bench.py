@@ -149,6 +149,16 @@ def test_the_advice_is_something_that_the_run_can_do(role, recipe, flags, device
     assert advice in describe(found)
 
 
+def test_no_graph_is_advised_for_a_users_own_code(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    config = resolve(
+        "der", settings={"env.id": "Catch", "encoder.type": "residual_encoder:Residual"}
+    )
+    plan = make_plan(config, EnvSpec((1, 84, 84), 3), Placement())
+    advice = bottleneck({"learner": 0.9}, config, plan, "cuda")["advice"]
+    assert advice == "Try learner.compile=true learner.overlap=true."
+
+
 def test_a_run_ends_by_naming_its_bottleneck(cli):
     done = cli(
         "train", "der", "--env", "Catch", "--preset", "smoke", "--inline", "--json", "--threads", 1

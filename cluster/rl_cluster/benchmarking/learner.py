@@ -17,6 +17,7 @@ from rl_repr.acceleration import LearnerConfig
 from rl_repr.config import Config
 from rl_repr.cuda_graphs import WARM_UP_CALLS
 from rl_repr.envs import EnvSpec
+from rl_repr.hardware import use_tf32
 
 _STORED_STEPS = 4096
 
@@ -30,16 +31,16 @@ def measure(config: Config, spec: EnvSpec, placement: Placement, seconds: float)
         config = config.model_copy(
             update={"tempal": config.history.model_copy(update={"random_steps": 0})}
         )
-    # At least two, since SAC's actor learns at every other update.
-    updates = max(updates_by(config, config.warmup_steps + config.round_size), 2)
+    in_a_round = max(updates_by(config, config.warmup_steps + config.round_size), 1)
+    rounds = 1 + in_a_round % 2  # SAC's actor learns at every other update
+    updates = rounds * in_a_round
 
     def trainer(config: Config) -> tuple[Learner, Callable[[], object]]:
         store = SyntheticReplay(config, spec)
         where = {"device": placement.device, "threads": placement.threads}
         learner = Learner(config, spec, lambda: store.replay, **where)  # type: ignore[arg-type]
-        return learner, lambda: learner.train(store.steps, updates)
+        return learner, lambda: [learner.train(store.steps, in_a_round) for _ in range(rounds)]
 
-    flop = _count_flop(trainer(config.model_copy(update={"learner": LearnerConfig()}))[1])
     learner, train = trainer(config)
     for _ in range(1 + WARM_UP_CALLS * config.learner.cuda_graph):
         train()
@@ -47,6 +48,7 @@ def measure(config: Config, spec: EnvSpec, placement: Placement, seconds: float)
     hardware = learner.hardware()
     device = torch.device(hardware["device"])
     peak_bytes, matmul = _peak_bytes(device), _matmul_rate(device, seconds / 10)
+    flop = _count_flop(trainer(config.model_copy(update={"learner": LearnerConfig()}))[1])
     return hardware | {
         "batch_size": config.agent.batch_size,
         "updates_per_second": updates / each,
@@ -67,6 +69,7 @@ def _count_flop(work: Callable[[], object]) -> int:
 
 def _matmul_rate(device: torch.device, seconds: float) -> float:
     """The best of five turns, in fp32."""
+    use_tf32("fp32", device)
     side = 8192 if device.type == "cuda" else 2048
     a, b, product = torch.rand(3, side, side, device=device)
 
