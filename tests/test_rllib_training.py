@@ -211,7 +211,7 @@ def test_ppo_solves_the_toy_task(method, env, size):
     settings, score = {"env.frame_size": size, "agent.hidden_size": 128}, 0
     with built(rl_repr.rllib.configure(config, method, settings=settings)) as algorithm:
         while score < 9 and algorithm.iteration < 80:
-            if evaluation := algorithm.train().get("evaluation"):
-                score = evaluation["env_runners"]["episode_return_mean"]
+            results = [algorithm.train() for _ in range(config.evaluation_interval)]
+            score = results[-1]["evaluation"]["env_runners"]["episode_return_mean"]
         print(f"{method} scores {score} after {512 * algorithm.iteration} steps")
     assert score >= 9
