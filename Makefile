@@ -17,7 +17,8 @@ test: $(INSTALLED)
 	scripts/loopback-only $(BIN)/pytest -m "not slow and not cluster" --numprocesses 2 --dist loadfile
 
 test-slow: $(INSTALLED)
-	scripts/loopback-only $(BIN)/pytest -m slow
+	scripts/loopback-only $(BIN)/pytest -m "slow and not every_core" --numprocesses 2 --dist worksteal
+	scripts/loopback-only $(BIN)/pytest -m every_core
 
 # Needs root, to make its machines.
 test-cluster: $(INSTALLED)

@@ -9,6 +9,7 @@ from conftest import every_recipe, read_metrics
 
 
 @pytest.mark.slow
+@pytest.mark.every_core
 @pytest.mark.parametrize("recipe", ["der", "psrl"])
 def test_the_toy_task_is_learnt_within_5000_steps(train, recipe):
     run = train(recipe, preset="cpu", steps=5000, threads=None)
