@@ -177,7 +177,7 @@ def test_actions_are_sampled_from_the_policy(training):
 def test_the_learner_refuses_a_rollout_older_than_lag(lag):
     parts = Parts(settings={"lag": lag})
     parts.play()  # with version 0
-    feed = RolloutFeed(parts.config, parts.agent, parts.streams)
+    feed = RolloutFeed(parts.config, parts.agent, parts.streams, torch.from_numpy)
     assert list(feed.train(steps=16, updates=3, version=lag))
     with pytest.raises(RuntimeError, match=rf"version 0 .* lag \({lag}\)"):
         list(feed.train(steps=16, updates=3, version=lag + 1))

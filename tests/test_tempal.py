@@ -165,7 +165,7 @@ def test_each_rollout_brings_one_encoder_step_on_the_last_five_and_then_ppo():
     parts, asked = Parts("tempal", settings=NO_RANDOM_PHASE), []
     pairs = parts.streams.pairs
     parts.streams.pairs = lambda steps, **rest: (asked.append(steps), pairs(steps, **rest))[1]
-    feed = RolloutFeed(parts.config, parts.agent, parts.streams)
+    feed = RolloutFeed(parts.config, parts.agent, parts.streams, torch.from_numpy)
     for version in range(7):
         parts.play()
         first, *rest = feed.train(steps=16 * (version + 1), updates=3, version=version)
