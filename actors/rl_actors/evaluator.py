@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rl_actors.actor import THREADS, Actor
-from rl_repr.envs.group import EnvGroup, Game
+from rl_repr.envs.group import Camera, EnvGroup, Game
 from rl_repr.hardware import use_threads
 from rl_repr.seeding import draw_seed, stream
 from rl_repr.weights import Weights
@@ -22,12 +22,15 @@ class Evaluator(Actor):
 
     _envs: EnvGroup | None = None
 
-    def start(self, weights: Weights, episodes: int, seed: int) -> None:
+    def start(
+        self, weights: Weights, episodes: int, seed: int, camera: Camera | None = None
+    ) -> None:
+        """`camera` is shown the first game."""
         self.close()
         self._policy.load(weights)
         count = min(self._config.eval.envs, episodes)
         seeds = [draw_seed(stream(seed, "evaluation env", row)) for row in range(count)]
-        self._envs = EnvGroup(self._config.env, seeds, self._config.frames_seen)
+        self._envs = EnvGroup(self._config.env, seeds, self._config.frames_seen, camera)
         self._player = self._policy.player(stream(seed, "evaluation policy"), training=False)
         # Taking the first games to finish would favour short ones.
         self._quotas = [len(range(row, episodes, count)) for row in range(count)]

@@ -45,8 +45,21 @@ class Policy(nn.Module, ABC):
             self.version = weights.version
 
     @abstractmethod
-    def player(self, rng: np.random.Generator, *, training: bool) -> Player:
-        """A player that draws all its randomness from `rng`."""
+    def player(self, rng: np.random.Generator, *, training: bool, greedy: bool = False) -> Player:
+        """A player that draws all its randomness from `rng`.
+
+        Args:
+            greedy: Outside training, always take the best or likeliest action.
+        """
+
+    @abstractmethod
+    def outputs(self, latent: Tensor | None, history: Tensor | None) -> dict[str, Tensor]:
+        """The greedy [B, ...] `action`, and what it was chosen by, as tensor operations alone.
+
+        Args:
+            latent: [B, d, h, w] from `encoder`, if the policy has one.
+            history: [B, N, D] from `embedder`, if the policy has one.
+        """
 
     @abstractmethod
     def evaluation_settings(self) -> dict[str, float | bool]:

@@ -10,20 +10,20 @@ from rl_repr.progress import tick
 __all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
 
 
-def make_env(config: EnvConfig) -> Env:
+def make_env(config: EnvConfig, *, filmed: bool = False) -> Env:
     """One environment. Each backend is imported only when it is used."""
     tick()
     if config.family == "atari":
-        from rl_repr.envs.atari import AtariEnv
+        from rl_repr.envs.atari import AtariEnv, FilmedAtariEnv
 
-        return AtariEnv(config)
+        return (FilmedAtariEnv if filmed else AtariEnv)(config)
     if config.family == "dmc":
         from rl_repr.envs.dmc import DMControlEnv
 
-        return DMControlEnv(config)
+        return DMControlEnv(config, filmed=filmed)
     from rl_repr.envs.gym import GymEnv
 
-    return GymEnv(config)
+    return GymEnv(config, filmed=filmed)
 
 
 def inspect_env(config: EnvConfig) -> EnvSpec:

@@ -1,20 +1,33 @@
 """Atari games on ale-py's native vector environment, which preprocesses in C++."""
 
+from typing import Any
+
+import gymnasium as gym
 import numpy as np
 from ale_py import Action as Button
 from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 
-from rl_repr.envs.base import Action, EnvSpec, Outcome
+from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture
 from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.images import checked_image, resized_by_area
 from rl_repr.envs.names import atari_roms
 from rl_repr.errors import ConfigError
+
+_SCREEN = (210, 160)
+_FRAMES_A_SECOND = 60
+_LUMINANCE = (0.2989, 0.587, 0.114)  # as in ALE's grey palette
 
 
 class AtariEnv:
     """One game. A vector of one lets any subset of a group step, as budgets and quotas need."""
 
-    def __init__(self, config: EnvConfig) -> None:
+    observation: Any
+    lives: int | None = None
+
+    def __init__(self, config: EnvConfig, size: tuple[int, int] | None = None) -> None:
+        self._config = config
+        height, width = size or (config.stored_size, config.stored_size)
         ALEInterface.setLoggerMode(LoggerMode.Error)
         rom = atari_roms()[config.id]
         # ALE exits the process when asked to load one of its two-player-only games.
@@ -27,8 +40,8 @@ class AtariEnv:
             num_threads=1,
             frameskip=config.action_repeat,
             maxpool=config.action_repeat > 1,
-            img_height=config.stored_size,
-            img_width=config.stored_size,
+            img_height=height,
+            img_width=width,
             grayscale=config.grayscale,
             stack_num=1,
             noop_max=config.noop_max,
@@ -44,17 +57,16 @@ class AtariEnv:
             # The step that ends a game then returns its last frame, and we reset by hand.
             autoreset_mode="NextStep",
         )
-        shape = (1 if config.grayscale else 3, config.stored_size, config.stored_size)
+        shape = (1 if config.grayscale else 3, height, width)
         actions = self.emulator.ale.get_action_set()
         self.spec = EnvSpec(shape, actions=len(actions))
         fires = config.fire_on_reset and Button.FIRE in actions
         self._opening_action = actions.index(Button.FIRE) if fires else None
-        self._lives = 0
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         observation: np.ndarray
         observation, info = self.emulator.reset(seed=seed)
-        self._lives = info["lives"][0]
+        self.observation, self.lives = observation[0, 0], int(info["lives"][0])
         if self._opening_action is not None:
             return self.step(self._opening_action).frame
         return _frame(observation)
@@ -68,18 +80,65 @@ class AtariEnv:
 
     def receive(self) -> Outcome:
         observation, reward, terminated, truncated, info = self.emulator.recv()
-        lives_before, self._lives = self._lives, info["lives"][0]
+        lives_before, self.lives = self.lives or 0, int(info["lives"][0])
+        self.observation = observation[0, 0]
         return Outcome(
             frame=_frame(observation),
             reward=float(reward[0]),
             terminated=bool(terminated[0]),
             truncated=bool(truncated[0]),
             capped=bool(truncated[0]),
-            life_lost=bool(self._lives < lives_before),
+            life_lost=self.lives < lives_before,
         )
 
     def close(self) -> None:
         self.emulator.close()
+
+    def own_spaces(self) -> tuple[gym.Space, gym.Space]:
+        channels, *size = self.spec.frame_shape
+        shape = size if channels == 1 else [*size, channels]
+        return gym.spaces.Box(0, 255, shape, np.uint8), gym.spaces.Discrete(self.spec.actions)
+
+    def to_frame(self, observation: Any) -> np.ndarray:
+        """It also takes the whole screen, and then does what ALE does to it."""
+        pixels = checked_image(observation, self._config)
+        if self._config.grayscale and pixels.shape[2] == 3:
+            pixels = np.rint(pixels @ _LUMINANCE)[..., None]
+        return resized_by_area(pixels.transpose(2, 0, 1), self._config.stored_size)
+
+    def own_action(self, action: Action) -> int:
+        return int(action)
+
+    def step_own(self, action: Any) -> Outcome:
+        return self.step(action)
+
+    def picture(self) -> Picture:
+        raise TypeError("This game was not made to be filmed.")
+
+
+class FilmedAtariEnv(AtariEnv):
+    """ALE's vector environment hides its screen, so a twin plays along at full size, in colour."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        super().__init__(config)
+        # The opening FIRE reaches the twin through `send`.
+        twin = config.model_copy(update={"grayscale": False, "fire_on_reset": False})
+        self._twin = AtariEnv(twin, _SCREEN)
+
+    def reset(self, seed: int | None = None) -> np.ndarray:
+        self._twin.reset(seed)
+        return super().reset(seed)
+
+    def send(self, action: Action) -> None:
+        self._twin.step(action)
+        super().send(action)
+
+    def close(self) -> None:
+        self._twin.close()
+        super().close()
+
+    def picture(self) -> Picture:
+        return Picture(self._twin.observation, self._config.action_repeat / _FRAMES_A_SECOND)
 
 
 def _frame(observation: np.ndarray) -> np.ndarray:

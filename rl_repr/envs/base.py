@@ -1,9 +1,12 @@
 """What every environment looks like to collectors and the evaluator."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import gymnasium as gym
 
 # An index, or a vector in [−1, 1] that the environment maps onto its own bounds.
 Action = int | np.ndarray
@@ -47,10 +50,27 @@ class Outcome(NamedTuple):
     life_lost: bool
 
 
+class Picture(NamedTuple):
+    """[H, W, 3] bytes, and the seconds that one decision lasts."""
+
+    pixels: np.ndarray
+    seconds: float
+
+
 class Env(Protocol):
-    """One game at a time; it never resets by itself."""
+    """One game at a time; it never resets by itself.
+
+    Training needs only frames and `step`. The rest serves people, who deal in the environment's
+    *own* observations and actions.
+
+    Attributes:
+        observation: The newest own observation.
+        lives: None if the game has none.
+    """
 
     spec: EnvSpec
+    observation: Any
+    lives: int | None
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         """Start a game and return its first frame."""
@@ -58,6 +78,21 @@ class Env(Protocol):
     def step(self, action: Action) -> Outcome: ...
 
     def close(self) -> None: ...
+
+    def own_spaces(self) -> "tuple[gym.Space, gym.Space]":
+        """Of observations and of actions."""
+
+    def to_frame(self, observation: Any) -> np.ndarray:
+        """What a policy sees of an own observation. It works after `close` too."""
+
+    def own_action(self, action: Action) -> Any:
+        """What a policy's action means here. It works after `close` too."""
+
+    def step_own(self, action: Any) -> Outcome:
+        """`step`, for an own action."""
+
+    def picture(self) -> Picture:
+        """The game as a person would watch it. It must have been made `filmed`."""
 
 
 @runtime_checkable

@@ -1,22 +1,32 @@
 """The DeepMind Control Suite (Tassa et al. 2018), from pixels or from state."""
 
+from typing import Any
+
+import gymnasium as gym
 import numpy as np
 
 from rl_repr.envs.actions import ActionRange
-from rl_repr.envs.base import Action, EnvSpec, Outcome
+from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture
 from rl_repr.envs.config import EnvConfig
-from rl_repr.envs.images import to_frame
+from rl_repr.envs.images import checked_image, to_frame
 from rl_repr.envs.rendering import load_suite
+from rl_repr.envs.states import StateConverter
 from rl_repr.errors import ConfigError
+
+_PICTURE = (240, 320)
 
 
 class DMControlEnv:
     """One task. Only the last of an action's repeats is rendered."""
 
-    def __init__(self, config: EnvConfig) -> None:
+    observation: Any
+    lives: int | None = None
+
+    def __init__(self, config: EnvConfig, *, filmed: bool = False) -> None:
         suite, problem = load_suite()
         # This task uploads its terrain to the renderer at every reset.
-        if problem and (config.observation == "pixels" or config.id == "quadruped-escape"):
+        renders = filmed or config.observation == "pixels" or config.id == "quadruped-escape"
+        if problem and renders:
             raise ConfigError(problem)
         self._config = config
         # The lqr tasks draw their model from this seed, and all of a run's must share one.
@@ -49,9 +59,12 @@ class DMControlEnv:
         return self._observe(self.task.reset().observation)
 
     def step(self, action: Action) -> Outcome:
-        controls, total = self._range.scale(action), 0.0
+        return self.step_own(self.own_action(action))
+
+    def step_own(self, action: Any) -> Outcome:
+        total = 0.0
         for _ in range(self._config.action_repeat):
-            step = self.task.step(controls)
+            step = self.task.step(action)
             total += float(step.reward)
             self._frames += 1
             capped = self._frames >= self._config.max_episode_frames and not step.last()
@@ -71,9 +84,39 @@ class DMControlEnv:
     def close(self) -> None:
         self.task.physics.free()
 
+    def own_spaces(self) -> tuple[gym.Space, gym.Space]:
+        size = self._config.stored_size
+        seen = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
+        if self._config.observation == "state":
+            seen = gym.spaces.Box(-np.inf, np.inf, self.spec.frame_shape)
+        low, high = (self.own_action(np.full(self.spec.actions, end)) for end in (-1, 1))
+        return seen, gym.spaces.Box(low, high, dtype=np.float64)
+
+    def to_frame(self, observation: Any) -> np.ndarray:
+        """A state may be dm_control's own dictionary."""
+        config = self._config
+        if config.observation == "state":
+            flat = _flat(observation) if isinstance(observation, dict) else observation
+            return StateConverter(self.own_spaces()[0], config)(flat)
+        pixels = checked_image(observation, config)
+        return to_frame(pixels, config.stored_size, grey=config.grayscale)
+
+    def own_action(self, action: Action) -> np.ndarray:
+        return self._range.scale(action)
+
+    def picture(self) -> Picture:
+        pixels = self.task.physics.render(*_PICTURE, self._config.camera)
+        return Picture(pixels, self.task.control_timestep() * self._config.action_repeat)
+
     def _observe(self, state: dict[str, np.ndarray]) -> np.ndarray:
         config = self._config
         if config.observation == "state":
-            return np.concatenate([np.ravel(part) for part in state.values()], dtype=np.float32)
-        pixels = self.task.physics.render(config.stored_size, config.stored_size, config.camera)
-        return to_frame(pixels, config.stored_size, grey=config.grayscale)
+            self.observation = _flat(state)
+            return self.observation
+        size = config.stored_size
+        self.observation = self.task.physics.render(size, size, config.camera)
+        return self.to_frame(self.observation)
+
+
+def _flat(state: dict[str, np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.ravel(part) for part in state.values()], dtype=np.float32)

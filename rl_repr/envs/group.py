@@ -1,14 +1,16 @@
 """Environments that act as one batch, with their frame stacks and scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rl_repr.envs import make_env
-from rl_repr.envs.base import Action, Outcome, Threaded
+from rl_repr.envs.base import Action, Outcome, Picture, Threaded
 from rl_repr.envs.config import EnvConfig
 from rl_repr.progress import tick
+
+Camera = Callable[[Picture], None]
 
 
 class Game(NamedTuple):
@@ -30,20 +32,39 @@ class Step(NamedTuple):
     game: Game | None
 
 
+def restart(stack: np.ndarray, frame: np.ndarray, config: EnvConfig) -> None:
+    """Make a [F, ...] stack that of an episode's first frame."""
+    stack[:-1] = frame if config.padding == "repeat" else 0
+    stack[-1] = frame
+
+
+def push(stack: np.ndarray, frame: np.ndarray) -> None:
+    stack[:-1] = stack[1:]
+    stack[-1] = frame
+
+
 class EnvGroup:
     """N environments that restart by themselves.
 
     Args:
         depth: The frames that the policy sees, if not `frame_stack`.
+        camera: Is shown every step of the first environment's first game.
 
     Attributes:
         stacks: [N, F, ...] frames that the policy sees, padded before the episode began.
     """
 
-    def __init__(self, config: EnvConfig, seeds: Sequence[int], depth: int | None = None) -> None:
-        self._life_loss_terminal = config.life_loss_terminal
-        self._repeat_first = config.padding == "repeat"
-        self._envs = [make_env(config) for _ in seeds]
+    def __init__(
+        self,
+        config: EnvConfig,
+        seeds: Sequence[int],
+        depth: int | None = None,
+        camera: Camera | None = None,
+    ) -> None:
+        self._config = config
+        self._camera = camera
+        filmed = [camera is not None and row == 0 for row in range(len(seeds))]
+        self._envs = [make_env(config, filmed=wanted) for wanted in filmed]
         self._threaded = [env for env in self._envs if isinstance(env, Threaded)]
         count, spec = len(seeds), self._envs[0].spec
         shape = (count, depth or config.frame_stack, *spec.frame_shape)
@@ -53,6 +74,8 @@ class EnvGroup:
         self._game_steps = [0] * count
         for row, seed in enumerate(seeds):
             self._begin_episode(row, self._envs[row].reset(seed))
+        if camera is not None:
+            camera(self._envs[0].picture())
 
     def step(self, row: int, action: Action) -> Step:
         """Advance one environment."""
@@ -76,7 +99,12 @@ class EnvGroup:
         tick()
         self._scores[row] += outcome.reward
         self._game_steps[row] += 1
-        terminal = outcome.terminated or (outcome.life_lost and self._life_loss_terminal)
+        terminal = outcome.terminated or (outcome.life_lost and self._config.life_loss_terminal)
+
+        if row == 0 and self._camera is not None:
+            self._camera(self._envs[0].picture())
+            if outcome.terminated or outcome.truncated:
+                self._camera = None
 
         game = None
         if outcome.terminated or outcome.truncated:
@@ -86,13 +114,11 @@ class EnvGroup:
         elif terminal:
             self._begin_episode(row, outcome.frame)
         else:
-            stack[:-1] = stack[1:]
-            stack[-1] = outcome.frame
+            push(stack, outcome.frame)
             self._ages[row] += 1
         return Step(opening, outcome.frame, outcome.reward, terminal, age, game)
 
     def _begin_episode(self, row: int, frame: np.ndarray) -> None:
-        self.stacks[row, :-1] = frame if self._repeat_first else 0
-        self.stacks[row, -1] = frame
+        restart(self.stacks[row], frame, self._config)
         self._ages[row] = 0
         tick()

@@ -35,8 +35,11 @@ class FrameConverter:
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         """A new [C, H, W] uint8 frame."""
-        pixels = np.moveaxis(np.atleast_3d(self._to_bytes(np.asarray(observation))), self._axis, 2)
-        return to_frame(pixels, self.frame_shape[1], grey=self._grey)
+        return to_frame(self.pixels(observation), self.frame_shape[1], grey=self._grey)
+
+    def pixels(self, observation: np.ndarray) -> np.ndarray:
+        """[H, W, C] bytes, at the observation's own size."""
+        return np.moveaxis(np.atleast_3d(self._to_bytes(np.asarray(observation))), self._axis, 2)
 
     def _to_bytes(self, pixels: np.ndarray) -> np.ndarray:
         if pixels.shape != self._space_shape:
@@ -60,6 +63,28 @@ def to_frame(pixels: np.ndarray, size: int, *, grey: bool) -> np.ndarray:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
     image = image.convert("L" if grey else "RGB").resize((size, size), Image.Resampling.BOX)
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
+
+
+def checked_image(observation: object, config: EnvConfig) -> np.ndarray:
+    """A caller's picture of an Atari game or a DMControl task, as [H, W, 1 or 3] bytes."""
+    given = np.asarray(observation)
+    pixels, channels = np.atleast_3d(given), (1, 3) if config.grayscale else (3,)
+    if given.dtype != np.uint8 or given.ndim not in (2, 3) or pixels.shape[2] not in channels:
+        raise BadData(
+            f"An observation of {config.id} is one uint8 image of shape (H, W, 3)"
+            f"{' or (H, W)' * config.grayscale}, not {given.dtype} of shape {given.shape}."
+        )
+    return pixels
+
+
+def resized_by_area(planes: np.ndarray, size: int) -> np.ndarray:
+    """[C, H, W] as [C, size, size] bytes. Unlike Pillow's box, it weighs pixels partly covered."""
+
+    def shares(pixels: int) -> np.ndarray:
+        edges = np.linspace(0, pixels, size + 1)[:, None]
+        return np.diff((edges - np.arange(pixels)).clip(0, 1), axis=0) * size / pixels
+
+    return np.rint(shares(planes.shape[1]) @ planes @ shares(planes.shape[2]).T).astype(np.uint8)
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:

@@ -65,8 +65,15 @@ class PPOPolicy(Policy):
         logits, values = (torch.stack(parts).mean(dim=0) for parts in zip(*outputs, strict=True))
         return logits.log_softmax(dim=1), values
 
-    def player(self, rng: np.random.Generator, *, training: bool) -> PPOPlayer:
-        return PPOPlayer(self, rng, random_steps=self.random_steps if training else 0)
+    def player(
+        self, rng: np.random.Generator, *, training: bool, greedy: bool = False
+    ) -> PPOPlayer:
+        random_steps = self.random_steps if training else 0
+        return PPOPlayer(self, rng, random_steps=random_steps, greedy=greedy and not training)
+
+    def outputs(self, latent: Tensor | None, history: Tensor | None) -> dict[str, Tensor]:
+        log_probabilities, _ = self(latent, history)
+        return {"action": log_probabilities.argmax(dim=1), "log_probabilities": log_probabilities}
 
     def evaluation_settings(self) -> dict[str, float | bool]:
         return {"epsilon": 0, "noise": False, "sampled": True}
@@ -75,7 +82,10 @@ class PPOPolicy(Policy):
 class PPOPlayer:
     """Samples from the policy, in evaluation too, and records what PPO's loss needs."""
 
-    def __init__(self, policy: PPOPolicy, rng: np.random.Generator, *, random_steps: int) -> None:
+    def __init__(
+        self, policy: PPOPolicy, rng: np.random.Generator, *, random_steps: int, greedy: bool
+    ) -> None:
+        self._greedy = greedy
         self._policy = policy
         self._rng = rng
         self._random_steps = random_steps
@@ -92,7 +102,8 @@ class PPOPlayer:
         else:
             log_probabilities, values = (output.numpy() for output in self._look(stacks))
         # The largest logit under Gumbel noise is a sample from the softmax.
-        actions = (log_probabilities + self._rng.gumbel(size=(count, choices))).argmax(axis=1)
+        noise = 0 if self._greedy else self._rng.gumbel(size=(count, choices))
+        actions = (log_probabilities + noise).argmax(axis=1)
         chosen = log_probabilities[np.arange(count), actions]
         return Decision(actions, {"log_probability": chosen, "value": values})
 

@@ -50,8 +50,14 @@ class RainbowPolicy(Policy):
             return outputs.softmax(dim=-1) @ self.support
         return outputs.squeeze(-1)
 
-    def player(self, rng: np.random.Generator, *, training: bool) -> RainbowPlayer:
-        return RainbowPlayer(self, rng, training=training)
+    def player(
+        self, rng: np.random.Generator, *, training: bool, greedy: bool = False
+    ) -> RainbowPlayer:
+        return RainbowPlayer(self, rng, training=training, greedy=greedy)
+
+    def outputs(self, latent: Tensor | None, history: Tensor | None) -> dict[str, Tensor]:
+        values = self.values(self.head(latent))
+        return {"action": values.argmax(dim=1), "q_values": values}
 
     def evaluation_settings(self) -> dict[str, float | bool]:
         return {"epsilon": self.config.eval_epsilon, "noise": False, "sampled": False}
@@ -60,10 +66,13 @@ class RainbowPolicy(Policy):
 class RainbowPlayer:
     """ε-greedy; in training, under fresh parameter noise at every step."""
 
-    def __init__(self, policy: RainbowPolicy, rng: np.random.Generator, *, training: bool) -> None:
+    def __init__(
+        self, policy: RainbowPolicy, rng: np.random.Generator, *, training: bool, greedy: bool
+    ) -> None:
         self._policy = policy
         self._rng = rng
         self._training = training
+        self._eval_epsilon = 0 if greedy else policy.config.eval_epsilon
         self._noise = torch.Generator().manual_seed(draw_seed(rng)) if training else None
         self._cache = LatentCache(policy.encoder, policy.augmentation)
 
@@ -71,9 +80,7 @@ class RainbowPlayer:
     def act(self, stacks: np.ndarray, run_step: int) -> Decision:
         policy, config = self._policy, self._policy.config
         epsilon = (
-            config.epsilon(run_step - policy.warmup_steps)
-            if self._training
-            else config.eval_epsilon
+            config.epsilon(run_step - policy.warmup_steps) if self._training else self._eval_epsilon
         )
         explore = self._rng.random(len(stacks)) < epsilon
         random_actions = self._rng.integers(policy.actions, size=len(stacks))

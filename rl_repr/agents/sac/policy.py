@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rl_repr.agents.base import Decision, Policy
 from rl_repr.agents.sac.config import SACConfig
@@ -32,8 +33,13 @@ class SACPolicy(Policy):
         self.actor = Actor(config.agent, self.encoder, spec.actions)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def player(self, rng: np.random.Generator, *, training: bool) -> SACPlayer:
+    def player(
+        self, rng: np.random.Generator, *, training: bool, greedy: bool = False
+    ) -> SACPlayer:
         return SACPlayer(self, rng, training=training)
+
+    def outputs(self, latent: Tensor | None, history: Tensor | None) -> dict[str, Tensor]:
+        return {"action": self.actor(latent)[0].tanh()}
 
     def evaluation_settings(self) -> dict[str, float | bool]:
         return {"epsilon": 0, "noise": False, "sampled": False}

@@ -1,0 +1,38 @@
+"""One of our environments under its protocol, for people who write their own Gymnasium loop."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from rl_repr.envs import make_env
+from rl_repr.envs.config import EnvConfig
+from rl_repr.seeding import draw_seed
+
+
+class StandaloneEnv(gym.Env):
+    """A step is a decision, an episode is a whole game, and `info` has `lives` if the game does."""
+
+    def __init__(self, config: EnvConfig) -> None:
+        self._env = make_env(config)
+        self.observation_space, self.action_space = self._env.own_spaces()
+        self._seeded = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is None and not self._seeded:
+            seed = draw_seed(self.np_random)
+        self._env.reset(seed)
+        self._seeded = True
+        return self._env.observation, self._info()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        step = self._env.step_own(action)
+        return self._env.observation, step.reward, step.terminated, step.truncated, self._info()
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _info(self) -> dict[str, Any]:
+        return {} if self._env.lives is None else {"lives": self._env.lives}
