@@ -1,6 +1,7 @@
 """`eval`: scoring weights, during a run or from its directory."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,10 @@ from rl_actors import Evaluator
 from rl_cluster.display import Display
 from rl_cluster.runtimes.base import Fault, Worker
 from rl_cluster.runtimes.inline import inline_runtime
-from rl_learner.checkpoint import CHECKPOINTS, load_newest
 from rl_repr.config import Config
 from rl_repr.envs import inspect_env
-from rl_repr.recipes import schema
-from rl_repr.recipes.documents import flatten, nest
+from rl_repr.envs.group import Camera
+from rl_repr.trained.saved_run import SavedRun
 from rl_repr.weights import Weights
 
 
@@ -21,34 +21,38 @@ def evaluate(
     *,
     episodes: int | None = None,
     seed: int | None = None,
+    video: str | Path | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Score a run's newest checkpoint, in this process.
 
     With the defaults, which are the run's own, the result repeats the score in its summary.
 
+    Args:
+        video: An `.mp4`, `.webm` or `.gif` file to write of the first game.
+
     Returns:
         `mean`, `std` and `returns`, with the settings that they were measured under.
     """
-    checkpoint = load_newest(Path(directory, CHECKPOINTS))
-    flags = {"eval.episodes": episodes, "seed": seed}
-    given = {key: value for key, value in flags.items() if value is not None}
-    # The policy needs no objective, so a user's own need not be at hand.
-    config = schema.validate(
-        nest([flatten(checkpoint.state["settings"]), given]) | {"objectives": {}}
-    )
-    with inline_runtime() as runtime:
+    run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed})
+    config, weights = run.config, run.checkpoint.policy_weights()
+    with _filming(video) as camera, inline_runtime() as runtime:
         evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
         try:
-            score = play_games(evaluator, checkpoint.policy_weights(), config, Display(quiet=quiet))
+            score = play_games(evaluator, weights, config, Display(quiet=quiet), camera=camera)
         except Fault as fault:
             raise fault.error from fault.error.__cause__
         evaluator.kill()
-    steps = checkpoint.state["steps"]
-    return score | {
-        "checkpoint": "final" if steps == config.steps else "unfinished",
-        "steps": steps,
-    }
+    score |= {"checkpoint": "final" if run.finished else "unfinished", "steps": run.steps}
+    return score if video is None else score | {"video": str(video)}
+
+
+def _filming(video: str | Path | None) -> AbstractContextManager[Camera | None]:
+    if video is None:
+        return nullcontext()
+    from rl_repr.analysis.video import filming  # FFmpeg is slow to load
+
+    return filming(Path(video).expanduser())
 
 
 def play_games(
@@ -57,10 +61,11 @@ def play_games(
     config: Config,
     display: Display,
     between_slices: Callable[[], None] = lambda: None,
+    camera: Camera | None = None,
 ) -> dict[str, Any]:
     """One whole evaluation, with its progress."""
     episodes, over = config.eval.episodes, 0
-    evaluator.call("start", weights, episodes, config.seed).result()
+    evaluator.call("start", weights, episodes, config.seed, camera).result()
     with display.bar("evaluate", episodes, "games") as bar:
         while over < episodes:
             over = evaluator.call("play").result()

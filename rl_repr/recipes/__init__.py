@@ -88,10 +88,7 @@ def departures(config: Config) -> dict[str, Any]:
     return {
         key: value
         for key, value in schema.in_effect(config).items()
-        if key
-        not in ("preset", "seed", "log_every", "eval.every", "checkpoint.every", "checkpoint.keep")
-        and not key.startswith("learner.")
-        and value not in (paper.get(key, ...), {})
+        if schema.shapes_results(key) and value not in (paper.get(key, ...), {})
     }
 
 

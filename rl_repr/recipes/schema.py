@@ -127,6 +127,12 @@ def in_effect(config: Config) -> Layer:
     }
 
 
+def shapes_results(key: str) -> bool:
+    """False for the seed and for bookkeeping, in which runs of one experiment may differ."""
+    kept_apart = key.startswith(("learner.", "checkpoint."))
+    return not kept_apart and key not in ("preset", "seed", "log_every", "eval.every")
+
+
 def as_tree(config: Config) -> dict[str, Any]:
     """The contents of `config.yaml`."""
     return nest([in_effect(config)])

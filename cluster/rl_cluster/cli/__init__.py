@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
-from rl_cluster.cli import fleet, runs, speed
+from rl_cluster.cli import fleet, results, runs, speed
 from rl_repr.errors import BadData, ConfigError, Diverged
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(runs.app)
+app.add_typer(results.app)
 app.add_typer(fleet.app)
 app.add_typer(speed.app)
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -32,6 +33,7 @@ def _seconds(help_text: str) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+RunPath = Annotated[Path, typer.Argument(help="A run directory.")]
 Preset = Annotated[str | None, typer.Option(help="paper (default), scale, cpu or smoke.")]
 Steps = Annotated[int | None, count("A run's budget in decisions, over all environments.")]
 Frames = Annotated[int | None, count("A run's budget in emulator or simulator steps.")]

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import rl_cluster
-from rl_cluster.cli.options import Frames, Json, Preset, Steps, count, with_placement
+from rl_cluster.cli.options import Frames, Json, Preset, RunPath, Steps, count, with_placement
 from rl_cluster.evaluation import describe
 from rl_cluster.sweeps.grid import tables
 from rl_repr.recipes import documents, presets
@@ -63,7 +63,7 @@ def train(
 @app.command()
 @with_placement
 def resume(
-    directory: Annotated[Path, typer.Argument(help="A run directory.")],
+    directory: RunPath,
     steps: Annotated[int | None, count("A new budget for the whole run.")] = None,
     as_json: Json = False,
     **placement: Any,
@@ -83,14 +83,17 @@ def _print_run(run: rl_cluster.Run, *, as_json: bool) -> None:
 
 @app.command("eval")
 def evaluate(
-    directory: Annotated[Path, typer.Argument(help="A run directory.")],
+    directory: RunPath,
     episodes: Annotated[int | None, count("Whole games [default: the run's].")] = None,
     seed: Annotated[int | None, count("Seeds the games [default: the run's].")] = None,
+    video: Annotated[
+        Path | None, typer.Option(help="Film the first game, as .mp4, .webm or .gif.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score a run's newest checkpoint."""
     with redirect_stdout(sys.stderr):
-        score = rl_cluster.evaluate(directory, episodes=episodes, seed=seed)
+        score = rl_cluster.evaluate(directory, episodes=episodes, seed=seed, video=video)
     if as_json:
         print(json.dumps(score))
     else:
@@ -101,6 +104,8 @@ def evaluate(
             f"(step {score['steps']:,}), {'sampled actions' if score['sampled'] else greedy}, "
             f"seed {score['seed']}"
         )
+        if video is not None:
+            print(f"Video of the first game, which scored {score['returns'][0]:,.1f}: {video}")
 
 
 @app.command()

@@ -1,0 +1,81 @@
+"""`plot` and `export`: files made from one run's newest checkpoint.
+
+The libraries behind them are slow to import, and a host that only trains need not have them.
+"""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from rl_repr.errors import ConfigError
+from rl_repr.files import checked_suffix, replacing
+from rl_repr.trained.policy import trajectory
+from rl_repr.trained.saved_run import SavedRun
+
+Kind = Literal["flow", "tsne"]
+
+_FEWEST_STEPS, _MOST_STEPS = 10, 5000
+
+
+def plot(
+    directory: str | Path,
+    *,
+    out: str | Path | None = None,
+    kind: Kind | None = None,
+    steps: int = 1000,
+    seed: int | None = None,
+) -> dict[str, Any]:
+    """Let a run's policy play, and draw what its networks make of that.
+
+    Args:
+        out: A `.png`, `.pdf` or `.svg` file, or a folder; by default the run's.
+        kind: PSRL's `flow`, the default where there is one, or a `tsne` of the encoder's outputs.
+        seed: Seeds the games; by default the run's.
+
+    Returns:
+        The `file`, its `kind`, the checkpoint's `steps`, and a flow's photometric ratios.
+    """
+    if not _FEWEST_STEPS <= steps <= _MOST_STEPS:
+        raise ConfigError(f"--steps must lie between {_FEWEST_STEPS} and {_MOST_STEPS:,}.")
+    from rl_repr.analysis import drawing, flow_picture, trajectory_picture
+
+    run, painters = SavedRun(directory, {"seed": seed}), {"tsne": trajectory_picture.draw}
+    if run.config.env.observation == "state":
+        raise ConfigError(f"{directory} learnt from states, so it has no encoder to draw.")
+    if flow_picture.has_flow(run):
+        painters = {"flow": flow_picture.draw} | painters
+    chosen: str = kind or next(iter(painters))
+    if chosen not in painters:
+        raise ConfigError(
+            f"{directory} has no {chosen} to draw, only {' or '.join(painters)}. A flow needs "
+            "PSRL's term C."
+        )
+    file = _file(out or run.directory, f"{chosen}.png")
+    suffix = checked_suffix(file, "png", "pdf", "svg")
+    with replacing(file) as draft, drawing.style():
+        figure, measured = painters[chosen](run, list(trajectory(run, steps)))
+        title = f"{run.config.recipe} on {run.config.env.id}, after {run.steps:,} steps"
+        figure.suptitle(drawing.wrapped(title, 90))
+        draft.write_bytes(drawing.rendered(figure, suffix))
+    return {"file": str(file), "kind": chosen, "steps": run.steps} | measured
+
+
+def export(directory: str | Path, *, out: str | Path | None = None) -> dict[str, Any]:
+    """Write a run's policy as ONNX, and check that it takes the same actions under onnxruntime.
+
+    Args:
+        out: An `.onnx` file, or a folder; by default the run's.
+
+    Returns:
+        The `file`, the checkpoint's `steps`, the shapes of the graph's `inputs` and `outputs`, and
+        the number of steps that were `checked`.
+    """
+    from rl_repr.trained import onnx_graph
+
+    run = SavedRun(directory)
+    file = _file(out or run.directory, "policy.onnx")
+    return {"file": str(file), "steps": run.steps} | onnx_graph.export(run, file)
+
+
+def _file(out: str | Path, default_name: str) -> Path:
+    path = Path(out).expanduser()
+    return path / default_name if path.is_dir() or not path.suffix else path

@@ -1,0 +1,50 @@
+"""What all pictures share: their look, and how they become files."""
+
+import io
+import textwrap
+from contextlib import AbstractContextManager
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", "-.", ":")
+GREY = "#777777"
+
+
+def style() -> AbstractContextManager[None]:
+    """Draw and save under this. It needs no display, and a `$` in a name stays one."""
+    return mpl.rc_context(
+        {
+            "text.parse_math": False,
+            "text.usetex": False,
+            "font.size": 9,
+            "axes.titlesize": 10,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "figure.constrained_layout.use": True,
+            "legend.frameon": False,
+            "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+            "savefig.dpi": 150,
+            "svg.hashsalt": "rl-repr",
+        }
+    )
+
+
+def pen(number: int) -> dict[str, str]:
+    """The colour and dashes of one method."""
+    lap, colour = divmod(number, len(_COLOURS))
+    return {"color": _COLOURS[colour], "linestyle": _DASHES[lap % len(_DASHES)]}
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, max_lines=4, break_on_hyphens=False)
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    """A `png`, `pdf` or `svg` file, without a date, so that the same picture is the same bytes."""
+    file = io.BytesIO()
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+    figure.savefig(file, format=kind, metadata=undated.get(kind))
+    return file.getvalue()

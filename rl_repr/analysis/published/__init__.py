@@ -1,0 +1,63 @@
+"""The papers' scores. The README beside this file credits them."""
+
+import csv
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+MODEL_BASED = ("SimPLe", "PlaNet", "Dreamer")
+ATARI_100K_STEPS = 100_000
+TEMPAL_STEPS = 10_000_000
+DMC_FRAMES = (100_000, 500_000)
+
+
+class Figure(NamedTuple):
+    """A mean over seeds, with their standard deviation where it was published."""
+
+    mean: float
+    std: float | None = None
+
+
+# By method, then by environment, in the paper's order.
+Figures = dict[str, dict[str, Figure]]
+
+
+def atari100k() -> Figures:
+    """PSRL's Table 1, `human` and `random` included."""
+    return _figures("atari100k", "method", "game")
+
+
+def tempal() -> Figures:
+    """TempAl's Table II: `random`, `history`, `instant` and `TempAl`."""
+    return _figures("tempal", "method", "game")
+
+
+def dmc(frames: int) -> Figures:
+    """PSRL's Table 2; empty at a budget that it lacks."""
+    return _figures("dmc", "method", "task", steps=str(frames))
+
+
+def psrl_ablation(study: str) -> Figures:
+    """PSRL's Table 3 (`loss`) or 4 (`augmentation`), at 500,000 frames."""
+    return _figures("psrl_ablation", "variant", "task", study=study)
+
+
+def random_and_human() -> dict[str, tuple[float, float]]:
+    """The two ends of the human-normalised scale, for 57 games."""
+    rows = _rows("atari_human_random")
+    return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
+
+
+def _figures(name: str, method: str, env: str, **only: str) -> Figures:
+    found: Figures = {}
+    for row in _rows(name):
+        if only.items() <= row.items():
+            numbers = (float(row[column]) for column in ("score", "mean", "std") if column in row)
+            found.setdefault(row[method], {})[row[env]] = Figure(*numbers)
+    return found
+
+
+@cache
+def _rows(name: str) -> list[dict[str, str]]:
+    with Path(__file__).with_name(f"{name}.csv").open(newline="") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,96 @@
+"""From run directories to the files of a report."""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from rl_repr.analysis import drawing
+from rl_repr.analysis.report import charts, formats, tables
+from rl_repr.analysis.report.charts import Chart
+from rl_repr.analysis.report.formats import Table
+from rl_repr.analysis.report.groups import group_runs, methods_of
+from rl_repr.analysis.report.runs import read_runs
+from rl_repr.analysis.report.sections import Section, sections_of
+
+PAGE, INDEX = "report.html", "report.json"
+
+_FORMATS = {"md": formats.markdown, "tex": formats.latex, "csv": formats.spreadsheet}
+
+
+class Report:
+    """Reads the runs at once, and draws only when it is asked for its files."""
+
+    def __init__(self, directories: Iterable[Path]) -> None:
+        runs, unusable = read_runs(directories)
+        self.groups, repeats = group_runs(runs)
+        self.set_apart = sorted(unusable + repeats)
+        self.sections = sections_of(methods_of(self.groups))
+        self._comparisons = {one.name: list(tables.comparisons(one)) for one in self.sections}
+
+    @property
+    def overview(self) -> str:
+        return (
+            f"{sum(len(group.runs) for group in self.groups):,} finished run(s) in "
+            f"{len(self.groups):,} group(s) of like settings; {len(self.set_apart):,} set apart."
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        aggregates = [
+            {"section": section.title, "method": label, "envs": comparison.envs}
+            | {name: estimate._asdict() for name, estimate in estimates.items()}
+            for section in self.sections
+            for comparison in self._comparisons[section.name]
+            for label, estimates in comparison.estimates.items()
+        ]
+        return {
+            "groups": [group.as_json() for group in self.groups],
+            "aggregates": aggregates,
+            "set_apart": [one._asdict() for one in self.set_apart],
+        }
+
+    def files(self) -> dict[str, bytes]:
+        """By name. `INDEX` lists them all."""
+        files, pictures = {}, {}
+        with drawing.style():
+            parts = self._parts()
+            for item in (item for items in parts.values() for item in items):
+                if isinstance(item, Table):
+                    for suffix, spell in _FORMATS.items():
+                        files[f"{item.name}.{suffix}"] = spell(item).encode()
+                else:
+                    files[f"{item.name}.pdf"] = drawing.rendered(item.figure, "pdf")
+                    svg = drawing.rendered(item.figure, "svg")
+                    pictures[item.name] = base64.b64encode(svg).decode()
+        source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+        template = jinja2.Template(source, autoescape=True, trim_blocks=True)
+        page = template.render(overview=self.overview, parts=parts, pictures=pictures)
+        index = self.as_json() | {"files": [INDEX, PAGE, *files]}
+        return {INDEX: json.dumps(index, indent=2).encode(), PAGE: page.encode(), **files}
+
+    def _parts(self) -> dict[str, list[Table | Chart]]:
+        parts: dict[str, list[Table | Chart]] = {}
+        if self.set_apart:  # first, so that nobody takes a part for the whole
+            parts["Set apart"] = [tables.set_apart_table(self.set_apart)]
+        parts |= {section.title: list(self._items(section)) for section in self.sections}
+        if self.groups:
+            parts["Methods"] = [tables.method_table(self.sections)]
+            parts["Runs"] = [tables.run_table(self.groups)]
+        return parts
+
+    def _items(self, section: Section) -> Iterator[Table | Chart]:
+        yield tables.score_table(section)
+        yield from tables.ablation_tables(section)
+        for comparison in self._comparisons[section.name]:
+            yield tables.aggregate_table(section, comparison)
+            yield charts.interval_chart(section, comparison)
+            if any(len(one) > 1 or len(*one.values()) > 1 for one in comparison.scores.values()):
+                yield charts.profile_chart(section, comparison)
+        yield from tables.improvement_chances(section)
+        if gains := tables.relative_improvements(section):
+            yield tables.relative_improvement_table(section, gains)
+            yield charts.improvement_chart(section, gains)
+        yield charts.curve_chart(section)

@@ -1,0 +1,121 @@
+"""A table, and how Markdown, LaTeX and CSV spell it. In each of them text stays text."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "#$%&_{}"}
+    # After a row's end these would be read as its options, and the others form ligatures.
+    | {mark: f"{{{mark}}}" for mark in "[]*-'`"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"±": r"$\pm$", "−": "$-$"}
+)
+_STARTS_A_FORMULA = ("=", "+", "-", "@")
+
+
+class Number(NamedTuple):
+    """A value with what is known of its spread. `style` is a format specification."""
+
+    value: float
+    style: str = ",.1f"
+    std: float | None = None
+    low: float | None = None
+    high: float | None = None
+    runs: int | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.value:{self.style}}"
+        if self.std is not None:
+            text += f" ± {self.std:{self.style}}"
+        if self.low is not None:
+            text += f" [{self.low:{self.style}}, {self.high:{self.style}}]"
+        return text.replace("-", "−") + ("" if self.runs is None else f" ({self.runs})")
+
+
+Cell = str | Number | None
+
+
+@dataclass
+class Table:
+    """`name` is that of its files."""
+
+    name: str
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Which columns hold no text."""
+        columns = zip(*self.rows, strict=True)
+        return [not any(isinstance(cell, str) for cell in column) for column in columns]
+
+    def texts(self) -> list[list[str]]:
+        """The header and the rows, each cell on one line."""
+        return [[*map(one_line, self.header)], *([*map(one_line, row)] for row in self.rows)]
+
+
+def one_line(cell: Cell) -> str:
+    """Characters that print nothing, such as line breaks, become visible."""
+    text = "" if cell is None else str(cell)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def markdown(table: Table) -> str:
+    header, *rows = ([_markdown_text(text) for text in row] for row in table.texts())
+    rule = ["--:" if numeric else "---" for numeric in table.numeric]
+    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
+    title, *notes = (_markdown_text(one_line(text)) for text in (table.title, *table.notes))
+    return "\n\n".join([f"**{title}**", "\n".join(lines), *notes]) + "\n"
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+
+
+def latex(table: Table) -> str:
+    header, *rows = (
+        " & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in table.texts()
+    )
+    columns = "".join("r" if numeric else "l" for numeric in table.numeric)
+    caption = one_line(" ".join([f"{table.title}.", *table.notes])).translate(_LATEX)
+    lines = [
+        "% Needs the packages booktabs and adjustbox.",
+        r"\begin{table*}",
+        r"\centering",
+        rf"\caption{{{caption}}}",
+        rf"\label{{tab:{table.name}}}",
+        r"\begin{adjustbox}{max width=\linewidth}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{adjustbox}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def spreadsheet(table: Table) -> str:
+    """CSV. Numbers are unrounded, and each part of their spread has a column."""
+    columns: list[list[str | float | None]] = []
+    for title, *cells in zip(table.header, *table.rows, strict=True):
+        columns.append([title, *(x.value if isinstance(x, Number) else x for x in cells)])
+        for part in ("std", "low", "high", "runs"):
+            values = [getattr(cell, part) if isinstance(cell, Number) else None for cell in cells]
+            if any(value is not None for value in values):
+                columns.append([f"{title} {part}", *values])
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in zip(*columns, strict=True))
+    return text.getvalue()
+
+
+def _inert(value: str | float | None) -> str | float | None:
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    return f"'{text}" if text.lstrip().startswith(_STARTS_A_FORMULA) else text

@@ -1,0 +1,169 @@
+"""The parts of a report: methods that may be compared, beside what was published."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from rl_repr.analysis import published
+from rl_repr.analysis.report.groups import Method
+from rl_repr.analysis.statistics import human_normalised, relative_improvement
+
+Suite = Literal["atari", "atari-ppo", "dmc", "other"]
+
+_TITLES = {
+    "atari": "Atari",
+    "atari-ppo": "Atari with PPO",
+    "dmc": "DMControl",
+    "other": "Other environments",
+}
+_BEST_DMC_SCORE = 1000
+
+
+@dataclass
+class Section:
+    """The scores in one suite after one budget. PPO's Atari protocol makes a suite of its own.
+
+    Attributes:
+        methods: By a label that is unique here.
+        scores: By that label and by environment, one for each run.
+    """
+
+    suite: Suite
+    budget: int
+    methods: dict[str, Method] = field(default_factory=dict)
+    scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+
+    @property
+    def unit(self) -> str:
+        return "frames" if self.suite == "dmc" else "steps"
+
+    @property
+    def name(self) -> str:
+        """For files. It holds no text of the user's."""
+        return f"{self.suite}-{self.budget}"
+
+    @property
+    def title(self) -> str:
+        return f"{_TITLES[self.suite]}, {self.budget:,} {self.unit}"
+
+    @property
+    def envs(self) -> list[str]:
+        return sorted({env for scores in self.scores.values() for env in scores})
+
+    @property
+    def scale(self) -> str:
+        """What `normalised` gives."""
+        return "Score / 1,000" if self.suite == "dmc" else "Human-normalised score"
+
+    @property
+    def published_budget(self) -> int:
+        if self.suite == "dmc":
+            return min(published.DMC_FRAMES, key=lambda frames: abs(frames - self.budget))
+        return published.TEMPAL_STEPS if self.suite == "atari-ppo" else published.ATARI_100K_STEPS
+
+    def published(self) -> published.Figures:
+        """The methods of the paper's table for this suite, at its nearest budget."""
+        if self.suite == "other":
+            return {}
+        if self.suite == "dmc":
+            return published.dmc(self.published_budget)
+        table = published.tempal() if self.suite == "atari-ppo" else published.atari100k()
+        return {name: one for name, one in table.items() if name not in ("random", "human")}
+
+    def random_scores(self) -> dict[str, float]:
+        """TempAl's paper measured its own, which its eq. 2 uses."""
+        found = {game: ends[0] for game, ends in published.random_and_human().items()}
+        own = published.tempal()["random"] if self.suite == "atari-ppo" else {}
+        return found | {game: figure.mean for game, figure in own.items()}
+
+    def normalised(self, scores: Mapping[str, Sequence[float]]) -> dict[str, np.ndarray]:
+        """On one scale, without the environments that have no place on it."""
+        if self.suite == "dmc":
+            return {task: np.divide(runs, _BEST_DMC_SCORE) for task, runs in scores.items()}
+        known = published.random_and_human() if self.suite != "other" else {}
+        games = {game: runs for game, runs in scores.items() if game in known}
+        return human_normalised(games) if games else {}
+
+    def improvements(self) -> dict[str, dict[str, float | None]]:
+        """TempAl's eq. 2 by game, for each TempAl method over each baseline that matches it."""
+        found, random = {}, self.random_scores()
+        for label, method in self.methods.items():
+            for other, baseline in self.methods.items():
+                ours, theirs = self.scores[label], self.scores[other]
+                games = sorted(ours.keys() & theirs.keys() & random.keys())
+                if games and _is_baseline(baseline, of=method):
+                    found[f"{label} over {other}"] = {
+                        game: relative_improvement(
+                            tempal=fmean(ours[game]),
+                            instant=fmean(theirs[game]),
+                            random=random[game],
+                        )
+                        for game in games
+                    }
+        return found
+
+
+def published_improvements() -> dict[str, float | None]:
+    """Eq. 2 of the ten games whose scores TempAl's paper prints."""
+    table = published.tempal()
+    return {
+        game: relative_improvement(
+            tempal=figure.mean,
+            instant=table["instant"][game].mean,
+            random=table["random"][game].mean,
+        )
+        for game, figure in table["TempAl"].items()
+    }
+
+
+def sections_of(methods: Sequence[Method]) -> list[Section]:
+    """A long DMControl run also appears at each published budget at which it was evaluated."""
+    members: dict[tuple[Suite, int], list[tuple[str, Method]]] = defaultdict(list)
+    for method in methods:
+        suite, budget = _suite(method), method.example.budget
+        members[suite, budget].append((method.label, method))
+        for frames in published.DMC_FRAMES if suite == "dmc" else ():
+            if frames < budget:
+                label = f"{method.label}, on the way to {budget:,}"
+                members[suite, frames].append((label, method))
+
+    sections = []
+    for (suite, budget), labelled in sorted(members.items(), key=lambda item: item[0]):
+        section, seen = Section(suite, budget), Counter[str]()
+        for label, method in labelled:
+            if scores := _scores(method, section):
+                seen[label] += 1
+                unique = label if seen[label] == 1 else f"{label} [{seen[label]}]"
+                section.methods[unique], section.scores[unique] = method, scores
+        sections += [section] * bool(section.methods)
+    return sections
+
+
+def _scores(method: Method, section: Section) -> dict[str, list[float]]:
+    found = {}
+    for env, group in sorted(method.groups.items()):
+        frames = section.budget if section.suite == "dmc" else group.frames
+        if scores := [x for run in group.runs if (x := run.score_at(frames)) is not None]:
+            found[env] = scores
+    return found
+
+
+def _suite(method: Method) -> Suite:
+    example = method.example
+    if example.family == "atari":
+        return "atari-ppo" if example.settings.get("agent.kind") == "ppo" else "atari"
+    return "dmc" if example.family == "dmc" else "other"
+
+
+def _is_baseline(baseline: Method, *, of: Method) -> bool:
+    """Plain PPO, whose settings are otherwise those of a TempAl method."""
+    branches = [one.example.settings.get("tempal.branches", "instant") for one in (baseline, of)]
+    theirs, ours = (
+        {key: value for key, value in one.departures.items() if not key.startswith("tempal.")}
+        for one in (baseline, of)
+    )
+    return branches == ["instant", "ensemble"] and theirs == ours

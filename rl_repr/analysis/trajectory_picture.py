@@ -1,0 +1,53 @@
+"""An encoder's view of a trajectory, in two dimensions: TempAl's Figure 4."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import patheffects
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.manifold import TSNE
+
+from rl_repr.analysis.drawing import GREY
+from rl_repr.errors import ConfigError
+from rl_repr.trained.encoder import TrainedEncoder
+from rl_repr.trained.policy import Moment
+from rl_repr.trained.saved_run import SavedRun
+
+_PERPLEXITY = 30
+_MOST_LABELS = 20
+
+
+def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, Any]]:
+    encoder = TrainedEncoder(run)
+    frames = encoder.stack_shape[0]
+    features = encoder.encode_stacks(np.array([moment.stack[-frames:] for moment in moments]))
+    if not np.ptp(features, axis=0).any():
+        raise ConfigError(
+            f"All {len(moments)} steps have the same encoding, so there is nothing to draw. "
+            "Either nothing moves, or the encoder has collapsed."
+        )
+    perplexity = min(_PERPLEXITY, (len(moments) - 1) / 3)
+    seed = run.config.seed % 2**32
+    points = TSNE(perplexity=perplexity, random_state=seed).fit_transform(features)
+
+    figure = Figure((7.5, 6.2))
+    axes, times = figure.subplots(), np.arange(len(moments))
+    games = np.array([moment.game for moment in moments])
+    for game in np.unique(games):
+        axes.plot(*points[games == game].T, color=GREY, linewidth=0.4, alpha=0.4, zorder=1)
+    dots = axes.scatter(points[:, 0], points[:, 1], c=times, s=12, cmap="viridis", zorder=2)
+    x, y = points[[moment.age == 0 for moment in moments]].T
+    axes.scatter(x, y, s=70, facecolors="none", edgecolors="#d55e00", label="new life or game")
+    outline = [patheffects.withStroke(linewidth=2.5, foreground="white")]
+    ticks = MaxNLocator(_MOST_LABELS, integer=True, steps=[1, 2, 5, 10]).tick_values(0, len(times))
+    for step in (int(tick) for tick in ticks if tick < len(times)):
+        place = {"xytext": (4, 4), "textcoords": "offset points"}
+        axes.annotate(str(step), points[step], path_effects=outline, **place)  # type: ignore[arg-type]
+    figure.colorbar(dots, label="Step", shrink=0.8)
+    figure.legend(loc="outside lower center")
+    what = "TempAl's embeddings" if run.embedder is not None else "the encoder's latents"
+    axes.set(title=f"t-SNE of {what} over {len(moments):,} steps", xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+    return figure, {}

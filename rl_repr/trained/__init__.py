@@ -1,0 +1,6 @@
+"""What a run learnt, for use outside it. docs/policies.md has examples."""
+
+from rl_repr.trained.encoder import TrainedEncoder, load_encoder
+from rl_repr.trained.policy import TrainedPolicy, load_policy
+
+__all__ = ["TrainedEncoder", "TrainedPolicy", "load_encoder", "load_policy"]

@@ -1,0 +1,97 @@
+"""A trained encoder by itself: observations in, features out."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_repr.envs.group import push, restart
+from rl_repr.errors import BadData, ConfigError
+from rl_repr.networks.augment import centre
+from rl_repr.networks.layers import to_unit_range
+from rl_repr.objectives.tempal import Embedder
+from rl_repr.trained.saved_run import SavedRun
+
+Branch = Literal["history", "instant"]
+
+_STACKS_AT_ONCE = 64
+
+
+def load_encoder(directory: str | Path, *, branch: Branch | None = None) -> "TrainedEncoder":
+    """The encoder in a run's newest checkpoint: frozen, in evaluation mode, on the CPU.
+
+    Args:
+        branch: `history` is TempAl's encoder of one frame, and the default where there is one.
+            `instant` is the encoder of the frame stack.
+    """
+    return TrainedEncoder(SavedRun(directory), branch)
+
+
+class TrainedEncoder(nn.Module):
+    """Scales and centres its input as the policy does.
+
+    Attributes:
+        stack_shape: (F, C, H, W) of one input. F is 1 for TempAl's encoder.
+        latent_shape: (d, h, w) or (D,), which its features are the flattening of.
+    """
+
+    def __init__(self, run: SavedRun, branch: Branch | None = None) -> None:
+        super().__init__()
+        config = run.config
+        if config.env.observation == "state":
+            raise ConfigError(f"{run.directory} learnt from states, so it has no encoder.")
+        branches = {"history": run.embedder, "instant": run.encoder}
+        present = {name: one for name, one in branches.items() if one is not None}
+        chosen: str = branch or next(iter(present))
+        if chosen not in present:
+            raise ConfigError(
+                f"{run.directory} has no {chosen!r} branch, only {' and '.join(present)}."
+            )
+        self.network = present[chosen]
+        self._to_frame, self._config = run.env.to_frame, config
+        frames = config.env.frame_stack
+        if chosen == "history":
+            assert config.history is not None
+            frames, self.latent_shape = 1, tuple[int, ...]([config.history.embedding_size])
+        else:
+            assert run.encoder is not None
+            self.latent_shape = run.encoder.latent_shape
+        self.stack_shape = (frames, *run.env.spec.frame_shape)
+        self.eval()
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        """[B, *stack_shape] bytes, oldest frame first, to [B, D] features."""
+        if stacks.dtype != torch.uint8 or stacks.shape[1:] != self.stack_shape:
+            raise BadData(
+                f"The encoder takes uint8 of shape (B, {', '.join(map(str, self.stack_shape))}), "
+                f"not {stacks.dtype} of shape {tuple(stacks.shape)}. For observations, use encode."
+            )
+        if isinstance(self.network, Embedder):
+            return self.network(to_unit_range(stacks[:, 0]))
+        seen = to_unit_range(centre(stacks, self._config.augmentation))
+        return self.network(seen).latent.flatten(1)
+
+    def preprocess(self, observation: Any) -> np.ndarray:
+        """An observation as [C, H, W] bytes."""
+        return self._to_frame(observation)
+
+    def encode(self, observations: Iterable[Any]) -> np.ndarray:
+        """[T, D] features of one episode's T observations, each stacked with those before it."""
+        stack, stacks = np.zeros(self.stack_shape, np.uint8), list[np.ndarray]()
+        for frame in map(self.preprocess, observations):
+            if stacks:
+                push(stack, frame)
+            else:
+                restart(stack, frame, self._config.env)
+            stacks.append(stack.copy())
+        return self.encode_stacks(np.array(stacks, np.uint8).reshape(-1, *self.stack_shape))
+
+    @torch.no_grad()
+    def encode_stacks(self, stacks: np.ndarray) -> np.ndarray:
+        """`forward` for an array of any length, a batch at a time."""
+        device = next(self.parameters()).device
+        batches = torch.from_numpy(stacks).split(_STACKS_AT_ONCE)
+        return torch.cat([self(batch.to(device)).cpu() for batch in batches]).numpy()

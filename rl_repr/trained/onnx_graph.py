@@ -1,0 +1,156 @@
+"""A policy as one ONNX graph, whose caller carries its memory from step to step."""
+
+import json
+import logging
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from rl_repr.errors import ConfigError
+from rl_repr.files import checked_suffix, replacing
+from rl_repr.networks.augment import centre
+from rl_repr.networks.layers import to_unit_range
+from rl_repr.trained.policy import trajectory
+from rl_repr.trained.saved_run import SavedRun
+
+# Left alone, onnxruntime reports its use to Microsoft. It reads this when it is first loaded.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+_CHECKED_STEPS = 100
+_TOLERANCE = 1e-3  # of a continuous action's range, and of a tie between discrete ones
+
+
+class Step(nn.Module):
+    """One greedy decision for N environments, with the stacking that `EnvGroup` does."""
+
+    def __init__(self, run: SavedRun) -> None:
+        super().__init__()
+        self.policy, self.encoder, self.embedder = run.policy, run.encoder, run.embedder
+        self.config, self.spec = run.config, run.env.spec
+        ends = [np.full(self.spec.actions, end) for end in (-1, 1)]
+        own = [run.env.own_action(end) for end in (ends if self.spec.continuous else (0, 0))]
+        dtype = torch.float32 if self.spec.continuous else torch.int64
+        self.low, self.high = (torch.tensor(end, dtype=dtype) for end in own)
+
+    def blank_inputs(self, count: int) -> dict[str, Tensor]:
+        config = self.config
+        frame = torch.from_numpy(np.zeros((count, *self.spec.frame_shape), self.spec.frame_dtype))
+        inputs = {"frame": frame, "first": torch.ones(count, dtype=torch.bool)}
+        if self.encoder is not None:
+            inputs["stack"] = torch.stack([frame] * config.env.frame_stack, dim=1)
+        if (tempal := config.history) is not None:
+            inputs["history"] = torch.zeros(count, tempal.history_length, tempal.embedding_size)
+        return inputs
+
+    def forward(
+        self,
+        frame: Tensor,
+        first: Tensor,
+        stack: Tensor | None = None,
+        history: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """The policy's outputs, with `next_stack` and `next_history`.
+
+        Args:
+            frame: [N, C, H, W] bytes, or [N, D] states.
+            first: [N] True where an episode begins, and so the memory is ignored.
+            stack: [N, F, ...] frames, and `history` [N, L, D] embeddings, from the step before.
+        """
+        repeats, memory, latent = self.config.env.padding == "repeat", {}, None
+        if stack is not None and self.encoder is not None:
+            padding = frame if repeats else torch.zeros_like(frame)
+            memory["next_stack"] = stack = _pushed(stack, frame, padding, first)
+            latent = self.encoder(to_unit_range(centre(stack, self.config.augmentation))).latent
+        if history is not None and self.embedder is not None:
+            newest = self.embedder(to_unit_range(frame))
+            padding = newest if repeats else self.embedder(torch.zeros(1, *self.spec.frame_shape))
+            memory["next_history"] = history = _pushed(history, newest, padding, first)
+        outputs = self.policy.outputs(latent, history)
+        action = outputs["action"]
+        if self.spec.continuous:
+            share = (action.view(-1, *self.low.shape) + 1) / 2
+            action = (self.low + share * (self.high - self.low)).clamp(self.low, self.high)
+        else:
+            action = self.low + action
+        return outputs | {"action": action} | memory
+
+
+def _pushed(memory: Tensor, newest: Tensor, padding: Tensor, first: Tensor) -> Tensor:
+    begins = first.view(-1, *[1] * (memory.ndim - 1))
+    older = torch.where(begins, padding[:, None], memory[:, 1:])
+    return torch.cat([older, newest[:, None]], dim=1)
+
+
+def export(run: SavedRun, file: Path) -> dict[str, Any]:
+    """Write the graph, but only if onnxruntime then plays as the policy does.
+
+    Returns:
+        Its `inputs` and `outputs` with their shapes, and the steps that were `checked`.
+    """
+    checked_suffix(file, "onnx")
+    with replacing(file) as draft:
+        step = Step(run).eval()
+        model = _traced(step)
+        env, tempal = run.config.env, run.config.history
+        facts = {"recipe": run.config.recipe, "steps": run.steps, "tempal": tempal is not None}
+        facts |= {"protocol": env.model_dump(exclude=set(env.unused()))}
+        onnx.helper.set_model_props(model, {"rl_repr": json.dumps(facts)})
+        onnx.save(model, draft)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(draft, options, ["CPUExecutionProvider"])
+        _check(session, step, run)
+    ports = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
+    shapes = {side: {one.name: one.shape for one in found} for side, found in ports.items()}
+    return shapes | {"checked": _CHECKED_STEPS}
+
+
+def _traced(step: Step) -> onnx.ModelProto:
+    inputs, count = step.blank_inputs(3), torch.export.Dim("N")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists what torchvision would add
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                step,
+                kwargs=inputs,
+                input_names=list(inputs),
+                output_names=list(step(**inputs)),
+                dynamic_shapes={name: {0: count} for name in inputs},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise ConfigError(f"torch cannot export this policy's networks: {cause}") from error
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:  # stack traces, with this machine's paths
+        del node.metadata_props[:]
+    return model
+
+
+def _check(session: onnxruntime.InferenceSession, step: Step, run: SavedRun) -> None:
+    names = [output.name for output in session.get_outputs()]
+    inputs = {name: blank.numpy() for name, blank in step.blank_inputs(1).items()}
+    low, high = step.low.numpy(), step.high.numpy()
+    for number, moment in enumerate(trajectory(run, _CHECKED_STEPS, greedy=True)):
+        inputs |= {"frame": moment.stack[-1:], "first": np.array([moment.age == 0])}
+        outputs = dict(zip(names, session.run(names, inputs), strict=True))
+        inputs |= {name: outputs[f"next_{name}"] for name in inputs if f"next_{name}" in outputs}
+        action = outputs["action"][0]
+        if step.spec.continuous:
+            same = (abs(action - moment.action) <= _TOLERANCE * (high - low)).all()
+        else:
+            merits = outputs[names[1]][0]
+            same = merits[action - low] - merits[moment.action - low] <= _TOLERANCE * np.ptp(merits)
+        if not same:
+            raise ConfigError(
+                f"At step {number} the graph chose {action}, and the policy {moment.action}, so "
+                "nothing was written. A network of your own may do something that tracing misses."
+            )
