@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 Module = TypeVar("Module", bound=nn.Module)
 
+# At β₁ = 0.9, what survives one drop is still a normal float at the next, even times the rate.
+_FADED, _STEPS_BETWEEN_DROPS = 1e-30, 50
+
 
 def fused_adam(
     parameters: Iterable[nn.Parameter],
@@ -23,7 +26,21 @@ def fused_adam(
     keep their parameter's channels-last layout, or it silently mixes them up.
     """
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    return torch.optim.Adam(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
+    adam = torch.optim.Adam(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
+    if trained[0].is_cpu:
+        adam.register_step_post_hook(_drop_faded_moments)
+    return adam
+
+
+def _drop_faded_moments(adam: torch.optim.Optimizer, *_: object) -> None:
+    """A dead unit's moments decay into denormal floats, which slow Intel's CPUs several times.
+
+    Those dropped are far too small to move a weight.
+    """
+    for state in adam.state.values():
+        if state["step"].item() % _STEPS_BETWEEN_DROPS == 0:
+            for moment in (state["exp_avg"], state["exp_avg_sq"]):
+                moment.masked_fill_(moment.abs() < _FADED, 0)
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None) -> Tensor:

@@ -13,6 +13,7 @@ from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
 from rl_repr.networks.heads import NoisyLinear, QHead
+from rl_repr.optimization import fused_adam
 from rl_repr.recipes import resolve
 
 SIZE = 44  # the least at which PSRL has a flow
@@ -310,6 +311,25 @@ def test_fused_adam_on_channels_last_weights_equals_plain_adam(recipe):
             twin.grad = parameter.grad.contiguous()
         optimizer.step()
         assert_close(flat(trained(agent)), flat(plain), rtol=0, atol=1e-6)
+
+
+def test_a_dead_units_moments_never_turn_denormal_and_dropping_them_moves_no_weight():
+    ours, plain = (torch.nn.Parameter(tensor([0.5, -0.25])) for _ in range(2))
+    adam, reference = (
+        fused_adam([ours], learning_rate=1e-4),
+        torch.optim.Adam([plain], 1e-4, fused=True),
+    )
+
+    def denormal(state):
+        return 0 < state["exp_avg"][0].abs() < torch.finfo().tiny
+
+    for step in range(1000):
+        ours.grad, plain.grad = (tensor([0.01 * (step == 0), 1e-3]) for _ in range(2))
+        adam.step()
+        reference.step()
+        assert not denormal(adam.state[ours])
+    assert denormal(reference.state[plain])
+    assert torch.equal(ours, plain)
 
 
 @pytest.mark.parametrize("cap", [None, 0.01, 1000])
