@@ -69,11 +69,11 @@ class CheckpointConfig(Settings):
 class Config(Settings):
     """A resolved recipe."""
 
-    recipe: str
-    preset: str
-    seed: int = Field(0, ge=0)
+    recipe: str = Field(description="the one that a file builds on")
+    preset: str = Field(description="laid over the recipe")
+    seed: int = Field(0, ge=0, description="of every random stream")
     steps: int = Field(100_000, ge=1, description="decisions, over all environments")
-    envs: int = Field(1, ge=1, le=4096)
+    envs: int = Field(1, ge=1, le=4096, description="training environments")
     envs_per_group: int = Field(1, ge=1, description="environments that share one inference batch")
     steps_per_round: int = Field(1, ge=1, description="steps of each environment in one round")
     lag: int = Field(0, ge=0, le=16, description="rounds that collection runs ahead of learning")

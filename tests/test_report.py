@@ -81,9 +81,48 @@ def test_only_finished_seeds_of_one_experiment_are_pooled():
 def test_runs_of_two_versions_of_a_recipe_stay_apart():
     invent("runs/new", "der", "Pong", 0, 1)
     invent("runs/old", "der", "Pong", 1, 3, settings={"agent.n_step": 3}, departures={})
+    invent("runs/older", "der", "Qbert", 1, 5, settings={"agent.n_step": 3}, departures={})
     [section] = read().sections
-    expected = {"der, agent.n_step=20": {"Pong": [1]}, "der, agent.n_step=3": {"Pong": [3]}}
-    assert section.scores == expected
+    assert section.scores == {
+        "der": {"Pong": [1]},
+        "der, agent.n_step=3": {"Pong": [3], "Qbert": [5]},
+    }
+
+
+def test_a_run_that_lacks_a_later_setting_stays_apart():
+    invent("runs/new", "der", "Pong", 0, 1)
+    settings = invent("runs/old", "der", "Pong", 1, 3) / "config.yaml"
+    settings.write_text(settings.read_text().replace("  double_q: true\n", ""))
+    assert read().sections[0].scores == {
+        "der, agent.double_q=true": {"Pong": [1]},
+        "der, agent.double_q=(absent)": {"Pong": [3]},
+    }
+
+
+def test_a_schedule_pinned_to_the_budget_is_no_other_experiment():
+    invent("runs/plain", "der", "Pong", 0, 5)
+    invent("runs/pinned", "der", "Pong", 1, 7, settings={"replay.beta_steps": 100_000})
+    invent("runs/alone", "der", "Qbert", 0, 9, settings={"replay.beta_steps": 100_000})
+    assert read().sections[0].scores == {"der": {"Pong": [5, 7], "Qbert": [9]}}
+
+
+def test_a_label_names_what_its_runs_change_in_their_preset():
+    invent(
+        "runs/control",
+        "psrl",
+        "Pong",
+        0,
+        1,
+        preset="cpu",
+        settings={"objectives.psrl.terms": "none"},
+    )
+    invent("runs/stock", "drq", "Pong", 0, 2, preset="cpu")
+    invent("runs/papers", "drq", "Pong", 0, 3, preset="cpu", settings={"agent.learning_rate": 1e-4})
+    assert {k: x["Pong"] for one in read().sections for k, x in one.scores.items()} == {
+        "psrl (cpu), objectives.psrl.terms=none": [1],
+        "drq (cpu)": [2],
+        "drq (cpu), agent.learning_rate=0.0001": [3],
+    }
 
 
 def test_runs_with_the_papers_scores_give_the_papers_aggregates():
@@ -151,6 +190,9 @@ def test_an_augmentation_is_one_column_whichever_the_paper_chose_for_a_task():
     }
     [ablation] = tables.ablation_tables(section)
     assert "crop (published)" in ablation.header
+    [chances] = tables.improvement_chances(section)
+    against = {row[1]: row[2:] for row in chances.texts() if row[0] == "psrl"}
+    assert against["psrl, augmentation.crop=16"] == ["2", "0.000"]  # walker's runs are both
 
 
 def test_tempal_is_compared_with_the_ppo_that_matches_it():

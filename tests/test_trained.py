@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from functools import cache
@@ -106,6 +107,14 @@ def test_an_encoder_gives_the_latents_that_the_policy_acts_on(trained):
     assert all(parameter.grad is not None for parameter in encoder.parameters())
     with pytest.raises(BadData, match="takes uint8"):
         encoder(stacks / 255)
+
+
+@pytest.mark.parametrize("name", ["lives", "history", "crop and bounds"])
+def test_an_encoder_can_be_saved_inside_another_model(trained, name):
+    encoder = rl_repr.load_encoder(trained(name))
+    observation, _ = rl_repr.load_policy(trained(name)).make_env().reset(seed=0)
+    copied = pickle.loads(pickle.dumps(encoder))
+    np.testing.assert_array_equal(copied.encode([observation]), encoder.encode([observation]))
 
 
 def test_tempals_encoder_is_that_of_its_history(trained):

@@ -1,6 +1,7 @@
 """`report`: finding runs, and keeping a folder of tables and charts current."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def report(
     from rl_repr.analysis.report import INDEX, PAGE, Report  # matplotlib is slow to import
 
     out, display = Path(out).expanduser(), Display(quiet=quiet)
-    found = Report(_runs_under(directories))
+    found = Report(_with_progress(_runs_under(directories), display))
     display.say(found.overview)
     for directory, reason in found.set_apart:
         display.warn(f"{directory} is set apart. {reason}")
@@ -40,6 +41,13 @@ def report(
     for stale in earlier - files.keys():
         (out / stale).unlink()
     return found.as_json() | {"page": str(out / PAGE)}
+
+
+def _with_progress(runs: list[Path], display: Display) -> Iterator[Path]:
+    with display.bar("read", len(runs), "runs") as bar:
+        for done, run in enumerate(runs, start=1):
+            yield run
+            bar.show(done)
 
 
 def _runs_under(directories: tuple[str | Path, ...]) -> list[Path]:

@@ -68,7 +68,7 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
     summary = f"Photometric ratio over {len(steps):,} steps: {_text(ratios['photometric_ratio'])}"
 
     moves = run.config.augmentation
-    if moves.shift or moves.crop or moves.translate:
+    if moves.shift or moves.crop:  # a translation is the same for both views
         right, down = _SHIFT
         moved = estimate(run, earlier, F.pad(later, (right, -right, down, -down), "replicate"))
         rows.append((f"{rows[-1][0]}, moved\n{right} right, {down} down", moved, chosen[-1]))

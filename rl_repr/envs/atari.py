@@ -1,5 +1,7 @@
 """Atari games on ale-py's native vector environment, which preprocesses in C++."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -23,10 +25,11 @@ class AtariEnv:
     """One game. A vector of one lets any subset of a group step, as budgets and quotas need."""
 
     observation: Any
+    to_frame: Callable[[Any], np.ndarray]
     lives: int | None = None
 
     def __init__(self, config: EnvConfig, size: tuple[int, int] | None = None) -> None:
-        self._config = config
+        self._config, self.to_frame = config, partial(_to_frame, config)
         height, width = size or (config.stored_size, config.stored_size)
         ALEInterface.setLoggerMode(LoggerMode.Error)
         rom = atari_roms()[config.id]
@@ -99,13 +102,6 @@ class AtariEnv:
         shape = size if channels == 1 else [*size, channels]
         return gym.spaces.Box(0, 255, shape, np.uint8), gym.spaces.Discrete(self.spec.actions)
 
-    def to_frame(self, observation: Any) -> np.ndarray:
-        """It also takes the whole screen, and then does what ALE does to it."""
-        pixels = checked_image(observation, self._config)
-        if self._config.grayscale and pixels.shape[2] == 3:
-            pixels = np.rint(pixels @ _LUMINANCE)[..., None]
-        return resized_by_area(pixels.transpose(2, 0, 1), self._config.stored_size)
-
     def own_action(self, action: Action) -> int:
         return int(action)
 
@@ -144,3 +140,11 @@ class FilmedAtariEnv(AtariEnv):
 def _frame(observation: np.ndarray) -> np.ndarray:
     """[1, 1, H, W] or [1, 1, H, W, 3] to [C, H, W]."""
     return np.atleast_3d(observation[0, 0]).transpose(2, 0, 1)
+
+
+def _to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
+    """It also takes the whole screen, and then does what ALE does to it."""
+    pixels = checked_image(observation, config)
+    if config.grayscale and pixels.shape[2] == 3:
+        pixels = np.rint(pixels @ _LUMINANCE)[..., None]
+    return resized_by_area(pixels.transpose(2, 0, 1), config.stored_size)

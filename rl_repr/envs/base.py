@@ -1,5 +1,6 @@
 """What every environment looks like to collectors and the evaluator."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
@@ -66,9 +67,11 @@ class Env(Protocol):
     Attributes:
         observation: The newest own observation.
         lives: None if the game has none.
+        to_frame: What a policy sees of an own observation. It holds no emulator, so it pickles.
     """
 
     spec: EnvSpec
+    to_frame: Callable[[Any], np.ndarray]
     observation: Any
     lives: int | None
 
@@ -81,9 +84,6 @@ class Env(Protocol):
 
     def own_spaces(self) -> "tuple[gym.Space, gym.Space]":
         """Of observations and of actions."""
-
-    def to_frame(self, observation: Any) -> np.ndarray:
-        """What a policy sees of an own observation. It works after `close` too."""
 
     def own_action(self, action: Action) -> Any:
         """What a policy's action means here. It works after `close` too."""

@@ -11,14 +11,16 @@ from rl_repr.settings import Probability, Settings
 class EnvConfig(Settings):
     """The defaults suit a user's own environment; recipes add Atari's or DMControl's protocol."""
 
-    id: str
-    observation: Literal["pixels", "state"] = "pixels"
+    id: str = Field(description="what --env names")
+    observation: Literal["pixels", "state"] = Field(
+        "pixels", description="state is for the sac-state recipe"
+    )
     action_repeat: int = Field(1, ge=1, description="frames per decision")
     noop_max: int = Field(0, ge=0, description="bound on the random no-op frames after a reset")
     max_episode_frames: int = Field(108_000, ge=1, lt=2**31 - 1, description="cap on one game")
     life_loss_terminal: bool = Field(True, description="a lost life ends the episode for learning")
     frame_size: int = Field(84, ge=1, le=256, description="frames are resized to this square")
-    frame_stack: int = Field(4, ge=1, le=64)
+    frame_stack: int = Field(4, ge=1, le=64, description="frames that one decision sees")
     padding: Literal["black", "repeat"] = Field(
         "black", description="what fills a stack before its episode's first frame"
     )
@@ -28,7 +30,7 @@ class EnvConfig(Settings):
     full_action_space: bool = Field(False, description="all 18 actions, not the minimal set")
     fire_on_reset: bool = Field(False, description="press FIRE when a game starts")
 
-    camera: int = Field(0, ge=0)
+    camera: int = Field(0, ge=0, description="DMControl's")
     render_quality: Literal["stock", "fast"] = Field(
         "stock", description="fast has coarse shadows and no anti-aliasing"
     )

@@ -1,5 +1,7 @@
 """The DeepMind Control Suite (Tassa et al. 2018), from pixels or from state."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -20,6 +22,7 @@ class DMControlEnv:
     """One task. Only the last of an action's repeats is rendered."""
 
     observation: Any
+    to_frame: Callable[[Any], np.ndarray]
     lives: int | None = None
 
     def __init__(self, config: EnvConfig, *, filmed: bool = False) -> None:
@@ -50,7 +53,9 @@ class DMControlEnv:
                 f"{model.ncam - 1}."
             )
         self.spec = EnvSpec(shape, self._range.size, continuous=True)
-        self._frames = 0
+        self._frames, self.to_frame = 0, partial(_image_to_frame, config)
+        if config.observation == "state":
+            self.to_frame = partial(_state_to_frame, StateConverter(self.own_spaces()[0], config))
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         if seed is not None:
@@ -92,15 +97,6 @@ class DMControlEnv:
         low, high = (self.own_action(np.full(self.spec.actions, end)) for end in (-1, 1))
         return seen, gym.spaces.Box(low, high, dtype=np.float64)
 
-    def to_frame(self, observation: Any) -> np.ndarray:
-        """A state may be dm_control's own dictionary."""
-        config = self._config
-        if config.observation == "state":
-            flat = _flat(observation) if isinstance(observation, dict) else observation
-            return StateConverter(self.own_spaces()[0], config)(flat)
-        pixels = checked_image(observation, config)
-        return to_frame(pixels, config.stored_size, grey=config.grayscale)
-
     def own_action(self, action: Action) -> np.ndarray:
         return self._range.scale(action)
 
@@ -120,3 +116,12 @@ class DMControlEnv:
 
 def _flat(state: dict[str, np.ndarray]) -> np.ndarray:
     return np.concatenate([np.ravel(part) for part in state.values()], dtype=np.float32)
+
+
+def _image_to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
+    return to_frame(checked_image(observation, config), config.stored_size, grey=config.grayscale)
+
+
+def _state_to_frame(convert: StateConverter, observation: Any) -> np.ndarray:
+    """It also takes dm_control's own dictionary."""
+    return convert(_flat(observation) if isinstance(observation, dict) else observation)

@@ -1,5 +1,6 @@
 """A Gymnasium environment, named as `module:Id`."""
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -24,6 +25,7 @@ class GymEnv:
     """Adds action repeat, no-op starts and the frame cap. Lives come from `info["lives"]`."""
 
     observation: Any
+    to_frame: Callable[[Any], np.ndarray]
     lives: int | None = None
 
     def __init__(self, config: EnvConfig, *, filmed: bool = False) -> None:
@@ -32,7 +34,7 @@ class GymEnv:
         if filmed and config.observation == "state":
             self._env = _rendering(self._env, config.id)
         converter = FrameConverter if config.observation == "pixels" else StateConverter
-        self._convert = converter(self._env.observation_space, config)
+        self.to_frame = self._convert = converter(self._env.observation_space, config)
         actions = _checked_actions(self._env, config.id)
         if isinstance(actions, gym.spaces.Box):
             self._range = ActionRange(actions.low, actions.high)
@@ -89,9 +91,6 @@ class GymEnv:
 
     def own_spaces(self) -> tuple[gym.Space, gym.Space]:
         return self._env.observation_space, self._env.action_space
-
-    def to_frame(self, observation: Any) -> np.ndarray:
-        return self._convert(observation)
 
     def own_action(self, action: Action) -> Any:
         return self._range.scale(action) if self.spec.continuous else self._noop + int(action)

@@ -28,7 +28,10 @@ class EncoderConfig(Settings):
     """
 
     type: str | None = Field(None, description="module:Class of a network to use as convolutions")
-    convolutions: Literal["nature", "small", "control", "compact"] = "nature"
+    convolutions: Literal["nature", "small", "control", "compact"] = Field(
+        "nature",
+        description="nature is DQN's, small DER's, control SAC+AE's, and compact a lighter control",
+    )
     dropout: float = Field(0, ge=0, lt=1, description="after each convolution, never when acting")
     fusion: Literal["early", "late"] = Field(
         "early", description="early encodes the whole stack; late encodes each frame, then fuses"

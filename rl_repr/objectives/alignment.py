@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 class AlignmentConfig(ObjectiveConfig):
     """The defaults are those of TempAl's Table I."""
 
-    embedding_size: int = Field(32, ge=2, le=1024)
+    embedding_size: int = Field(32, ge=2, le=1024, description="numbers for one stack")
     window: int = Field(4, ge=1, le=32, description="the most steps between a pair's stacks")
     shift: int = Field(4, ge=0, le=16, description="largest shift of a pair's stacks, in pixels")
-    temperature: float = Field(0.1, gt=0)
+    temperature: float = Field(0.1, gt=0, description="τ of the contrastive loss")
 
     @property
     def future_frames(self) -> int:

@@ -10,25 +10,29 @@ from rl_repr.settings import Probability, Settings
 class PPOConfig(Settings):
     """The defaults are those of TempAl's code. A rollout is one round."""
 
-    kind: Literal["ppo"] = "ppo"
+    kind: Literal["ppo"] = Field("ppo", description="set by the recipe")
 
     epochs: int = Field(3, ge=1, description="shuffled passes over each rollout")
     batch_size: int = Field(256, ge=1, le=65_536, description="the most steps in one update")
-    learning_rate: float = Field(2e-4, gt=0)
-    adam_epsilon: float = Field(1e-8, gt=0)
-    max_gradient_norm: float | None = Field(None, gt=0)
+    learning_rate: float = Field(2e-4, gt=0, description="of Adam")
+    adam_epsilon: float = Field(1e-8, gt=0, description="ε of Adam")
+    max_gradient_norm: float | None = Field(
+        None, gt=0, description="gradients are clipped to it; null never clips"
+    )
 
-    discount: Probability = 0.99
-    gae_lambda: Probability = 0.95
+    discount: Probability = Field(0.99, description="γ")
+    gae_lambda: Probability = Field(0.95, description="λ of the advantage estimate")
     reward_clip: float | None = Field(1, gt=0, description="for learning; scores stay raw")
     ratio_clip: float = Field(0.1, gt=0, description="ε of the clipped objective")
     value_weight: float = Field(0.5, ge=0, description="of the mean squared error")
-    entropy_weight: float = Field(0.01, ge=0)
+    entropy_weight: float = Field(0.01, ge=0, description="of the entropy bonus")
     consistency_weight: float = Field(
         0.1, gt=0, description="of the terms that tie augmented outputs to plain ones"
     )
 
-    hidden_size: int = Field(512, ge=1, le=8192)
+    hidden_size: int = Field(
+        512, ge=1, le=8192, description="width of the layer after the convolutions"
+    )
 
     def batches(self, rollout_steps: int) -> int:
         """Updates in one pass. They are equal in size, to within a step."""

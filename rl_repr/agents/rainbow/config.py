@@ -10,36 +10,40 @@ from rl_repr.settings import Probability, Settings
 class RainbowConfig(Settings):
     """The defaults are those that the Atari-100k recipes share."""
 
-    kind: Literal["rainbow"] = "rainbow"
+    kind: Literal["rainbow"] = Field("rainbow", description="set by the recipe")
 
-    batch_size: int = Field(32, ge=1, le=4096)
+    batch_size: int = Field(32, ge=1, le=4096, description="samples in one update")
     updates_per_step: float = Field(1, gt=0, description="the replay ratio, after warm-up")
-    learning_rate: float = Field(1e-4, gt=0)
-    adam_epsilon: float = Field(1.5e-4, gt=0)
-    max_gradient_norm: float | None = Field(10, gt=0)
+    learning_rate: float = Field(1e-4, gt=0, description="of Adam")
+    adam_epsilon: float = Field(1.5e-4, gt=0, description="ε of Adam")
+    max_gradient_norm: float | None = Field(
+        10, gt=0, description="gradients are clipped to it; null never clips"
+    )
 
-    discount: Probability = 0.99
-    n_step: int = Field(10, ge=1)
+    discount: Probability = Field(0.99, description="γ")
+    n_step: int = Field(10, ge=1, description="rewards in a target before it bootstraps")
     reward_clip: float | None = Field(1, gt=0, description="for learning; scores stay raw")
-    double_q: bool = True
+    double_q: bool = Field(True, description="the online network picks the bootstrap action")
     target_period: int = Field(1, ge=1, description="updates between copies to the target network")
 
-    hidden_size: int = Field(256, ge=1, le=8192)
-    dueling: bool = True
+    hidden_size: int = Field(256, ge=1, le=8192, description="width of each stream's hidden layer")
+    dueling: bool = Field(True, description="separate value and advantage streams")
     encoder_gradient_scale: float = Field(1, ge=0, description="of the RL loss's, into the encoder")
-    loss: Literal["c51", "huber"] = "c51"
-    atoms: int = Field(51, ge=2, le=1001)
-    value_min: float = -10
-    value_max: float = 10
+    loss: Literal["c51", "huber"] = Field(
+        "c51", description="c51 learns distributions of returns, and huber their means"
+    )
+    atoms: int = Field(51, ge=2, le=1001, description="of C51's support")
+    value_min: float = Field(-10, description="the lowest atom")
+    value_max: float = Field(10, description="the highest atom")
     priority: Literal["cross_entropy", "kl", "total"] = Field(
         "cross_entropy", description="C51's; total adds the objectives' mean to the cross-entropy"
     )
 
     noisy_sigma: float = Field(0, ge=0, description="σ₀ of the noisy layers; 0 makes them plain")
     epsilon_start: Probability = Field(0, description="holds throughout the warm-up")
-    epsilon_end: Probability = 0
+    epsilon_end: Probability = Field(0, description="ε once it has decayed")
     epsilon_decay_steps: int = Field(0, ge=0, description="counted from the end of the warm-up")
-    eval_epsilon: Probability = 0.001
+    eval_epsilon: Probability = Field(0.001, description="ε in evaluation")
 
     def unused(self) -> dict[str, str]:
         c51_only = ("atoms", "value_min", "value_max", "priority")

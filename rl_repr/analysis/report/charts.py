@@ -34,7 +34,7 @@ def interval_chart(section: Section, comparison: Comparison) -> Chart:
     labels = [wrapped(one_line(label), 48) for label in rows]
     row_height = 0.12 + 0.14 * max(label.count("\n") + 1 for label in labels)
     figure = Figure((_WIDTH, 0.9 + row_height * len(rows)))
-    panels = figure.subplots(1, 3, sharey=True)
+    panels = figure.subplots(1, 3, sharex=True, sharey=True)
     for axes, title in zip(panels, ("Mean", "Median", "IQM"), strict=True):
         for row, (label, estimates) in enumerate(rows.items()):
             if found := estimates.get(title.lower()):
@@ -96,7 +96,7 @@ def curve_chart(section: Section) -> Chart:
         axes.xaxis.set_major_locator(MaxNLocator(4 if columns > 2 else 8, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.25)
-    _legend(figure, section, section.methods, "outside lower center")
+    _legend(figure, section, section.methods, "outside upper center")
     caption = (
         "Learning curves, as means over seeds. Lines are whole games played in training, with "
         "exploration, and dots are evaluations. Bands and whiskers span the worst and best seed."
@@ -116,7 +116,7 @@ def improvement_chart(section: Section, columns: Mapping[str, Mapping[str, float
         known = {row: x for row, game in enumerate(games) if (x := one.get(game)) is not None}
         places = np.array(list(known)) - 0.4 + (number + 0.5) * thickness
         bars = axes.barh(places, list(known.values()), thickness, color=colour)
-        axes.bar_label(bars, fmt="{:+.0%}", padding=2, fontsize=8)
+        axes.bar_label(bars, fmt="{:+z.0%}", padding=2, fontsize=8)
         handles.append(Patch(color=colour))
     axes.set_yticks(range(len(games)), games)
     axes.set(xlabel="Relative improvement over PPO", ylim=(len(games) - 0.5, -0.5))
@@ -154,4 +154,5 @@ def _pen(section: Section, label: str) -> dict[str, Any]:
 def _legend(figure: Figure, section: Section, labels: Iterable[str], place: Any) -> None:
     lines = [Line2D([], [], **_pen(section, label)) for label in labels]
     texts = [wrapped(one_line(label), 40 if "right" in place else 130) for label in labels]
-    figure.legend(lines, texts, loc=place)
+    columns = 1 if "right" in place else max(110 // (max(map(len, texts)) + 10), 1)
+    figure.legend(lines, texts, loc=place, ncols=columns)

@@ -21,7 +21,7 @@ class Number(NamedTuple):
     """A value with what is known of its spread. `style` is a format specification."""
 
     value: float
-    style: str = ",.1f"
+    style: str = "z,.1f"
     std: float | None = None
     low: float | None = None
     high: float | None = None

@@ -4,11 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean, stdev
 from typing import Any
 
 from rl_repr.analysis.report.runs import Run, SetApart
 from rl_repr.envs import names
+from rl_repr.errors import ConfigError
+from rl_repr.recipes import resolve, schema
 from rl_repr.recipes.documents import Layer
 
 _ABSENT = "(absent)"
@@ -20,10 +23,10 @@ class Group:
 
     Attributes:
         departures: From the paper's settings, the budget aside.
+        changes: The same from its own preset's.
     """
 
     runs: list[Run]
-    departures: Layer
 
     def __post_init__(self) -> None:
         first = self.runs[0]
@@ -33,6 +36,17 @@ class Group:
         self.family = names.family(self.env)
         # DMControl's tasks repeat actions differently, so they share a budget only in frames.
         self.budget = self.frames if self.family == "dmc" else self.steps
+        self.departures, self.changes = self._changes_from("paper"), self._changes_from(self.preset)
+
+    def _changes_from(self, preset: str) -> Layer:
+        """From today's recipe, so that runs of an older one show in every environment."""
+        settings = {key: value for key, value in sorted(self.settings.items()) if key != "steps"}
+        try:
+            stock = _stock(self.recipe, preset, self.env, str(settings.get("agent.kind")))
+        except ConfigError:  # of a later version, with a recipe or a task that this one lacks
+            recorded = self.runs[0].summary.departures
+            return {key: value for key, value in settings.items() if key in recorded}
+        return {k: value for k, value in settings.items() if value not in (stock.get(k, ...), {})}
 
     def as_json(self) -> dict[str, Any]:
         scores = [run.score for run in self.runs]
@@ -54,15 +68,19 @@ class Group:
 
 @dataclass(eq=False)
 class Method:
-    """One recipe, preset, budget and set of departures, with its group in each environment."""
+    """One recipe, preset, budget and set of changes, with its group in each environment."""
 
     label: str
-    departures: Layer
+    changes: Layer
     groups: dict[str, Group]
 
     @property
     def example(self) -> Group:
         return next(iter(self.groups.values()))
+
+    @property
+    def departures(self) -> Layer:
+        return self.example.departures | self.changes
 
 
 def group_runs(runs: Iterable[Run]) -> tuple[list[Group], list[SetApart]]:
@@ -75,13 +93,7 @@ def group_runs(runs: Iterable[Run]) -> tuple[list[Group], list[SetApart]]:
         if (first := alike[key].setdefault(summary.seed, run)) is not run:
             reason = f"It repeats the settings and the seed of {first.directory}."
             repeats.append(SetApart(run.directory, reason))
-    groups = []
-    for _, by_seed in sorted(alike.items()):
-        seeds = [by_seed[seed] for seed in sorted(by_seed)]
-        recorded = seeds[0].summary.departures
-        departures = {key: recorded[key] for key in recorded.keys() & seeds[0].settings.keys()}
-        departures.pop("steps", None)
-        groups.append(Group(seeds, dict(sorted(departures.items()))))
+    groups = [Group([runs[seed] for seed in sorted(runs)]) for _, runs in sorted(alike.items())]
     _tell_apart(groups)
     return groups, repeats
 
@@ -102,15 +114,15 @@ def methods_of(groups: Sequence[Group]) -> list[Method]:
 def _variants(groups: Sequence[Group]) -> list[Method]:
     found: list[Method] = []
     wanted = {_key(defining := _defining(group)): defining for group in groups}
-    for departures in sorted(wanted.values(), key=len):
+    for changes in sorted(wanted.values(), key=len):
         members = {
             group.env: group
             for group in groups
-            if group.departures.keys() <= departures.keys()
-            and all(group.settings.get(key, _ABSENT) == value for key, value in departures.items())
+            if group.changes.keys() <= changes.keys()
+            and all(group.settings.get(key, _ABSENT) == value for key, value in changes.items())
         }
         if all(members != earlier.groups for earlier in found):
-            found.append(Method("", departures, members))
+            found.append(Method("", changes, members))
     served = [set(method.groups.values()) for method in found]
     methods = [
         method
@@ -118,29 +130,25 @@ def _variants(groups: Sequence[Group]) -> list[Method]:
         if not any(own < other for other in served)
     ]
     for method in methods:
-        method.label = _label(method, methods)
+        method.label = _label(method)
     return methods
 
 
 def _defining(group: Group) -> Layer:
-    """The departures, with the whole augmentation if they touch it, as its parts go by task."""
-    if not any(key.startswith("augmentation.") for key in group.departures):
-        return group.departures
+    """The changes, with the whole augmentation if they touch it, as its parts go by task."""
+    if not any(key.startswith("augmentation.") for key in group.changes):
+        return group.changes
     whole = {key: value for key, value in group.settings.items() if key.startswith("augmentation.")}
-    return dict(sorted((group.departures | whole).items()))
+    return dict(sorted((group.changes | whole).items()))
 
 
-def _label(method: Method, variants: Sequence[Method]) -> str:
-    """A preset's name stands for the departures that all its variants share."""
-    example, shown = method.example, dict(method.departures)
-    if example.preset != "paper":
-        differing = _differing([one.departures for one in variants])
-        shown = {key: value for key, value in shown.items() if key in differing}
+def _label(method: Method) -> str:
+    example, shown = method.example, dict(method.changes)
     parts = [
         example.recipe if example.preset == "paper" else f"{example.recipe} ({example.preset})"
     ]
     if any(key.startswith("augmentation.") for key in shown):
-        amounts = {k: v for k, v in method.departures.items() if k.startswith("augmentation.")}
+        amounts = {k: v for k, v in method.changes.items() if k.startswith("augmentation.")}
         shown = {key: value for key, value in shown.items() if key not in amounts}
         shown |= {key: value for key, value in amounts.items() if value} or {"augmentation": "none"}
     return ", ".join(parts + [spelt(key, value) for key, value in shown.items()])
@@ -152,16 +160,20 @@ def spelt(key: str, value: Any) -> str:
 
 
 def _tell_apart(groups: Sequence[Group]) -> None:
-    """Runs of two versions can differ although each followed its own recipe."""
+    """An older version's run can lack a setting, and so differ without any change."""
     twins: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
-        twins[_key(group.recipe, group.preset, group.env, group.budget, group.departures)] += [
-            group
-        ]
+        twins[_key(group.recipe, group.preset, group.env, group.budget, group.changes)] += [group]
     for same in twins.values():
         for key in _differing([group.settings for group in same]):
             for group in same:
-                group.departures[key] = group.settings.get(key, _ABSENT)
+                group.departures[key] = group.changes[key] = group.settings.get(key, _ABSENT)
+
+
+@cache
+def _stock(recipe: str, preset: str, env: str, kind: str) -> Layer:
+    known = {"env.id": env, "agent.kind": kind}
+    return schema.in_effect(resolve(recipe, preset=preset, settings=known))
 
 
 def _differing(layers: Sequence[Layer]) -> list[str]:

@@ -82,10 +82,11 @@ def read_runs(directories: Iterable[Path]) -> tuple[list[Run], list[SetApart]]:
 def _read(directory: Path, name: str) -> Run:
     summary = _summary(directory / "summary.json")
     settings = documents.flatten(documents.read(directory / "config.yaml"))
-    budget = settings.get("steps", summary.steps)
+    if not isinstance(budget := settings.get("steps", summary.steps), int | float):
+        raise ConfigError(f"config.yaml is damaged: steps cannot be {budget!r}.")
     if summary.status != "finished" or summary.score is None or summary.steps != budget:
         state = summary.status.replace("finished", "no final score")
-        raise ConfigError(f"Unfinished ({state}), at step {summary.steps} of {budget}.")
+        raise ConfigError(f"Unfinished ({state}), at step {summary.steps:,} of {budget:,}.")
     if settings.get("replay.beta_steps") == budget:
         settings["replay.beta_steps"] = None
     experiment = {key: value for key, value in settings.items() if schema.shapes_results(key)}

@@ -99,7 +99,10 @@ def ablation_tables(section: Section) -> Iterator[Table]:
             table = _side_by_side(f"{section.name}-{study}", f"PSRL by {study}", ours, theirs)
             table.notes.append(f"Published figures are from Table {number} of the PSRL paper.")
             if study == "loss":
-                table.notes.append("Its C+T+P repeats each task's best augmentation.")
+                table.notes.append(
+                    "Those have no augmentation, and so compare with augmentation=none. Its C+T+P "
+                    "alone repeats each task's best augmentation; without any, see Table 4."
+                )
             yield table
 
 
@@ -112,6 +115,8 @@ def aggregate_table(section: Section, comparison: Comparison) -> Table:
     notes = [f"Over {', '.join(comparison.envs)}.", *_caveats(list(counts.values()))]
     if any(len(set(seeds)) > 1 for seeds in counts.values()):
         notes.append("The IQM pools runs, so environments with more seeds weigh more in it.")
+    if section.suite == "atari-ppo":
+        notes.append("The scale is DQN Zoo's, whose random scores differ from the TempAl paper's.")
     if comparison.published:
         notes.append("Published means give no IQM and no interval.")
     title = f"{section.scale} in {len(comparison.envs)} environment(s): {section.title}"
@@ -122,12 +127,13 @@ def improvement_chances(section: Section) -> Iterator[Table]:
     rows: list[list[Cell]] = []
     counts = []
     for (label, ours), (other, theirs) in combinations(section.scores.items(), 2):
-        if shared := ours.keys() & theirs.keys():
-            chance = probability_of_improvement(of=ours, over=theirs)
+        own, others = (section.methods[name].groups for name in (label, other))
+        if shared := [env for env in ours if env in theirs and own[env] is not others[env]]:
+            chance = probability_of_improvement(of={env: ours[env] for env in shared}, over=theirs)
             rows.append([label, other, Number(len(shared), ","), _estimate(chance)])
             counts.append([len(side[env]) for side in (ours, theirs) for env in shared])
     if rows:
-        meaning = "The chance that a run of X beats one of Y, averaged over the environments."
+        meaning = "The chance that X's run beats Y's, over the environments where they differ."
         yield Table(
             f"{section.name}-probability",
             f"Probability of improvement: {section.title}",
@@ -149,7 +155,7 @@ def relative_improvement_table(
     rows: list[list[Cell]] = []
     for game in sorted({game for gains in columns.values() for game in gains}):
         gains = (one.get(game) for one in columns.values())
-        rows.append([game, *(None if gain is None else Number(gain, "+.0%") for gain in gains)])
+        rows.append([game, *(None if gain is None else Number(gain, "+z.0%") for gain in gains)])
     notes = [
         "TempAl's eq. 2: (TempAl − random) / (PPO − random) − 1, of the means over seeds.",
         "Where PPO equals random play a gain shows as 100%, as in the paper. Where it is worse "
@@ -204,7 +210,7 @@ def _side_by_side(
     for env in envs:
         own = [_over_seeds(one[env]) if env in one else None for one in ours.values()]
         figures = (one.get(env) for one in theirs.values())
-        rows.append([env, *own, *(x and Number(x.mean, std=x.std) for x in figures)])
+        rows.append([env, *own, *(x and Number(x.mean, ",.10g", x.std) for x in figures)])
     lone = any(len(runs) == 1 for scores in ours.values() for runs in scores.values())
     return Table(name, title, ["Environment", *ours, *theirs], rows, [_OURS] + [_ONE_SEED] * lone)
 
@@ -228,7 +234,7 @@ def _covering(
 
 
 def _estimate(found: Estimate | None) -> Number | None:
-    return found and Number(found.value, ".3f", low=found.low, high=found.high)
+    return found and Number(found.value, "z.3f", low=found.low, high=found.high)
 
 
 def _caveats(seeds: Sequence[Sequence[int]]) -> list[str]:

@@ -18,7 +18,7 @@ class TempAlConfig(Settings):
     branches: Literal["ensemble", "history", "instant"] = Field(
         "ensemble", description="the paper's ablations; instant is plain PPO"
     )
-    embedding_size: int = Field(32, ge=1, le=1024)
+    embedding_size: int = Field(32, ge=1, le=1024, description="numbers for one frame")
     history_length: int = Field(16, ge=1, le=256, description="N, the current frame included")
     history_channels: int = Field(4, ge=1, le=256, description="outputs of the 1D convolution")
     history_hidden_size: int | None = Field(
@@ -27,9 +27,9 @@ class TempAlConfig(Settings):
 
     window: int = Field(4, ge=1, description="L, the most steps between the frames of a pair")
     shift: int = Field(4, ge=0, le=32, description="largest shift of a pair's frames, in pixels")
-    temperature: float = Field(0.1, gt=0)
+    temperature: float = Field(0.1, gt=0, description="τ of the contrastive loss")
     pairs: int = Field(2048, ge=2, le=8192, description="in one update of the encoder")
-    learning_rate: float = Field(2e-4, gt=0)
+    learning_rate: float = Field(2e-4, gt=0, description="of the encoder's Adam")
     rollouts: int = Field(5, ge=1, le=1000, description="consecutive ones that supply a batch")
 
     random_steps: int = Field(100_000, ge=0, description="played at random, in whole rollouts")
