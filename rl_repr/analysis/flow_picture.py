@@ -54,7 +54,7 @@ def has_flow(run: SavedRun) -> bool:
 
 
 def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, Any]]:
-    """Evenly spaced steps. If training moved its views, a last row has a known move too."""
+    """A lively step of each third. If training moved its views, a last row has a known move too."""
     steps = [step for step, moment in enumerate(moments) if moment.age > 0]
     if not steps:
         raise ConfigError("No two steps in a row lie in one episode, so there is no flow to draw.")
@@ -62,7 +62,7 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
     frames = to_unit_range(centre(frames[:, None], run.config.augmentation)[:, 0])
     earlier, later = frames[[step - 1 for step in steps]], frames[steps]
     played = estimate(run, earlier, later)
-    chosen = np.unique(np.linspace(0, len(steps), _ROWS + 2)[1:-1].astype(int)).tolist()
+    chosen = _lively((later - earlier).abs().mean(dim=(1, 2, 3)).numpy())
     rows = [(f"Step {steps[index]}", played, index) for index in chosen]
     ratios = {"photometric_ratio": played.photometric_ratio()}
     summary = f"Photometric ratio over {len(steps):,} steps: {_text(ratios['photometric_ratio'])}"
@@ -102,6 +102,12 @@ def estimate(run: SavedRun, earlier: Tensor, later: Tensor) -> Pairs:
     pieces = zip(later.split(_PAIRS_AT_ONCE), earlier.split(_PAIRS_AT_ONCE), strict=True)
     flows = [network(correlation(*map(encoder.convolve, piece))) for piece in pieces]
     return Pairs(earlier, later, torch.cat(flows))
+
+
+def _lively(changes: np.ndarray) -> list[int]:
+    """Most steps hardly change the frame, and those that change it most are cuts and flashes."""
+    parts = np.array_split(np.arange(len(changes)), min(_ROWS, len(changes)))
+    return [int(part[changes[part].argsort()[int(0.9 * len(part))]]) for part in parts]
 
 
 def _draw_row(panels: Sequence[Axes], pair: Pairs) -> None:
