@@ -1,4 +1,4 @@
-"""Copy the little of a finished run that `rl-repr report` and docs/results.md rest on.
+"""Copy the little of a run that `rl-repr report` and docs/results.md rest on.
 
 python scripts/keep_result.py runs/mine results/der-Pong-seed0 --cpu "EPYC, AVX2" --hours 1.2
 """
@@ -8,14 +8,20 @@ import json
 import shutil
 from pathlib import Path
 
-METRICS = ("steps", "frames", "updates", "train/score", "train/games", "eval/mean", "eval/std")
-METRICS += ("psrl/photometric_ratio", "psrl/projection_spread", "latent_spread")
+COUNTERS = ("steps", "frames", "updates", "pretraining/updates")
+METRICS = ("train/score", "train/games", "eval/mean", "eval/std")
+METRICS += (
+    "psrl/photometric_ratio",
+    "psrl/projection_spread",
+    "latent_spread",
+    "pretraining/accuracy",
+)
 
 
 def keep(run: Path, out: Path, *, cpu: str, hours: float) -> None:
     summary = json.loads((run / "summary.json").read_bytes())
-    if summary["status"] != "finished":
-        raise SystemExit(f"{run} is {summary['status']}, not finished.")
+    if summary["status"] == "running":
+        raise SystemExit(f"{run} has not ended.")
     # Hosts, processes and ports describe a machine, not a result.
     learner = summary["placement"]["roles"]["learner"]
     learner = {key: learner[key] for key in ("device", "threads", "precision")}
@@ -26,9 +32,8 @@ def keep(run: Path, out: Path, *, cpu: str, hours: float) -> None:
     (out / "summary.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
     with (out / "metrics.jsonl").open("w") as kept:
         for line in map(json.loads, (run / "metrics.jsonl").read_text().splitlines()):
-            if (
-                short := {key: round(line[key], 4) for key in METRICS if key in line}
-            ).keys() - METRICS[:3]:
+            short = {key: round(line[key], 4) for key in COUNTERS + METRICS if key in line}
+            if short.keys() & METRICS:
                 print(json.dumps(short), file=kept)
 
 

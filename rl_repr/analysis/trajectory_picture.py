@@ -17,6 +17,7 @@ from rl_repr.trained.saved_run import SavedRun
 
 _PERPLEXITY = 30
 _MOST_LABELS = 20
+_LABEL_SIZE = (0.05, 0.03)  # of the picture's width and height
 
 
 def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, Any]]:
@@ -39,10 +40,11 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
         axes.plot(*points[games == game].T, color=GREY, linewidth=0.4, alpha=0.4, zorder=1)
     dots = axes.scatter(points[:, 0], points[:, 1], c=times, s=12, cmap="viridis", zorder=2)
     x, y = points[[moment.age == 0 for moment in moments]].T
-    axes.scatter(x, y, s=70, facecolors="none", edgecolors="#d55e00", label="new life or game")
+    axes.scatter(
+        x, y, s=70, facecolors="none", edgecolors="#d55e00", label="new life or game", zorder=3
+    )
     outline = [patheffects.withStroke(linewidth=2.5, foreground="white")]
-    ticks = MaxNLocator(_MOST_LABELS, integer=True, steps=[1, 2, 5, 10]).tick_values(0, len(times))
-    for step in (int(tick) for tick in ticks if tick < len(times)):
+    for step in _labelled_steps(points):
         place = {"xytext": (4, 4), "textcoords": "offset points"}
         axes.annotate(str(step), points[step], path_effects=outline, **place)  # type: ignore[arg-type]
     figure.colorbar(dots, label="Step", shrink=0.8)
@@ -51,3 +53,13 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
     axes.set(title=f"t-SNE of {what} over {len(moments):,} steps", xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
     return figure, {}
+
+
+def _labelled_steps(points: np.ndarray) -> list[int]:
+    """Round numbers, without those that would be written over an earlier one."""
+    ticks = MaxNLocator(_MOST_LABELS, integer=True, steps=[1, 2, 5, 10]).tick_values(0, len(points))
+    room, steps = np.ptp(points, axis=0) * _LABEL_SIZE, list[int]()
+    for step in (int(tick) for tick in ticks if tick < len(points)):
+        if (abs(points[steps] - points[step]) >= room).any(axis=1).all():
+            steps.append(step)
+    return steps
