@@ -1,5 +1,6 @@
 """The manual against the code and the runs that it describes."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -23,3 +24,19 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("results/*/summary.json")), ids=lambda file: file.parent.name
+)
+def test_each_kept_run_has_its_row(file):
+    summary, page = json.loads(file.read_bytes()), (ROOT / "docs/results.md").read_text()
+    [row] = re.findall(rf"^\| `{file.parent.name}` \| (.*) \|$", page, re.MULTILINE)
+    command, score, *_, hours = row.split(" | ")
+    assert f"{summary['recipe']} --env {summary['env']}" in command
+    assert float(hours) == summary["hours"]
+    if summary["status"] == "finished":
+        shown = float(score.split()[0].replace(",", ""))
+        assert shown == pytest.approx(summary["score"]["mean"], rel=0.005)
+    else:
+        assert f"stopped at {summary['steps']:,}" in command
