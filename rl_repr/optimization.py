@@ -26,16 +26,13 @@ def fused_adam(
     keep their parameter's channels-last layout, or it silently mixes them up.
     """
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    adam = torch.optim.Adam(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
-    if trained[0].is_cpu:
-        adam.register_step_post_hook(_drop_faded_moments)
-    return adam
+    return torch.optim.Adam(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
 
 
-def _drop_faded_moments(adam: torch.optim.Optimizer, *_: object) -> None:
+def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
     """A dead unit's moments decay into denormal floats, which slow Intel's CPUs several times.
 
-    Those dropped are far too small to move a weight.
+    Those dropped are far too small to move a weight. Call it between steps: it reads a value back.
     """
     for state in adam.state.values():
         if state["step"].item() % _STEPS_BETWEEN_DROPS == 0:

@@ -13,7 +13,7 @@ from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
 from rl_repr.networks.heads import NoisyLinear, QHead
-from rl_repr.optimization import fused_adam
+from rl_repr.optimization import drop_faded_moments, fused_adam
 from rl_repr.recipes import resolve
 
 SIZE = 44  # the least at which PSRL has a flow
@@ -326,6 +326,7 @@ def test_a_dead_units_moments_never_turn_denormal_and_dropping_them_moves_no_wei
     for step in range(1000):
         ours.grad, plain.grad = (tensor([0.01 * (step == 0), 1e-3]) for _ in range(2))
         adam.step()
+        drop_faded_moments(adam)
         reference.step()
         assert not denormal(adam.state[ours])
     assert denormal(reference.state[plain])

@@ -26,6 +26,7 @@ from rl_repr.hardware import (
     use_tf32,
     use_threads,
 )
+from rl_repr.optimization import drop_faded_moments
 from rl_repr.progress import tick
 from rl_repr.seeding import draw_seed, stream
 from rl_repr.weights import Weights, snapshot
@@ -140,6 +141,9 @@ class Learner:
         logged = defaultdict(list)
         for metrics in feed:
             tick()
+            if self._device.type == "cpu":
+                for optimizer in self._agent.optimizers().values():
+                    drop_faded_moments(optimizer)
             for name, value in metrics.items():
                 logged[name].append(value)
         published = self._transfers.download(self._agent.policy)
