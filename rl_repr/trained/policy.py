@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from rl_repr.envs.group import push, restart
-from rl_repr.envs.standalone import StandaloneEnv
 from rl_repr.seeding import draw_seed, stream
 from rl_repr.trained.saved_run import SavedRun
+
+if TYPE_CHECKING:
+    import gymnasium as gym
 
 
 def load_policy(
@@ -81,8 +82,10 @@ class TrainedPolicy:
         """An observation as the [C, H, W] bytes, or the [D] state, that the networks take."""
         return self._run.env.to_frame(observation)
 
-    def make_env(self) -> gym.Env:
+    def make_env(self) -> "gym.Env":
         """The run's environment under its protocol, with whole games and raw rewards."""
+        from rl_repr.envs.standalone import StandaloneEnv  # `bench` runs without Gymnasium
+
         return StandaloneEnv(self._protocol)
 
 
