@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from rl_repr.agents import build_agent
 from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
+from rl_repr.checkpoint import load_newest
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
 from rl_repr.networks.heads import NoisyLinear, QHead
@@ -331,6 +332,14 @@ def test_a_dead_units_moments_never_turn_denormal_and_dropping_them_moves_no_wei
         assert not denormal(adam.state[ours])
     assert denormal(reference.state[plain])
     assert torch.equal(ours, plain)
+
+
+@pytest.mark.parametrize("faded", [0, math.inf])
+def test_the_learner_drops_faded_moments(train, monkeypatch, faded):
+    monkeypatch.setattr("rl_repr.optimization._FADED", faded)
+    monkeypatch.setattr("rl_repr.optimization._STEPS_BETWEEN_DROPS", 1)
+    saved = load_newest(train().directory / "checkpoints").arrays("learner")
+    assert any(saved[name].any() for name in saved if "/exp_avg" in name) == (faded == 0)
 
 
 @pytest.mark.parametrize("cap", [None, 0.01, 1000])

@@ -1,6 +1,7 @@
 """The papers' settings and the presets, and how they combine with a user's into a `Config`."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -83,13 +84,23 @@ def resolve(
 
 def departures(config: Config) -> dict[str, Any]:
     """The settings that differ from the recipe's paper preset, seed and bookkeeping aside."""
-    known = {"env.id": config.env.id, "agent.kind": config.agent.kind}
-    paper = schema.in_effect(resolve(config.recipe, settings=known))
+    return changes_from(config.recipe, "paper", config.env.id, schema.in_effect(config))
+
+
+def changes_from(recipe: str, preset: str, env_id: str, settings: Layer) -> Layer:
+    """Those of a run's `settings` that can change its score, and are not the preset's."""
+    stock = _stock(recipe, preset, env_id, str(settings.get("agent.kind")))
     return {
         key: value
-        for key, value in schema.in_effect(config).items()
-        if schema.shapes_results(key) and value not in (paper.get(key, ...), {})
+        for key, value in settings.items()
+        if schema.shapes_results(key) and value not in (stock.get(key, ...), {})
     }
+
+
+@cache
+def _stock(recipe: str, preset: str, env_id: str, kind: str) -> Layer:
+    known = {"env.id": env_id, "agent.kind": kind}
+    return schema.in_effect(resolve(recipe, preset=preset, settings=known))
 
 
 def _combine(layers: list[Layer], recipe: Layer) -> Config:

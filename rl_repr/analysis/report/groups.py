@@ -4,14 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from statistics import fmean, stdev
 from typing import Any
 
 from rl_repr.analysis.report.runs import Run, SetApart
 from rl_repr.envs import names
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import resolve, schema
+from rl_repr.recipes import changes_from
 from rl_repr.recipes.documents import Layer
 
 _ABSENT = "(absent)"
@@ -42,11 +41,10 @@ class Group:
         """From today's recipe, so that runs of an older one show in every environment."""
         settings = {key: value for key, value in sorted(self.settings.items()) if key != "steps"}
         try:
-            stock = _stock(self.recipe, preset, self.env, str(settings.get("agent.kind")))
+            return changes_from(self.recipe, preset, self.env, settings)
         except ConfigError:  # of a later version, with a recipe or a task that this one lacks
             recorded = self.runs[0].summary.departures
             return {key: value for key, value in settings.items() if key in recorded}
-        return {k: value for k, value in settings.items() if value not in (stock.get(k, ...), {})}
 
     def as_json(self) -> dict[str, Any]:
         scores = [run.score for run in self.runs]
@@ -168,12 +166,6 @@ def _tell_apart(groups: Sequence[Group]) -> None:
         for key in _differing([group.settings for group in same]):
             for group in same:
                 group.departures[key] = group.changes[key] = group.settings.get(key, _ABSENT)
-
-
-@cache
-def _stock(recipe: str, preset: str, env: str, kind: str) -> Layer:
-    known = {"env.id": env, "agent.kind": kind}
-    return schema.in_effect(resolve(recipe, preset=preset, settings=known))
 
 
 def _differing(layers: Sequence[Layer]) -> list[str]:
