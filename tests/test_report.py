@@ -242,6 +242,19 @@ def test_a_users_text_stays_text():
     )
 
 
+def test_a_long_table_is_a_float_for_each_page():
+    table = formats.Table("long", "Long", ["Name"], [[f"run{row}"] for row in range(121)])
+    text = formats.latex(table)
+    pages = text.split(r"\clearpage")
+    assert [(page.count("Name"), page.count("run")) for page in pages] == [(1, 60), (1, 60), (1, 1)]
+    assert (text.count(r"\begin{table*}"), text.count(r"\label")) == (3, 1)
+
+
+def test_a_long_title_is_stacked_in_latex():
+    table = formats.Table("wide", "Wide", ["Game", "SimPLe (published, 5%)"], [["Pong", None]])
+    assert r"Game & \shortstack{SimPLe\\(published,\\5\%)} \\" in formats.latex(table)
+
+
 def test_a_new_report_replaces_the_old_one_and_nothing_else(cli):
     invent("first/a", "der", "Catch", 0, 1, settings={"steps": 2000})
     invent("second/a", "der", "Catch", 0, 1, settings={"steps": 3000})

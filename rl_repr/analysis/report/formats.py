@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"±": r"$\pm$", "−": "$-$"}
 )
+_ROWS_ON_A_PAGE = 60  # all 57 Atari games, in small type
+_TITLE_WIDTH = 12
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
@@ -79,25 +82,36 @@ def _markdown_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    header, *rows = (
-        " & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in table.texts()
-    )
+    """A float cannot break across pages, and loses what overhangs, so a long table is several."""
+    titles, *cells = table.texts()
+    header = " & ".join(map(_stacked, titles)) + r" \\"
+    rows = [" & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in cells]
     columns = "".join("r" if numeric else "l" for numeric in table.numeric)
     caption = one_line(" ".join([f"{table.title}.", *table.notes])).translate(_LATEX)
-    lines = [
-        "% Needs the packages booktabs and adjustbox.",
-        r"\begin{table*}",
-        r"\centering",
-        rf"\caption{{{caption}}}",
-        rf"\label{{tab:{table.name}}}",
-        r"\begin{adjustbox}{max width=\linewidth}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{adjustbox}",
-        r"\end{table*}",
-    ]
+    lines = ["% Needs the packages booktabs and adjustbox."]
+    for start in range(0, len(rows), _ROWS_ON_A_PAGE):
+        heading = [] if start else [rf"\caption{{{caption}}}", rf"\label{{tab:{table.name}}}"]
+        lines += [r"\clearpage"] if start else []
+        lines += [
+            r"\begin{table*}",
+            r"\centering",
+            *heading,
+            r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}",
+            rf"\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", header, r"\midrule", *rows[start : start + _ROWS_ON_A_PAGE]),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{adjustbox}",
+            r"\end{table*}",
+        ]
     return "\n".join(lines) + "\n"
+
+
+def _stacked(title: str) -> str:
+    """On one line, titles such as "SimPLe (published, model-based)" shrink the whole table."""
+    lines = textwrap.wrap(title, _TITLE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    text = r"\\".join(line.translate(_LATEX) for line in lines)
+    return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
 
 
 def spreadsheet(table: Table) -> str:
