@@ -220,6 +220,20 @@ def test_a_curve_weighs_games_and_never_loses_a_seed():
     assert (evaluated.steps.tolist(), evaluated.scores.tolist()) == ([100_000], [[1], [3]])
 
 
+def test_a_run_resumed_on_another_kind_of_cpu_shows_both_precisions(train, monkeypatch):
+    monkeypatch.setattr("rl_repr.hardware.has_bf16", lambda device: False)
+    run = train(steps=204, out="runs/moved", settings={"precision": "auto"})
+    monkeypatch.setattr("rl_repr.hardware.has_bf16", lambda device: True)
+    for steps in (206, 208):
+        rl_cluster.resume(
+            run.directory, steps=steps, inline=True, device="cpu", threads=1, quiet=True
+        )
+
+    [row] = rows(tables.run_table(read().groups)).values()
+
+    assert (row["Learner"], row["Breaks"]) == ("cpu fp32, cpu bf16", "2")
+
+
 def test_a_users_text_stays_text():
     name = HOSTILE.replace("/", "")
     invent(name, "der", "Catch", 0, -1.5, preset="cpu").joinpath("summary.json").write_text(

@@ -84,6 +84,10 @@ class RunDirectory:
 
     def begin_summary(self, entries: Mapping[str, Any]) -> None:
         """Start a `train` or a `resume`. The record of faults and resumes carries over."""
+        # `auto` follows the machine, so one run can train in several precisions.
+        if learner := self.summary.get("placement", {}).get("roles", {}).get("learner"):
+            before = {key: learner[key] for key in ("device", "precision")}
+            self.summary["earlier_learners"] = [*self.summary.get("earlier_learners", []), before]
         kept = {"restarts": 0, "faults": [], "resumes": [], "steps_per_second": None}
         self.summary = {"format": FORMAT} | kept | self.summary | {"versions": _versions()}
         for of_its_last_end in ("error", "bottleneck"):

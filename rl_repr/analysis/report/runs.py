@@ -37,6 +37,17 @@ class Summary(BaseModel):
     restarts: int = 0
     resumes: list[Any] = []
     placement: dict[str, Any] = {}
+    earlier_learners: list[dict[str, Any]] = []
+
+    @property
+    def learners(self) -> list[str]:
+        """Each device and precision that the run has trained on, such as `cpu bf16`."""
+        last = self.placement.get("roles", {}).get("learner", {})
+        names = (
+            " ".join(str(learner[key]) for key in ("device", "precision") if key in learner)
+            for learner in (*self.earlier_learners, last)
+        )
+        return list(dict.fromkeys(names))
 
 
 class Run(NamedTuple):

@@ -180,14 +180,13 @@ def run_table(groups: Sequence[Group]) -> Table:
     for run in (run for group in groups for run in group.runs):
         summary = run.summary
         assert summary.score is not None
-        learner = summary.placement.get("roles", {}).get("learner", {})
         rows.append(
             [
                 *(run.directory, summary.recipe, summary.env),
                 *(Number(summary.seed, "d"), Number(summary.steps, ",")),
                 Number(run.score, std=summary.score.std),
                 Number(len(summary.score.returns), ","),
-                " ".join(str(learner[key]) for key in ("device", "precision") if key in learner),
+                ", ".join(summary.learners),
                 Number(summary.restarts + len(summary.resumes), ","),
             ]
         )
