@@ -32,8 +32,10 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
 def test_each_kept_run_has_its_row(file):
     summary, page = json.loads(file.read_bytes()), (ROOT / "docs/results.md").read_text()
     [row] = re.findall(rf"^\| `{file.parent.name}` \| (.*) \|$", page, re.MULTILINE)
-    command, score, *_, hours = row.split("|")
+    command, score, *_, machine, hours = row.split("|")
     assert f"{summary['recipe']} --env {summary['env']}" in command
+    precision = summary["placement"]["roles"]["learner"]["precision"]
+    assert machine.strip() == f"{summary['cpu']}, {precision}"
     assert float(hours) == summary["hours"]
     if summary["status"] == "finished":
         shown = float(score.split()[0].replace(",", ""))
