@@ -292,7 +292,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _graphs_hold_only_known_code(self) -> Self:
-        if self.learner.cuda_graph and self.users_classes:
+        if self.learner.cuda_graph is True and self.users_classes:
             raise ValueError(
                 f"learner.cuda_graph replays kernels without Python, so a counter or schedule in "
                 f"{self.users_classes[0]} would silently stand still. Use learner.compile alone."
