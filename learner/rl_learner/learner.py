@@ -38,11 +38,12 @@ _ADVICE = "A lower learning rate may help."
 
 @dataclass(frozen=True)
 class Trained:
-    """A round's report: the new weights' version, and each metric's sum and count."""
+    """A round's report: the new weights' version, each metric's sum and count, and what to say."""
 
     version: int
     sums: dict[str, float]
     counts: dict[str, int]
+    notices: tuple[str, ...] = ()
 
 
 class Learner:
