@@ -9,9 +9,11 @@ import numpy as np
 import safetensors.numpy
 
 from rl_repr.errors import ConfigError
+from rl_repr.migration import with_later_settings
+from rl_repr.recipes.documents import flatten, nest
 from rl_repr.weights import Weights
 
-FORMAT = 2
+FORMAT = 3
 CHECKPOINTS = "checkpoints"  # the folder in a run directory
 
 
@@ -24,7 +26,8 @@ class Checkpoint:
 
     Attributes:
         checksums: Of every file, by its name.
-        state: What `state.json` holds, among it `settings`, `steps` and `version`.
+        state: What `state.json` holds, among it `settings`, `steps` and `version`. An
+            earlier release's `settings` are completed, so that they still describe that run.
     """
 
     def __init__(self, path: Path) -> None:
@@ -44,6 +47,7 @@ class Checkpoint:
                 "Upgrade rl-repr."
             )
         self.state: dict[str, Any] = json.loads(self.read("state.json"))
+        self.state["settings"] = nest([with_later_settings(flatten(self.state["settings"]))])
 
     def read(self, name: str) -> bytes:
         try:

@@ -5,4 +5,11 @@ from typing import Any
 
 def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """A run's settings by dotted key, plus what it did in place of each that came after it."""
-    return stored
+    # Only settings in effect are stored, so each is added only beside one that shows it to be.
+    earlier = {
+        "encoder.whole_image": "encoder.convolutions" in stored,
+        "tempal.whole_image": "tempal.embedding_size" in stored,
+    }
+    return stored | {
+        key: False for key, applies in earlier.items() if applies and key not in stored
+    }

@@ -37,8 +37,8 @@ def test_bytes_map_onto_the_unit_range():
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("fusion", ["early", "late"])
-@pytest.mark.parametrize(("convolutions", "shape"), [("nature", (64, 7, 7)), ("small", (64, 3, 3))])
-def test_latents_have_the_papers_shapes(convolutions, shape, fusion, channels):
+@pytest.mark.parametrize(("convolutions", "shape"), [("nature", (64, 7, 7)), ("small", (64, 4, 4))])
+def test_latents_cover_the_frame(convolutions, shape, fusion, channels):
     encoder = EncoderConfig(convolutions=convolutions, fusion=fusion).build((4, channels, 84, 84))
     assert encoder.latent_shape == shape
     assert encoder(torch.rand(2, 4, channels, 84, 84)).latent.shape == (2, *shape)

@@ -1,5 +1,6 @@
 """Taking TempAl's encoder from another run's checkpoint."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ from rl_learner.checkpoint import CHECKPOINTS, load_newest
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
+from rl_repr.networks.layers import convolved_shape, covering_size
+from rl_repr.objectives.tempal import Embedder
 
 _EMBEDDER = "policy.embedder."
 
@@ -38,7 +41,24 @@ def reused_encoder(config: Config, spec: EnvSpec) -> dict[str, np.ndarray]:
             f"The encoder in {source} maps {found}, but this run needs {needed}. Match its "
             "env.grayscale, env.frame_size and tempal.embedding_size, or name another run."
         )
-    return arrays
+    cells = convolved_shape(size, Embedder.LAYERS)[1]
+    if tempal.whole_image:
+        cells = convolved_shape(covering_size(size, Embedder.LAYERS), Embedder.LAYERS)[1]
+    output = f"{_EMBEDDER}output.weight"
+    return arrays | {output: _over_more_cells(arrays[output], cells, source)}
+
+
+def _over_more_cells(weight: np.ndarray, cells: int, source: str) -> np.ndarray:
+    """[D, h·w·d] as [D, cells²·d]. Zeros for the added cells leave every embedding as it was."""
+    depth = Embedder.LAYERS[-1][0]
+    side = math.isqrt(weight.shape[1] // depth)
+    if side > cells:
+        raise ConfigError(
+            f"The encoder in {source} sees the whole image. Set tempal.whole_image=true."
+        )
+    added = (0, cells - side)
+    grid = np.pad(weight.reshape(-1, side, side, depth), ((0, 0), added, added, (0, 0)))
+    return grid.reshape(len(weight), -1)
 
 
 def _describe(frame_shape: tuple[int, ...], embedding_size: int) -> str:

@@ -84,10 +84,12 @@ class Agent(nn.Module, ABC):
     Attributes:
         bf16: Whether its wide layers run in bf16.
         updates: Counted by agents that do something every so many.
+        static_shapes: Set by a learner that compiles or records steps, to keep their shapes few.
     """
 
     policy: Policy
     updates = 0
+    static_shapes = False
 
     def __init__(self, precision: Precision, device: torch.device) -> None:
         super().__init__()

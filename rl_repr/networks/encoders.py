@@ -32,6 +32,9 @@ class EncoderConfig(Settings):
         "nature",
         description="nature is DQN's, small DER's, control SAC+AE's, and compact a lighter control",
     )
+    whole_image: bool = Field(
+        True, description="pad frames, so that the strides leave no last rows or columns unseen"
+    )
     dropout: float = Field(0, ge=0, lt=1, description="after each convolution, never when acting")
     fusion: Literal["early", "late"] = Field(
         "early", description="early encodes the whole stack; late encodes each frame, then fuses"
@@ -42,7 +45,8 @@ class EncoderConfig(Settings):
         idle = {"rescale": "late fusion always rescales"} if self.fusion == "late" else {}
         if self.type is None:
             return idle
-        return idle | dict.fromkeys(("convolutions", "dropout"), "encoder.type names a network")
+        built_in = ("convolutions", "whole_image", "dropout")
+        return idle | dict.fromkeys(built_in, "encoder.type names a network")
 
     def build(self, stack_shape: tuple[int, ...]) -> "Encoder":
         """An encoder for [F, C, H, W] stacks, or [F, D] states."""
@@ -100,7 +104,9 @@ class _PixelEncoder(Encoder):
         self.convolutions: nn.Module
         if config.type is None:
             layers = CONVOLUTIONS[config.convolutions]
-            self.convolutions = Convolutions(channels, layers, config.dropout)
+            self.convolutions = Convolutions(
+                channels, layers, config.dropout, whole_image=config.whole_image
+            )
         else:
             self.convolutions = load_class(config.type)(config, channels)
         with torch.no_grad():

@@ -36,24 +36,47 @@ def _fold(maps: Tensor, pixels: int) -> Tensor:
 
 
 class Convolutions(nn.Sequential):
-    """Maps [N, channels, H, W] to [N, d, h, w], channels-last."""
+    """Maps [N, channels, H, W] to [N, d, h, w], channels-last.
 
-    def __init__(self, in_channels: int, layers: Layers, dropout: float = 0) -> None:
+    Args:
+        whole_image: Add black below and to the right, until no stride leaves a remainder unseen.
+            That only adds cells: the others see the pixels that they would without it.
+    """
+
+    def __init__(
+        self, in_channels: int, layers: Layers, dropout: float = 0, *, whole_image: bool
+    ) -> None:
         super().__init__()
-        for channels, kernel, stride in layers:
+        self.layers, self.whole_image = tuple(layers), whole_image
+        for channels, kernel, stride in self.layers:
             self.append(FoldingConv2d(in_channels, channels, kernel, stride))
             self.append(nn.ReLU(inplace=True))
             if dropout:
                 self.append(nn.Dropout(dropout))
             in_channels = channels
 
+    def padded_size(self, size: int) -> int:
+        """The side of an image as the first layer gets it."""
+        return covering_size(size, self.layers) if self.whole_image else size
+
     def forward(self, images: Tensor) -> Tensor:
-        # Unlike `to(memory_format=...)`, this copies nothing when there is one channel.
         pixels = images.permute(0, 2, 3, 1)
+        below, beside = (self.padded_size(size) - size for size in images.shape[2:])
+        if below or beside:
+            pixels = F.pad(pixels, (0, 0, 0, beside, 0, below))
+        # Unlike `to(memory_format=...)`, this copies nothing when there is one channel.
         features = pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2)
         for layer in self:
             features = layer(features)
         return features
+
+
+def covering_size(frame_size: int, layers: Layers) -> int:
+    """The least size from `frame_size` up at which no layer drops a row."""
+    field, step = 1, 1  # the pixels that one cell sees, and those between two cells
+    for _, kernel, stride in layers:
+        field, step = field + (kernel - 1) * step, step * stride
+    return frame_size + (field - frame_size) % step
 
 
 def convolved_shape(frame_size: int, layers: Layers) -> tuple[int, int, int]:

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import RELU_GAIN, orthogonal
+from rl_repr.networks.layers import RELU_GAIN, Convolutions, orthogonal
 from rl_repr.objectives.base import Objective, ObjectiveConfig
 from rl_repr.objectives.host import Context, Host
 
@@ -44,7 +44,9 @@ class Autoencoder(Objective):
         frames, channels, size, _ = host.encoder.stack_shape
         shape = host.encoder.latent_shape
         self.expand = orthogonal(nn.Linear(host.head.projection_size, math.prod(shape)), 1)
-        self.decoder = _mirror(host.encoder.get_submodule("convolutions"), frames * channels, size)
+        convolutions = host.encoder.convolutions
+        assert isinstance(convolutions, Convolutions)
+        self.decoder = _mirror(convolutions, frames * channels, convolutions.padded_size(size))
         orthogonal(self.decoder, RELU_GAIN, centre_only=host.encoder.centre_only)
 
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
@@ -55,6 +57,7 @@ class Autoencoder(Objective):
         with self.host.autocast():
             decoded = self.decoder(cells).float()
         target = dithered(query.pixels.flatten(1, 2), config.bits)
+        decoded = decoded[..., : target.shape[2], : target.shape[3]]  # without the padding
         error = (decoded - target).square().mean(dim=(1, 2, 3))
         # Under Adam, this term is exactly its weight decay.
         decay = config.weight_decay * sum(p.square().sum() for p in self.parameters())

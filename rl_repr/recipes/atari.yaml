@@ -8,3 +8,5 @@ env:
   sticky_actions: 0
   full_action_space: false
   fire_on_reset: false
+encoder:
+  whole_image: false  # DER's convolutions leave out the last nine rows and columns

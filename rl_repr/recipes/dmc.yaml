@@ -3,6 +3,8 @@ frames: 500_000
 env:
   action_repeat: 2  # DrQ-v2's, for the tasks that the papers leave out
   max_episode_frames: 1000
+encoder:
+  whole_image: false  # the papers' 35×35 cells leave out the last row and column
 tasks:
   # Table 3 of CURL's paper; finger-spin and walker-walk take 2.
   cartpole-swingup: {env: {action_repeat: 8}}

@@ -29,7 +29,7 @@ cpu:
     sac:
       steps: 8000
       env: {frame_size: 64, render_quality: fast}
-      encoder: {convolutions: compact}
+      encoder: {convolutions: compact, whole_image: true}
       agent: {batch_size: 64, hidden_size: 256, updates_per_step: 2}
       replay: {capacity: 100_000, warmup_steps: 500}
     ppo:

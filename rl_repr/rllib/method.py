@@ -37,7 +37,7 @@ _OURS = {
     "psrl": [*_NETWORKS, "augmentation.*", "objectives.psrl.*", "agent.feature_*"],
     "tempal": [*_NETWORKS, "tempal.branches", "tempal.embedding_size", "tempal.history_*"],
 }
-_OURS["tempal"] += ["tempal.window", "tempal.shift", "tempal.temperature"]
+_OURS["tempal"] += ["tempal.window", "tempal.shift", "tempal.temperature", "tempal.whole_image"]
 _NEVER = {
     "env.id": "RLlib's config.environment names the environment",
     "env.observation": "both methods learn from pixels",

@@ -10,8 +10,14 @@ from rl_repr.errors import ConfigError
 from rl_repr.recipes.documents import Layer, flatten
 
 _SHAPES = {
-    "psrl": ("env.frame_size", "env.frame_stack", "encoder.convolutions", "encoder.type"),
-    "tempal": ("env.frame_size", "tempal.embedding_size"),
+    "psrl": (
+        "env.frame_size",
+        "env.frame_stack",
+        "encoder.convolutions",
+        "encoder.whole_image",
+        "encoder.type",
+    ),
+    "tempal": ("env.frame_size", "tempal.embedding_size", "tempal.whole_image"),
 }
 
 

@@ -66,7 +66,6 @@ class PPO(OnPolicyAgent):
         self.config = config.agent
         self.augmentation = config.augmentation
         self.future_frames = config.clip_spec.future
-        self.static_shapes = config.learner.compile or config.learner.cuda_graph
         # Dropout or batch statistics would move the ratio off 1 before any update.
         self.policy = policy = PPOPolicy(config, spec).to(device).eval()
         self.host = None

@@ -46,7 +46,7 @@ class PPOPolicy(Policy):
                 actions=spec.actions,
             )
         if tempal is not None:
-            self.embedder = Embedder(spec.frame_shape, tempal.embedding_size)
+            self.embedder = Embedder(spec.frame_shape, tempal)
             self.history = HistoryBranch(tempal, spec.actions)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

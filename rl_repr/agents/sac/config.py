@@ -32,7 +32,7 @@ class SACConfig(Settings):
     )
     feature_size: int = Field(50, ge=2, le=8192, description="width of a latent's projection")
     feature_tanh: bool = Field(False, description="squash the projection after its LayerNorm")
-    centre_taps: bool = Field(True, description="only each kernel's middle tap starts non-zero")
+    centre_taps: bool = Field(False, description="only each kernel's middle tap starts non-zero")
     log_std_min: float = Field(-10, description="lowest log deviation of the policy")
     log_std_max: float = Field(2, description="highest log deviation of the policy")
 

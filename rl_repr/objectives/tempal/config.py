@@ -19,6 +19,7 @@ class TempAlConfig(Settings):
         "ensemble", description="the paper's ablations; instant is plain PPO"
     )
     embedding_size: int = Field(32, ge=1, le=1024, description="numbers for one frame")
+    whole_image: bool = Field(True, description="as encoder.whole_image, for TempAl's encoder")
     history_length: int = Field(16, ge=1, le=256, description="N, the current frame included")
     history_channels: int = Field(4, ge=1, le=256, description="outputs of the 1D convolution")
     history_hidden_size: int | None = Field(

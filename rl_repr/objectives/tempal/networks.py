@@ -29,12 +29,13 @@ class Embedder(nn.Module):
 
     version: Tensor
 
-    def __init__(self, frame_shape: tuple[int, ...], embedding_size: int) -> None:
+    def __init__(self, frame_shape: tuple[int, ...], config: TempAlConfig) -> None:
         super().__init__()
         channels, size, _ = frame_shape
-        features = math.prod(convolved_shape(size, self.LAYERS))
-        self.convolutions = orthogonal(Convolutions(channels, self.LAYERS), RELU_GAIN)
-        self.output = orthogonal(nn.Linear(features, embedding_size), 1)
+        convolutions = Convolutions(channels, self.LAYERS, whole_image=config.whole_image)
+        self.convolutions = orthogonal(convolutions, RELU_GAIN)
+        features = math.prod(convolved_shape(convolutions.padded_size(size), self.LAYERS))
+        self.output = orthogonal(nn.Linear(features, config.embedding_size), 1)
         self.register_buffer("version", torch.zeros(1, dtype=torch.int64))
 
     def forward(self, frames: Tensor) -> Tensor:

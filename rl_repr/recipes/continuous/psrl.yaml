@@ -5,6 +5,7 @@ encoder:
   fusion: late
 augmentation:
   crop: 0
+  shift: 0
 objectives:
   psrl: {}
 # The paper's Table 2 is each task's best column of its Table 4.

@@ -14,3 +14,5 @@ replay:
   priority_exponent: 0
 eval:
   episodes: 10
+dmc:
+  agent: {centre_taps: true}  # a start that is blind to the border and to most pixels

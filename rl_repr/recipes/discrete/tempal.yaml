@@ -9,6 +9,8 @@ agent:
 tempal: {}
 # The Atari 10M protocol, where it differs from Atari-100k.
 atari:
+  tempal:
+    whole_image: false
   env:
     fire_on_reset: true
     max_episode_frames: 432_000  # 108,000 decisions
