@@ -145,11 +145,12 @@ class Config(Settings):
 
     @property
     def capacity_per_env(self) -> int:
-        """The newest steps of each environment that the learner may ask for."""
+        """The newest steps of each environment that the learner may ask for, within the budget."""
         if self.off_policy:
-            return -(-self.replay.capacity // self.envs)
+            return -(-min(self.replay.capacity, max(self.steps, self.warmup_steps)) // self.envs)
         rollouts = self.history.rollouts if self.history else 1
-        return max(rollouts * self.steps_per_round, self.warmup_steps // self.envs)
+        random_steps = -(-min(self.warmup_steps, self.steps) // self.envs)
+        return max(rollouts * self.steps_per_round, random_steps)
 
     @property
     def ring_per_env(self) -> int:
@@ -246,7 +247,7 @@ class Config(Settings):
                 f"the {self.clip_spec.steps} step(s) that a sample spans. "
                 f"Raise it to {least} or more."
             )
-        if self.steps_per_round > self.capacity_per_env:
+        if self.steps_per_round > -(-capacity // self.envs):
             raise ValueError(
                 f"One round (envs × steps_per_round = {self.round_size}) exceeds "
                 f"replay.capacity ({capacity}). Lower steps_per_round or raise replay.capacity."

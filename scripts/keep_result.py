@@ -32,7 +32,8 @@ def keep(run: Path, out: Path, *, cpu: str, hours: float) -> None:
     (out / "summary.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
     with (out / "metrics.jsonl").open("w") as kept:
         for line in map(json.loads, (run / "metrics.jsonl").read_text().splitlines()):
-            short = {key: round(line[key], 4) for key in COUNTERS + METRICS if key in line}
+            short = {key: line[key] for key in COUNTERS if key in line}
+            short |= {key: float(f"{line[key]:.7g}") for key in METRICS if key in line}
             if short.keys() & METRICS:
                 print(json.dumps(short), file=kept)
 

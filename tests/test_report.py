@@ -11,8 +11,11 @@ from markdown_it import MarkdownIt
 
 import rl_cluster
 from invented_runs import invent
+from rl_repr import stored_settings
 from rl_repr.analysis import published
 from rl_repr.analysis.report import Report, curves, formats, tables
+from rl_repr.digits import score_text
+from stored_runs import HERE
 
 HOSTILE = "=1+1 <script>x</script> | *a* `b` $c$ 5% \\input{d} _e_ & [f](g)\n#h"
 
@@ -176,6 +179,17 @@ def test_dmcontrol_is_tabulated_by_frames():
     assert float(early["PlaNet (published, model-based)"]) == 224
 
 
+def test_a_run_extended_past_a_published_budget_counts_there_once():
+    short = invent("short", "drq", "walker-walk", 0, 50, frames=100_000)
+    finish = json.loads((short / "summary.json").read_text())
+    finish |= {"settings": stored_settings.read(short)}
+    lines = [{"steps": 50_000, "frames": 100_000, "eval/mean": 50}]
+    invent("runs/a", "drq", "walker-walk", 0, 800, lines=lines, earlier_finishes=[finish])
+    assert [one.scores for one in read().sections] == [
+        {"drq": {"walker-walk": [score]}} for score in (50, 800)
+    ]
+
+
 def test_an_augmentation_is_one_column_whichever_the_paper_chose_for_a_task():
     tasks = ("cartpole-swingup", "finger-spin", "walker-walk")  # none, translate and crop
     for task in tasks:
@@ -225,13 +239,80 @@ def test_a_run_resumed_on_another_kind_of_cpu_shows_both_precisions(train, monke
     run = train(steps=204, out="runs/moved", settings={"precision": "auto"})
     monkeypatch.setattr("rl_repr.hardware.has_bf16", lambda device: True)
     for steps in (206, 208):
-        rl_cluster.resume(
-            run.directory, steps=steps, inline=True, device="cpu", threads=1, quiet=True
-        )
+        rl_cluster.resume(run.directory, steps=steps, precision="auto", **HERE)
 
-    [row] = rows(tables.run_table(read().groups)).values()
+    table = tables.run_table(read().groups)
 
-    assert (row["Learner"], row["Breaks"]) == ("cpu fp32, cpu bf16", "2")
+    assert [row[-2:] for row in table.texts()[1:]] == [
+        ["cpu fp32", "0"],
+        ["cpu fp32, cpu bf16", "1"],
+        ["cpu fp32, cpu bf16", "2"],
+    ]
+
+
+def test_a_run_is_placed_among_the_published_runs_of_its_method_and_game(cli):
+    theirs = sorted(published.atari100k_runs("DER")["MsPacman"])
+    assert sum(theirs) / 100 == pytest.approx(1187.43, abs=0.01)
+    invent("runs/between", "der", "MsPacman", 0, (theirs[29] + theirs[30]) / 2)
+    invent("runs/tied", "der", "MsPacman", 1, theirs[-1])
+    invent("runs/changed", "der", "MsPacman", 0, 0, settings={"agent.n_step": 1})
+    invent("runs/psrl", "psrl", "MsPacman", 0, 10**5)
+    invent("runs/short", "der", "MsPacman", 0, 900, settings={"steps": 12_000})
+    invent("runs/sticky", "der", "MsPacman", 0, 900, settings={"env.sticky_actions": 0.25})
+    invent("runs/other-game", "der", "Tennis", 0, 0)
+    invent("runs/ppo", "ppo", "MsPacman", 0, 900)
+
+    found = {Path(one["directory"]).name: one for one in read().as_json()["standings"]}
+
+    assert {name: (x["among"], x["rank"], x["percentile"]) for name, x in found.items()} == {
+        "between": ("DER", 71, 30),
+        "tied": ("DER", 1, 99.5),
+        "changed": ("DER", 101, 0),
+        "psrl": ("SPR", 1, 100),
+        "short": ("DER", None, None),
+        "sticky": ("DER", None, None),
+    }
+    causes = {"changed": "departs", "psrl": "mean is 1,597.3", "short": "12,000 steps"}
+    for name, cause in (causes | {"sticky": "env.sticky_actions=0.25"}).items():
+        assert cause in " ".join(found[name]["notes"])
+    assert found["tied"]["notes"] == []
+    assert found["short"]["spread"]["median"] == pytest.approx((theirs[49] + theirs[50]) / 2)
+
+    assert "percentile 30 of 100 published DER runs" in cli("report", "runs/between").stdout
+    assert "| 30 | 100 of DER |" in Path("report/atari-100000-standing.md").read_text()
+    assert "100 of DER" in Page(Path("report/report.html").read_text()).texts
+
+
+@pytest.mark.parametrize("scores", [(0.05, 0.15), (5e-11, 15e-11), (1000.01, 1000.04)])
+def test_different_means_print_differently_in_every_table(scores):
+    for recipe, score in zip(("drq", "rad"), scores, strict=True):
+        invent(f"runs/{recipe}", recipe, "cartpole-swingup", 0, score)
+    [section], groups = read().sections, read().groups
+    aggregates = tables.aggregate_table(section, next(tables.comparisons(section)))
+    pairs = [
+        tables.score_table(section).texts()[1][1:3],
+        [row[2] for row in aggregates.texts()[1:3]],
+        [row[5] for row in tables.run_table(groups).texts()[1:]],
+    ]
+    for pair, scale in zip(pairs, (1, 1000, 1), strict=True):
+        shown = [text.split()[0].replace(",", "").replace("−", "-") for text in pair]
+        assert [scale * float(text) for text in shown] == pytest.approx(scores, rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "text"),
+    [
+        ((0.05,), "0.05"),
+        ((-0.15349, 0.2), "-0.153 ± 0.2"),
+        ((1204.14, 80.26), "1,204.1 ± 80.3"),
+        ((100.0123, 0.0021), "100.0123 ± 0.0021"),
+        ((5, 1e-16), "5.0 ± 0.0"),
+        ((-1e-17, 0.5), "0.0 ± 0.5"),
+        ((float("nan"),), "nan"),
+    ],
+)
+def test_the_terminal_shows_a_scores_significant_digits(numbers, text):
+    assert score_text(*numbers) == text
 
 
 def test_a_users_text_stays_text():

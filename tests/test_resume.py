@@ -23,8 +23,8 @@ from rl_repr import ConfigError
 from rl_repr.envs import inspect_env
 from rl_repr.recipes import resolve, schema
 from scripted import SIZE, read
+from stored_runs import HERE, edit_summary
 
-HERE = {"inline": True, "device": "cpu", "threads": 1, "quiet": True}
 WRAPPED = {"replay.capacity": 90, "replay.warmup_steps": 60, "steps": 130}
 SMALL = {"env.frame_size": 50, "envs": 3}
 OWN_STEP = {"objectives.curl.learning_rate": 1e-3, "objectives.spr": {}}
@@ -111,6 +111,7 @@ def test_where_new_games_look_like_the_old_a_resumed_run_equals_an_unbroken_one(
         shutil.copytree(whole.directory, moved := Path(f"moved {back}"))
         for path in newest_first(moved / "checkpoints")[:back]:
             shutil.rmtree(path)
+        edit_summary(moved, status="running")
 
         run = rl_cluster.resume(moved, shards=2, **HERE)
 
@@ -175,6 +176,7 @@ def test_a_larger_budget_does_not_turn_betas_schedule_back(train):
     run = train(steps=210)
     rl_cluster.resume(run.directory, steps=220, **HERE)
     shutil.rmtree(newest(run.directory).path)  # as if it was killed before saving again
+    edit_summary(run.directory, status="running")
     assert rl_cluster.resume(run.directory, **HERE).summary["steps"] == 220
     config = schema.validate(newest(run.directory).state["settings"])
     assert [config.beta(steps) for steps in (205, 210, 215)] == pytest.approx([0.7, 1, 1])

@@ -20,7 +20,8 @@ def announcement(config: Config, plan: Plan, summary: dict[str, Any]) -> Iterato
             precision = f", {found['precision']}" if "precision" in found else ""
             node = f", on {found['host']}" if plan.placement.address else ""
             yield f"  {role}: {found['device']}, {found['threads']} thread(s){precision}{node}"
-    yield f"  replay: {len(plan.shard_envs)} shard(s), {plan.replay_bytes / 1e9:.2f} GB when full"
+    size = f"{plan.replay_bytes / 1e9:.2f} GB"
+    yield f"  replay: {len(plan.shard_envs)} shard(s), up to {size} within this budget"
     yield f"  metrics: {placement['metrics']}"
     if summary["departures"]:
         listed = ", ".join(f"{key}={value}" for key, value in summary["departures"].items())

@@ -10,6 +10,7 @@ from rl_cluster.display import Display
 from rl_cluster.runtimes.base import Fault, Worker
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.config import Config
+from rl_repr.digits import score_text
 from rl_repr.envs import inspect_env
 from rl_repr.envs.group import Camera
 from rl_repr.trained.saved_run import SavedRun
@@ -19,22 +20,25 @@ from rl_repr.weights import Weights
 def evaluate(
     directory: str | Path,
     *,
+    step: int | None = None,
     episodes: int | None = None,
     seed: int | None = None,
     video: str | Path | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """Score a run's newest checkpoint, in this process.
+    """Score a run's checkpoint, in this process.
 
     With the defaults, which are the run's own, the result repeats the score in its summary.
 
     Args:
+        directory: A run's, or one of its checkpoints'.
+        step: That of the checkpoint; by default the newest.
         video: An `.mp4`, `.webm` or `.gif` file to write of the first game.
 
     Returns:
         `mean`, `std` and `returns`, with the settings that they were measured under.
     """
-    run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed})
+    run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed}, step)
     config, weights = run.config, run.checkpoint.policy_weights()
     with _filming(video) as camera, inline_runtime() as runtime:
         evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
@@ -76,5 +80,5 @@ def play_games(
 
 def describe(score: dict[str, Any]) -> str:
     """A score in one line."""
-    text = f"{score['mean']:,.1f} ± {score['std']:,.1f} over {score['episodes']} game(s)"
+    text = f"{score_text(score['mean'], score['std'])} over {score['episodes']} game(s)"
     return f"{text}, {score['capped']} stopped at the frame cap" if score["capped"] else text

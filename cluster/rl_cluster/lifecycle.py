@@ -12,6 +12,7 @@ from rl_cluster.interruption import StopRequest
 from rl_cluster.monitoring import Monitor
 from rl_cluster.monitoring.live import Live, Seat
 from rl_cluster.placement import Plan
+from rl_cluster.provenance import Provenance, changed_code, code_of
 from rl_cluster.run_directory import RunDirectory
 from rl_cluster.runtimes.base import Fault, Runtime, Worker
 from rl_cluster.schedule import START
@@ -24,6 +25,7 @@ from rl_learner.encoder_reuse import reused_encoder
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
 from rl_repr.recipes import departures
+from rl_repr.user_code import changed_files
 from rl_repr.weights import sha256
 
 
@@ -44,11 +46,12 @@ class Lifecycle:
         directory: RunDirectory,
         display: Display,
         stop: StopRequest,
+        provenance: Provenance,
     ) -> None:
         self._config, self._spec, self._plan, self._runtime = config, spec, plan, runtime
         self._directory, self._display, self._stop = directory, display, stop
-        self._supervisor = Supervisor()
-        self._announced = False
+        self._provenance, self._supervisor = provenance, Supervisor()
+        self._announced, self._noticed = False, set[str]()
 
     def run(self, saved: Checkpoint | None, monitor: Monitor) -> None:
         config, directory = self._config, self._directory
@@ -61,6 +64,7 @@ class Lifecycle:
         directory.begin_summary(
             {"status": "running", **identity, "placement": placement, **self._tally.counters()}
             | {"weights_sha256": saved and saved.state["weights_sha256"], "score": None}
+            | self._provenance.of_code()
         )
         self._live = Live(config, directory, self._tally.steps)
         with monitor.showing(self._live, self._stop, self._display):
@@ -94,8 +98,12 @@ class Lifecycle:
 
     def _start_trainer(self, saved: Checkpoint | None) -> Trainer:
         config, directory, display = self._config, self._directory, self._display
-        self._team = team = Team(self._runtime, config, self._spec, self._plan, self._tally.steps)
+        provenance = self._provenance
+        self._team = team = Team(
+            self._runtime, config, self._spec, self._plan, self._tally.steps, provenance.precision
+        )
         self._locate(*team.workers)
+        provenance.precision = directory.summary["placement"]["roles"]["learner"]["precision"]
         if not self._announced:
             self._announced = True
             for line in announcement(config, self._plan, directory.summary):
@@ -111,7 +119,15 @@ class Lifecycle:
         directory.metrics.go_on_from(start)
         self._live.progressed(start)
         run = Surroundings(
-            config, directory, display, self._stop, self._supervisor, self._live, self._replace
+            config,
+            directory,
+            display,
+            self._stop,
+            self._supervisor,
+            self._live,
+            provenance,
+            self._replace,
+            self._notice,
         )
         trainer = Trainer(run, team, start, self._tally)
         if saved is None:
@@ -133,10 +149,27 @@ class Lifecycle:
             except Fault as again:
                 fault = again
 
+    def _notice(self, text: str) -> None:
+        """Say once what a learner reports, however many learners do."""
+        if text not in self._noticed:
+            self._noticed.add(text)
+            self._display.warn(text)
+            earlier = self._directory.summary.get("notices", [])
+            self._directory.summarise(notices=list(dict.fromkeys([*earlier, text])))
+
+    def _check_code(self) -> None:
+        """A private Ray's new worker imports the user's files as they are now."""
+        placement = self._plan.placement
+        if placement.inline or placement.address is not None:
+            return
+        if changed := changed_files(self._provenance.code, code_of(self._config)):
+            raise changed_code(self._directory.path, changed)
+
     def _admit(self, fault: Fault) -> None:
         if self._stop:  # the signal has reached the workers too
             self._stop.leave()
         self._supervisor.allow(fault)
+        self._check_code()
 
     def _locate(self, *workers: Worker) -> None:
         placement = self._directory.summary["placement"]

@@ -88,7 +88,7 @@ class Plan:
     Attributes:
         collector_groups: Each collector's group ids.
         shard_envs: Each shard's environment ids.
-        replay_bytes: What replay takes when it is full.
+        replay_bytes: The most that replay takes within the budget.
         replay_settings: The settings that decide that.
         takes_turns: One collector alternates with the learner, so they are best on one node.
         user_modules: Those that the settings name.
@@ -113,8 +113,8 @@ class Plan:
     def check_memory(self, limit: float, owner: str) -> None:
         if self.replay_bytes > limit:
             raise ConfigError(
-                f"A full replay takes {self.replay_bytes / 1e9:,.1f} GB, but {owner} has "
-                f"{limit / 1e9:,.1f} GB of memory. Lower {self.replay_settings}."
+                f"Within its budget replay grows to {self.replay_bytes / 1e9:,.1f} GB, but {owner} "
+                f"has {limit / 1e9:,.1f} GB of memory. Lower {self.replay_settings}."
             )
 
 
@@ -146,7 +146,7 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
 
 def _replay_settings(config: Config) -> str:
     if config.agent.kind != "ppo":
-        return "replay.capacity"
+        return "replay.capacity or --steps"
     return "steps_per_round" + (", tempal.rollouts or tempal.random_steps" * bool(config.history))
 
 

@@ -8,8 +8,11 @@ from typing import Any
 
 from rl_cluster.display import Display
 from rl_cluster.run_directory import walk
+from rl_repr.digits import score_text
 from rl_repr.errors import ConfigError
 from rl_repr.files import replacing
+
+_MOST_LINES = 10
 
 
 def report(
@@ -21,8 +24,9 @@ def report(
         out: A folder. An earlier report there is replaced, and nothing else is.
 
     Returns:
-        `groups`, one for each recipe, environment and settings; `aggregates`; the runs that were
-        `set_apart`; and the path of the `page`.
+        `groups`, one for each recipe, environment and settings; `aggregates`; each Atari run's
+        place among published ones, as `standings`; the `versions` of code that are kept apart; the
+        runs that were `set_apart`; and the path of the `page`.
     """
     from rl_repr.analysis.report import INDEX, PAGE, Report  # matplotlib is slow to import
 
@@ -31,6 +35,9 @@ def report(
     display.say(found.overview)
     for directory, reason in found.set_apart:
         display.warn(f"{directory} is set apart. {reason}")
+    for version in found.versions:
+        count = len(version.directories)
+        display.warn(f"{count} run(s) are pooled apart, as {version.name!r}. {version.reason}")
     files = found.files()
     earlier = _files_of_report(out / INDEX)
     if taken := [name for name in files if name not in earlier and (out / name).exists()]:
@@ -41,6 +48,23 @@ def report(
     for stale in earlier - files.keys():
         (out / stale).unlink()
     return found.as_json() | {"page": str(out / PAGE)}
+
+
+def describe_standings(standings: list[dict[str, Any]]) -> Iterator[str]:
+    """A line for each run that can be placed among published ones, or one for many."""
+    placed = [one for one in standings if one["percentile"] is not None]
+    if len(placed) > _MOST_LINES:
+        low = sum(one["percentile"] < 5 for one in placed)
+        yield f"{low:,} of {len(placed):,} Atari-100k runs lie below 95% of the published runs."
+        return
+    for one in placed:
+        spread = one["spread"]
+        yield (
+            f"{one['directory']}: {score_text(one['score'])} on {one['env']} is at percentile "
+            f"{one['percentile']:g} of {spread['runs']} published {one['among']} runs, nine tenths "
+            f"of which lie from {score_text(spread['p5'])} to {score_text(spread['p95'])}."
+            + "".join(f" {note}" for note in one["notes"])
+        )
 
 
 def _with_progress(runs: list[Path], display: Display) -> Iterator[Path]:

@@ -2,22 +2,26 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, get_args
 
-from rl_cluster import ray_job
+from rl_cluster import finishes, ray_job
 from rl_cluster.display import Display
 from rl_cluster.interruption import listening_for_stop
 from rl_cluster.lifecycle import Lifecycle
 from rl_cluster.monitoring import Monitor
 from rl_cluster.placement import Placement, PlacementFlags, make_plan
+from rl_cluster.precision import pinned
 from rl_cluster.preflight import checked_spec
-from rl_cluster.run_directory import RunDirectory
+from rl_cluster.provenance import Provenance
+from rl_cluster.run_directory import RunDirectory, read_summary
 from rl_cluster.runtimes import open_runtime
 from rl_cluster.training import Run
 from rl_learner.checkpoint import CHECKPOINTS, Checkpoint, load_newest_whole
+from rl_repr import stored_settings
 from rl_repr.config import Config
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import documents, schema
+from rl_repr.hardware import Precision
+from rl_repr.recipes import schema
 from rl_repr.recipes.documents import flatten, nest
 
 # The settings that a checkpoint does not depend on.
@@ -28,6 +32,8 @@ def resume(
     directory: str | Path,
     *,
     steps: int | None = None,
+    precision: Precision | None = None,
+    allow_changed_code: bool = False,
     quiet: bool = False,
     **placement: Unpack[PlacementFlags],
 ) -> Run:
@@ -35,20 +41,29 @@ def resume(
 
     Args:
         steps: A new budget, for the whole run.
+        precision: In place of the one that the run has trained in; `auto` chooses anew.
+        allow_changed_code: Go on although the user's modules have changed, and mark the run.
 
     Raises:
         ConfigError: For bad input, before any worker starts.
     """
     path, display = Path(directory).expanduser(), Display(quiet=quiet)
     checked = Placement.from_flags(**placement)
+    if precision not in (None, *get_args(Precision)):
+        raise ConfigError(f"--precision must be one of {', '.join(get_args(Precision))}.")
     ray_job.check_job(path)
     if not ((path / "config.yaml").is_file() or (path / CHECKPOINTS).is_dir()):
         raise ConfigError(f"{path} holds no run. Name a directory that `train` wrote.")
+    finishes.check_checkpoints_remain(path, read_summary(path))  # before even a lock is written
+    stored_settings.check_whole(path)
     with closing(RunDirectory(path)) as owned:
         saved = load_newest_whole(owned.checkpoints, display.warn)
-        config, summary = _settings(path / "config.yaml", saved, steps), owned.summary
+        config, summary = _settings(path, saved, steps), owned.summary
         start = 0 if saved is None else saved.state["steps"]
-        if summary.get("status") == "finished" and summary["steps"] == start == config.steps:
+        finished = saved is not None and summary.get("status") == "finished"
+        if saved and finished and summary["steps"] == start == config.steps:
+            if not (path / stored_settings.FILE).exists():
+                owned.write_settings(nest([finishes.finish_of(summary, saved)["settings"]]))
             display.say(f"{path} has finished its {start:,} steps. To train on, raise --steps.")
             return Run(path, summary)
         if saved is not None and saved.format == 1:
@@ -57,31 +72,54 @@ def resume(
                 "not resumed."
             )
         spec = checked_spec(config)
-        plan = make_plan(config, spec, checked)
+        if saved is None:
+            provenance = Provenance.of_new_run(config)
+        else:
+            provenance = Provenance.going_on(
+                path,
+                config,
+                saved.state,
+                summary,
+                allow_changed_code=allow_changed_code,
+                warn=display.warn,
+            )
+        provenance.precision, here = precision or provenance.precision, config
+        if provenance.precision and checked.address is None:
+            here = pinned(config, provenance.precision, checked.device)
+        plan = make_plan(here, spec, checked)
         with (
             closing(Monitor(checked)) as monitor,
             open_runtime(plan, display.say) as runtime,
             listening_for_stop(quiet=quiet) as stop,
         ):
-            owned.write_settings(config)
+            owned.write_settings(schema.as_tree(config))
+            if saved and finished:
+                finish = finishes.finish_of(summary, saved)
+                summary["earlier_finishes"] = [*summary.get("earlier_finishes", []), finish]
             entry = {"steps": start, "steps_lost": max(summary.get("steps", 0) - start, 0)}
             summary["resumes"] = [*summary.get("resumes", []), entry]
+            if (newest := summary.get("checkpoint", {}).get("steps", 0)) > start:
+                display.warn(f"The run's checkpoint of step {newest:,} is gone or damaged.")
             display.say(f"Resuming from step {start:,}, with new games.")
-            Lifecycle(config, spec, plan, runtime, owned, display, stop).run(saved, monitor)
+            lifecycle = Lifecycle(config, spec, plan, runtime, owned, display, stop, provenance)
+            lifecycle.run(saved, monitor)
     return Run(path, owned.summary)
 
 
-def _settings(file: Path, saved: Checkpoint | None, steps: int | None) -> Config:
+def _settings(directory: Path, saved: Checkpoint | None, steps: int | None) -> Config:
     """The checkpoint's settings, with those of `config.yaml` that are free to change."""
-    written = flatten(documents.read(file)) if file.exists() or saved is None else {}
+    file = directory / stored_settings.FILE
+    written = stored_settings.read(directory) if file.exists() or saved is None else {}
     settings = written if saved is None else flatten(saved.state["settings"])
+    before = schema.validate(nest([settings]))
+    # An earlier resume has spelt out the settings that the checkpoint is too old to have.
+    known = schema.in_effect(before) | settings
     free = {key: value for key, value in written.items() if {key, key.partition(".")[0]} & {*_FREE}}
-    if changed := [key for key in written.keys() - free if written[key] != settings.get(key, ...)]:
+    if changed := [key for key in written.keys() - free if written[key] != known.get(key, ...)]:
         raise ConfigError(
             f"{file} sets {min(changed)} to {written[min(changed)]!r}, but the run has "
-            f"{settings.get(min(changed))!r}. Change it back; only {', '.join(_FREE)} may change."
+            f"{known.get(min(changed))!r}. Change it back; only {', '.join(_FREE)} may change."
         )
-    before = schema.validate(nest([settings]))
     config = schema.validate(nest([settings, free, {} if steps is None else {"steps": steps}]))
     if saved is not None and config.steps < saved.state["steps"]:
         raise ConfigError(

@@ -17,9 +17,10 @@ from filelock import FileLock, Timeout
 
 from rl_cluster.metrics_log import MetricsLog
 from rl_learner.checkpoint import CHECKPOINTS, write_durably
+from rl_repr import stored_settings
 from rl_repr.config import Config
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import documents, schema
+from rl_repr.recipes import schema
 
 FORMAT = 1
 
@@ -50,9 +51,7 @@ class RunDirectory:
         except OSError as error:
             raise ConfigError(f"Cannot write in {path}: {error.strerror}.") from error
         self.metrics = MetricsLog(path)
-        self.summary: dict[str, Any] = {}
-        with suppress(OSError, ValueError):  # a checkpoint is enough to write it anew
-            self.summary = json.loads((path / "summary.json").read_bytes())
+        self.summary = read_summary(path)
 
     @classmethod
     def create(cls, config: Config, out: Path | None) -> "RunDirectory":
@@ -66,7 +65,7 @@ class RunDirectory:
         directory = cls(path)
         try:
             check_vacant(path)  # again, now that nobody else can fill it
-            directory.write_settings(config)
+            directory.write_settings(schema.as_tree(config))
         except BaseException:
             directory.close()
             raise
@@ -77,14 +76,14 @@ class RunDirectory:
         """As a shell would need it."""
         return shlex.quote(str(self.path))
 
-    def write_settings(self, config: Config) -> None:
+    def write_settings(self, tree: Mapping[str, Any]) -> None:
         draft = self.path / ".draft"
-        write_durably(draft, documents.dump(schema.as_tree(config)).encode())
+        write_durably(draft, stored_settings.dump(tree).encode())
         draft.replace(self.path / "config.yaml")
 
     def begin_summary(self, entries: Mapping[str, Any]) -> None:
         """Start a `train` or a `resume`. The record of faults and resumes carries over."""
-        # `auto` follows the machine, so one run can train in several precisions.
+        # One run can train on several devices, and with `--precision` in several precisions.
         if learner := self.summary.get("placement", {}).get("roles", {}).get("learner"):
             before = {key: learner[key] for key in ("device", "precision")}
             self.summary["earlier_learners"] = [*self.summary.get("earlier_learners", []), before]
@@ -104,6 +103,14 @@ class RunDirectory:
     def close(self) -> None:
         self.metrics.close()
         self._lock.release()
+
+
+def read_summary(directory: Path) -> dict[str, Any]:
+    """Empty if it is missing or damaged: a checkpoint is enough to write it anew."""
+    with suppress(OSError, ValueError):
+        if isinstance(summary := json.loads((directory / "summary.json").read_bytes()), dict):
+            return summary
+    return {}
 
 
 def check_vacant(out: Path) -> None:

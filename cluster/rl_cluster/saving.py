@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from rl_cluster.schedule import Position
 from rl_cluster.team import Team
 from rl_learner import checkpoint
 from rl_learner.checkpoint import Checkpoint
+from rl_repr.checkpoint_names import name_at
 from rl_repr.config import Config
 from rl_repr.recipes import schema
 from rl_repr.weights import sha256
@@ -47,13 +48,23 @@ class Timetable:
 
 
 def save(
-    team: Team, config: Config, folder: Path, position: Position, tally: dict[str, Any]
+    team: Team,
+    config: Config,
+    folder: Path,
+    position: Position,
+    drivers: dict[str, Any],
+    spared: Container[int] = (),
 ) -> str:
-    """Write a checkpoint into a run's `checkpoints` folder, and return its networks' digest."""
+    """Write a checkpoint into a run's `checkpoints` folder, and return its networks' digest.
+
+    Args:
+        drivers: The driver's own entries for `state.json`.
+        spared: The steps of checkpoints that are never pruned.
+    """
     networks, arrays, learner = team.learner.call("save").result()
     digest = sha256(networks)
     state = {"settings": schema.as_tree(config), "steps": position.steps}
-    state |= {"pretrained": position.pretrained, "weights_sha256": digest, **learner, **tally}
+    state |= {"pretrained": position.pretrained, "weights_sha256": digest, **learner, **drivers}
 
     def files() -> Iterator[tuple[str, bytes]]:
         yield "state.json", json.dumps(state, indent=2).encode()
@@ -67,9 +78,8 @@ def save(
                 yield name, piece.result()
         yield from ((name, piece.result()) for name, piece in pending)
 
-    name = f"step-{position.steps:012d}"
-    name += f"-pretrained-{position.pretrained:09d}" * bool(position.pretrained)
-    checkpoint.save(folder / name, files(), keep=config.checkpoint.keep)
+    path = folder / name_at(position.steps, position.pretrained)
+    checkpoint.save(path, files(), keep=config.checkpoint.keep, spared=spared)
     return digest
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from rl_actors import Collector, Evaluator
 from rl_cluster.placement import Plan
+from rl_cluster.precision import PinnedLearner
 from rl_cluster.runtimes.base import Runtime, Worker
 from rl_learner import Learner
 from rl_replay import PriorityIndex, Shard, ShardedReplay, Streams
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec
+from rl_repr.hardware import Precision
 from rl_repr.seeding import stream
 
 
@@ -19,10 +21,17 @@ class Team:
 
     Args:
         steps: Those taken before this team, where its collectors begin.
+        precision: The learner's, in place of the setting.
     """
 
     def __init__(
-        self, runtime: Runtime, config: Config, spec: EnvSpec, plan: Plan, steps: int = 0
+        self,
+        runtime: Runtime,
+        config: Config,
+        spec: EnvSpec,
+        plan: Plan,
+        steps: int = 0,
+        precision: Precision | None = None,
     ) -> None:
         self._runtime, self._config, self.spec = runtime, config, spec
         self._groups = {config.envs_of(ids): ids for ids in plan.collector_groups}
@@ -40,7 +49,8 @@ class Team:
         }
         hardware = {"device": plan.placement.device, "threads": plan.placement.threads}
         replay = partial(make_replay, config, {ids: one.call for ids, one in self.shards.items()})
-        self.learner = runtime.spawn("learner", Learner, config, spec, replay, **hardware)
+        kind: tuple[Any, ...] = (Learner,) if precision is None else (PinnedLearner, precision)
+        self.learner = runtime.spawn("learner", *kind, config, spec, replay, **hardware)
         self.collectors = {
             env_ids: runtime.spawn(f"collector {index}", Collector, config, spec, ids, steps)
             for index, (env_ids, ids) in enumerate(self._groups.items())

@@ -9,9 +9,11 @@ from typing import Any
 from rl_cluster import saving
 from rl_cluster.display import Bar, Display
 from rl_cluster.evaluation import describe, play_games
+from rl_cluster.finishes import finished_at
 from rl_cluster.interruption import StopRequest
 from rl_cluster.loop import Finished, Pretrained, run_rounds
 from rl_cluster.monitoring.live import Live
+from rl_cluster.provenance import Provenance
 from rl_cluster.run_directory import RunDirectory
 from rl_cluster.runtimes.base import Fault, Worker
 from rl_cluster.schedule import Position
@@ -19,6 +21,7 @@ from rl_cluster.supervision import Supervisor
 from rl_cluster.tally import Tally
 from rl_cluster.team import Team
 from rl_repr.config import Config
+from rl_repr.digits import score_text
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Surroundings:
 
     Attributes:
         replace: Takes a fault and a function that replaces its worker; calls that, or raises.
+        notice: Takes what the learner has to tell the user.
     """
 
     config: Config
@@ -35,7 +39,9 @@ class Surroundings:
     stop: StopRequest
     supervisor: Supervisor
     live: Live
+    provenance: Provenance
     replace: Callable[[Fault, Callable[[], Worker]], None]
+    notice: Callable[[str], None]
 
 
 class Trainer:
@@ -55,9 +61,9 @@ class Trainer:
 
     def save(self) -> None:
         began, run = time.monotonic(), self._run
-        digest = saving.save(
-            self._team, self._config, run.directory.checkpoints, self._position, self._tally.state()
-        )
+        state = self._tally.state() | run.provenance.state()
+        folder, spared = run.directory.checkpoints, finished_at(run.directory.summary)
+        digest = saving.save(self._team, self._config, folder, self._position, state, spared)
         seconds = time.monotonic() - began
         self._saved = self._position
         self._timetable.saved(self._position.steps, seconds)
@@ -75,6 +81,8 @@ class Trainer:
             ExitStack() as pretraining,
         ):
             for event in events:
+                for text in event.trained.notices if event.trained else ():
+                    self._run.notice(text)
                 if isinstance(event, Finished):
                     self._record_round(event, bar)
                     continue
@@ -98,7 +106,7 @@ class Trainer:
             self._run.directory.metrics.add(line)
             self._summarise()
             if "train/score" in line:
-                self._score_note = f"score {line['train/score']:,.1f}"
+                self._score_note = f"score {score_text(line['train/score'])}"
         bar.show(tally.steps, self._score_note)
         if finished.settled:
             self._at_rest()

@@ -12,6 +12,7 @@ from rl_cluster.lifecycle import Lifecycle
 from rl_cluster.monitoring import Monitor
 from rl_cluster.placement import Placement, PlacementFlags, make_plan
 from rl_cluster.preflight import checked_spec
+from rl_cluster.provenance import Provenance
 from rl_cluster.run_directory import RunDirectory, check_vacant
 from rl_cluster.runtimes import open_runtime
 from rl_learner.encoder_reuse import reused_encoder
@@ -19,6 +20,7 @@ from rl_repr.config import Config
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import resolve
 from rl_repr.recipes.shorthand import spelt_out
+from rl_repr.stored_settings import check_recipe
 
 
 class Run(NamedTuple):
@@ -66,6 +68,7 @@ def train(
     flags = {key: value for key, value in flags.items() if value is not None}
     if twice := flags.keys() & given.keys():
         raise ConfigError(f"{min(twice)} is given twice, by its flag and as a setting. Keep one.")
+    check_recipe(recipe)
     config = resolve(recipe, preset=preset, settings=given | flags, frames=frames)
     path = None if out is None else Path(out).expanduser()
     return start(config, path, Placement.from_flags(**placement), quiet=quiet)
@@ -80,12 +83,14 @@ def start(config: Config, path: Path | None, placement: Placement, *, quiet: boo
     plan = make_plan(config, spec, placement)
     reused_encoder(config, spec)  # to refuse a wrong one now
 
-    display = Display(quiet=quiet)
+    display, provenance = Display(quiet=quiet), Provenance.of_new_run(config)
     with (
         closing(Monitor(placement)) as monitor,
         open_runtime(plan, display.say) as runtime,
         listening_for_stop(quiet=quiet) as stop,
         closing(RunDirectory.create(config, path)) as directory,
     ):
-        Lifecycle(config, spec, plan, runtime, directory, display, stop).run(None, monitor)
+        Lifecycle(config, spec, plan, runtime, directory, display, stop, provenance).run(
+            None, monitor
+        )
     return Run(directory.path, directory.summary)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
 from rl_repr.checkpoint import (
@@ -15,6 +15,7 @@ from rl_repr.checkpoint import (
     load_newest,
     newest_first,
 )
+from rl_repr.checkpoint_names import steps_of
 from rl_repr.errors import ConfigError
 
 __all__ = [
@@ -30,8 +31,14 @@ __all__ = [
 ]
 
 
-def save(path: Path, files: Iterable[tuple[str, bytes]], *, keep: int) -> None:
-    """Write a checkpoint of named files, and only then remove all but the newest `keep`."""
+def save(
+    path: Path, files: Iterable[tuple[str, bytes]], *, keep: int, spared: Container[int] = ()
+) -> None:
+    """Write a checkpoint of named files, and only then remove all but the newest `keep`.
+
+    Args:
+        spared: The steps of older ones that stay too.
+    """
     draft = path.with_name(".draft")
     shutil.rmtree(draft, ignore_errors=True)  # a killed writer's
     try:
@@ -46,7 +53,8 @@ def save(path: Path, files: Iterable[tuple[str, bytes]], *, keep: int) -> None:
         draft.rename(path)
         _sync_folder(path.parent)
         for old in newest_first(path.parent)[keep:]:
-            shutil.rmtree(old.rename(draft))  # so that no half-removed one looks like a checkpoint
+            if steps_of(old) not in spared:
+                shutil.rmtree(old.rename(draft))  # so that none is ever found half removed
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

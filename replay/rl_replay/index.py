@@ -89,14 +89,26 @@ class PriorityIndex:
         }
 
     def restore(self, state: Mapping[str, Any], emptied_at: np.ndarray | None = None) -> None:
-        """Undo `state`. If the frames were not saved, [envs] `emptied_at` is where they resume."""
+        """Undo `state`, which may be of another capacity if no stream has outgrown either.
+
+        Args:
+            emptied_at: [envs] where the streams resume, if their frames were not saved.
+        """
         self._rng.bit_generator.state = state["rng"]
         self._highest_mass = float(state["highest_mass"][0])
         if emptied_at is None:
             self._lengths = state["lengths"].copy()
-            for start in range(0, len(masses := state["masses"]), _SLOTS_AT_ONCE):
-                part = masses[start : start + _SLOTS_AT_ONCE]
-                self._tree[start + np.arange(len(part))] = part
+            for env, masses in enumerate(state["masses"].reshape(len(self._lengths), -1)):
+                length = self._lengths[env]
+                if len(masses) != self._capacity and length > min(len(masses), self._capacity):
+                    raise ValueError(
+                        f"The priorities of {length} steps cannot move from a capacity of "
+                        f"{len(masses)} to one of {self._capacity}."
+                    )
+                filled = min(length, self._capacity)
+                for start in range(0, filled, _SLOTS_AT_ONCE):
+                    places = np.arange(start, min(start + _SLOTS_AT_ONCE, filled))
+                    self._tree[env * self._capacity + places] = masses[places]
         else:
             self._lengths, self._floors = emptied_at.copy(), emptied_at.copy()
 

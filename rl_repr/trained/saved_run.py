@@ -1,4 +1,4 @@
-"""A run's newest checkpoint, opened to act with."""
+"""A run's checkpoint, opened to act with."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rl_repr.agents import Policy, build_policy
-from rl_repr.checkpoint import CHECKPOINTS, load_newest
+from rl_repr.checkpoint import CHECKPOINTS, Checkpoint, load_newest, newest_first
+from rl_repr.checkpoint_names import steps_of
 from rl_repr.envs import Env, make_env
+from rl_repr.errors import ConfigError
 from rl_repr.networks.encoders import Encoder
 from rl_repr.objectives.tempal import Embedder
 from rl_repr.recipes import schema
@@ -19,12 +21,19 @@ class SavedRun:
     """Its `config` has no objectives: a policy needs none, so a user's own need not be at hand.
 
     Args:
+        directory: A run's, or one of its checkpoints'.
         changes: Settings by dotted key; None keeps the run's.
+        step: That of the run's checkpoint to open; by default the newest.
     """
 
-    def __init__(self, directory: str | Path, changes: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        directory: str | Path,
+        changes: Mapping[str, Any] | None = None,
+        step: int | None = None,
+    ) -> None:
         self.directory = Path(directory).expanduser()
-        self.checkpoint = load_newest(self.directory / CHECKPOINTS)
+        self.checkpoint = _checkpoint(self.directory, step)
         self.settings = flatten(self.checkpoint.state["settings"])
         given = {key: value for key, value in (changes or {}).items() if value is not None}
         self.config = schema.validate(nest([self.settings, given]) | {"objectives": {}})
@@ -52,3 +61,14 @@ class SavedRun:
     def embedder(self) -> Embedder | None:
         """TempAl's encoder of one frame, if the run has one."""
         return getattr(self.policy, "embedder", None)
+
+
+def _checkpoint(directory: Path, step: int | None) -> Checkpoint:
+    alone = (directory / "state.json").is_file() and not (directory / CHECKPOINTS).is_dir()
+    if step is None:
+        return Checkpoint(directory) if alone else load_newest(directory / CHECKPOINTS)
+    paths = [directory] if alone else newest_first(directory / CHECKPOINTS)
+    if path := next((path for path in paths if steps_of(path) == step), None):
+        return Checkpoint(path)
+    kept = ", ".join(map(str, sorted(set(map(steps_of, paths))))) or "none"
+    raise ConfigError(f"{directory} has no checkpoint of step {step}. It has: {kept}.")

@@ -13,7 +13,17 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import rl_cluster
-from rl_cluster.cli.options import Frames, Json, Preset, Redis, Steps, count, with_placement
+from rl_cluster.cli.options import (
+    AllowChangedCode,
+    Frames,
+    Json,
+    Preset,
+    Redis,
+    Steps,
+    count,
+    with_placement,
+)
+from rl_repr.digits import score_text
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import documents
 
@@ -44,6 +54,7 @@ def sweep(
     out: Annotated[Path | None, typer.Option(help="Its directory [default: in runs/].")] = None,
     parallel: Annotated[int | None, count("The most runs at a time [default: what fits].")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the work.")] = False,
+    allow_changed_code: AllowChangedCode = False,
     as_json: Json = False,
     **placement: Any,
 ) -> None:
@@ -61,6 +72,7 @@ def sweep(
             out=out,
             parallel=parallel,
             dry_run=dry_run,
+            allow_changed_code=allow_changed_code,
             **placement,
         )
     totals = Counter(result["status"] for result in results)
@@ -134,7 +146,7 @@ def _print_runs(runs: list[dict[str, Any]], *, as_json: bool) -> None:
 
 
 def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.1f}"
+    return "-" if value is None else score_text(value)
 
 
 def _printable(text: str) -> str:

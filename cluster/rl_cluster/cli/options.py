@@ -33,6 +33,10 @@ def _seconds(help_text: str) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+AllowChangedCode = Annotated[
+    bool,
+    typer.Option("--allow-changed-code", help="Go on although your modules have changed."),
+]
 RunPath = Annotated[Path, typer.Argument(help="A run directory.")]
 Preset = Annotated[str | None, typer.Option(help="paper (default), scale, cpu or smoke.")]
 Steps = Annotated[int | None, count("A run's budget in decisions, over all environments.")]

@@ -10,6 +10,7 @@ import typer
 
 import rl_cluster
 from rl_cluster.cli.options import Json, RunPath, count
+from rl_cluster.reporting import describe_standings
 from rl_cluster.showing import Kind
 
 app = typer.Typer()
@@ -30,6 +31,8 @@ def report(
     if as_json:
         print(json.dumps(found))
     else:
+        for line in describe_standings(found["standings"]):
+            print(line)
         print(f"Open {found['page']}. Its tables lie beside it as Markdown, LaTeX and CSV.")
 
 

@@ -9,9 +9,20 @@ from typing import Annotated, Any
 import typer
 
 import rl_cluster
-from rl_cluster.cli.options import Frames, Json, Preset, RunPath, Steps, count, with_placement
+from rl_cluster.cli.options import (
+    AllowChangedCode,
+    Frames,
+    Json,
+    Preset,
+    RunPath,
+    Steps,
+    count,
+    with_placement,
+)
 from rl_cluster.evaluation import describe
 from rl_cluster.sweeps.grid import tables
+from rl_repr.digits import score_text
+from rl_repr.hardware import Precision
 from rl_repr.recipes import documents, presets
 
 app = typer.Typer()
@@ -65,12 +76,22 @@ def train(
 def resume(
     directory: RunPath,
     steps: Annotated[int | None, count("A new budget for the whole run.")] = None,
+    precision: Annotated[
+        Precision | None, typer.Option(help="The learner's, from here on [default: the run's].")
+    ] = None,
+    allow_changed_code: AllowChangedCode = False,
     as_json: Json = False,
     **placement: Any,
 ) -> None:
     """Go on with a run from its newest whole checkpoint, on any placement."""
     with redirect_stdout(sys.stderr):
-        run = rl_cluster.resume(directory, steps=steps, **placement)
+        run = rl_cluster.resume(
+            directory,
+            steps=steps,
+            precision=precision,
+            allow_changed_code=allow_changed_code,
+            **placement,
+        )
     _print_run(run, as_json=as_json)
 
 
@@ -83,7 +104,8 @@ def _print_run(run: rl_cluster.Run, *, as_json: bool) -> None:
 
 @app.command("eval")
 def evaluate(
-    directory: RunPath,
+    directory: Annotated[Path, typer.Argument(help="A run's directory, or a checkpoint's.")],
+    step: Annotated[int | None, count("The checkpoint's step [default: the newest].")] = None,
     episodes: Annotated[int | None, count("Whole games [default: the run's].")] = None,
     seed: Annotated[int | None, count("Seeds the games [default: the run's].")] = None,
     video: Annotated[
@@ -91,9 +113,9 @@ def evaluate(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a run's newest checkpoint."""
+    """Score a run's checkpoint."""
     with redirect_stdout(sys.stderr):
-        score = rl_cluster.evaluate(directory, episodes=episodes, seed=seed, video=video)
+        score = rl_cluster.evaluate(directory, step=step, episodes=episodes, seed=seed, video=video)
     if as_json:
         print(json.dumps(score))
     else:
@@ -105,7 +127,8 @@ def evaluate(
             f"seed {score['seed']}"
         )
         if video is not None:
-            print(f"Video of the first game, which scored {score['returns'][0]:,.1f}: {video}")
+            first = score_text(score["returns"][0])
+            print(f"Video of the first game, which scored {first}: {video}")
 
 
 @app.command()

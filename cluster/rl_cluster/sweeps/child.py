@@ -28,7 +28,8 @@ def main() -> None:
         ray.init(flags["address"], runtime_env=workers, logging_level=logging.WARNING)
     with reporting_errors():
         if (directory / "config.yaml").is_file():
-            resume(directory, steps=order["settings"]["steps"], **flags)
+            steps, allowed = order["settings"]["steps"], order["allow_changed_code"]
+            resume(directory, steps=steps, allow_changed_code=allowed, **flags)
         else:
             config = schema.validate(order["settings"])
             start(config, directory, Placement.from_flags(**flags), quiet=False)

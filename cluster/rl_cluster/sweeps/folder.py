@@ -8,12 +8,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rl_cluster.run_directory import check_vacant, walk
+from rl_cluster.finishes import check_checkpoints_remain
+from rl_cluster.run_directory import check_vacant, read_summary, walk
 from rl_cluster.sweeps.grid import Job
 from rl_learner.checkpoint import CHECKPOINTS
+from rl_repr import stored_settings, user_code
 from rl_repr.config import Config
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import documents, schema
+from rl_repr.migration import with_later_settings
+from rl_repr.recipes import schema
+from rl_repr.recipes.documents import Layer, flatten, nest
 
 _LOCK, _STOP = ".sweep.lock", ".sweep.stop"
 _ANNEALED = "replay.beta_steps"
@@ -65,19 +69,14 @@ def await_end(out: Path) -> None:
         ) from None
 
 
-def read_summary(directory: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        return json.loads((directory / "summary.json").read_bytes())
-    return {}
-
-
 def work_left(job: Job, out: Path) -> str:
     """Whether the job is `new`, `unfinished` or `finished`. Another experiment there is refused."""
     directory = out / job.name
     if not (directory / "config.yaml").is_file():
         check_vacant(directory)
         return "new"
-    before, summary = _settings_of(directory), read_summary(directory)
+    stored_settings.check_whole(directory)
+    before, summary = schema.validate(nest([_settings_of(directory)])), read_summary(directory)
     resumed = before.model_copy(update={"steps": job.config.steps}).with_schedules_of(before)
     wanted, found = _experiment(job.config), _experiment(resumed)
     if summary.get("steps", 0) > job.config.steps:
@@ -88,8 +87,16 @@ def work_left(job: Job, out: Path) -> str:
             f"{directory} was run with {key}={found.get(key)}, but this sweep asks for "
             f"{wanted.get(key)}. Choose another --out{keep * (key == _ANNEALED)}."
         )
-    done = summary.get("status") == "finished" and summary["steps"] == job.config.steps
-    return "finished" if done else "unfinished"
+    if summary.get("status") == "finished" and summary["steps"] == job.config.steps:
+        return "finished"
+    check_checkpoints_remain(directory, summary)
+    return "unfinished"
+
+
+def changed_since(directory: Path, code: user_code.Digests) -> list[str]:
+    """The user's files in which `code` differs from what a run has recorded."""
+    recorded = _newest_state(directory).get("provenance") or read_summary(directory)
+    return user_code.changed_files(recorded.get("code", code), code)
 
 
 def _experiment(config: Config) -> dict[str, Any]:
@@ -101,10 +108,14 @@ def _experiment(config: Config) -> dict[str, Any]:
     return settings
 
 
-def _settings_of(directory: Path) -> Config:
+def _settings_of(directory: Path) -> Layer:
     """A checkpoint's JSON reads much faster than the YAML."""
-    tree = None
+    tree = _newest_state(directory).get("settings")
+    return with_later_settings(flatten(tree)) if tree else stored_settings.read(directory)
+
+
+def _newest_state(directory: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         newest = max((directory / CHECKPOINTS).glob("step-*"))
-        tree = json.loads((newest / "state.json").read_bytes())["settings"]
-    return schema.validate(tree or documents.read(directory / "config.yaml"))
+        return json.loads((newest / "state.json").read_bytes())
+    return {}

@@ -18,6 +18,7 @@ from rl_repr.errors import ConfigError, nearest
 from rl_repr.recipes import documents, recipes, resolve, schema
 from rl_repr.recipes.documents import Layer, flatten
 from rl_repr.settings import Settings
+from rl_repr.stored_settings import check_recipe
 
 _HERE = Path(__file__).parent
 _MOST_RUNS = 10_000
@@ -83,6 +84,7 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
         source: A sweep file, a shipped one's name, or recipes with commas between them.
     """
     file = tables().get(str(source), Path(source).expanduser())
+    check_recipe(file)
     document = documents.read(file) if file.suffix and "," not in str(source) else None
     near = nearest(str(source), [*tables(), *recipes()])
     if document is None and "," not in str(source) and near in tables():
@@ -97,6 +99,8 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
     except ValidationError as error:
         raise ConfigError(_explained(error, source)) from None
     named = [str(file.parent / name) if Path(name).suffix else name for name in grid.recipes]
+    for recipe in named:
+        check_recipe(recipe)
     name = file.stem or "+".join(Path(recipe).stem for recipe in named)
     changes = {"recipes": named, "settings": flatten(grid.settings) | flatten(settings)}
     return _safe(f"{name}-{grid.preset}" if grid.preset else name), grid.model_copy(update=changes)

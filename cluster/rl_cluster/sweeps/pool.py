@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_cluster.monitoring.boards import DirectoryBoard
-from rl_cluster.sweeps.folder import read_summary
+from rl_cluster.run_directory import read_summary
 from rl_cluster.sweeps.grid import Job
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema

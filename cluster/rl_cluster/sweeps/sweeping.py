@@ -14,12 +14,15 @@ from rl_cluster.interruption import listening_for_stop
 from rl_cluster.monitoring import Monitor
 from rl_cluster.placement import WAIT, Placement, PlacementFlags, Plan, make_plan
 from rl_cluster.preflight import checked_spec
+from rl_cluster.provenance import changed_code, code_of
+from rl_cluster.run_directory import read_summary
 from rl_cluster.sweeps import folder
 from rl_cluster.sweeps.grid import Job, jobs, read_grid
 from rl_cluster.sweeps.pool import Pool
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
 from rl_repr.hardware import memory_limit, usable_cores
+from rl_repr.user_code import Digests
 
 _DRIVER_BYTES = 10**9  # with room to write a checkpoint
 _FOR_EVER = 10**9  # seconds: the sweep, not a run, knows whether waiting is in vain
@@ -37,6 +40,7 @@ def sweep(
     out: str | Path | None = None,
     parallel: int | None = None,
     dry_run: bool = False,
+    allow_changed_code: bool = False,
     quiet: bool = False,
     **placement: Unpack[PlacementFlags],
 ) -> list[dict[str, Any]]:
@@ -45,6 +49,7 @@ def sweep(
     Args:
         source: A sweep file, a shipped one's name, or recipes with commas between them.
         settings: As for `train`, except that a list is one more axis.
+        allow_changed_code: As for `resume`.
 
     Returns:
         Each run's `directory`, `status` and `score`, and its `error` if it failed. The status is
@@ -70,14 +75,43 @@ def sweep(
     work = jobs(grid)
     results = {job.name: {"status": folder.work_left(job, path)} for job in work}
     left = [job for job in work if results[job.name]["status"] != "finished"]
+    display = Display(quiet=quiet)
+    _check_code(work, results, path, display, allowed=allow_changed_code)
 
     if not dry_run:
-        display = Display(quiet=quiet)
         display.say(f"{len(work):,} runs in {path}, of which {len(work) - len(left):,} finished")
         left.sort(key=lambda job: results[job.name]["status"] == "new")
         if left:
-            results |= _run(left, path, shared, parallel, display, quiet=quiet)
+            results |= _run(
+                left,
+                path,
+                shared,
+                parallel,
+                display,
+                quiet=quiet,
+                allow_changed_code=allow_changed_code,
+            )
     return [_described(path / name, result) for name, result in results.items()]
+
+
+def _check_code(
+    work: list[Job], results: Mapping[str, Any], out: Path, display: Display, *, allowed: bool
+) -> None:
+    """No run goes on under other code unasked. A report tells the finished ones apart."""
+    codes, outdated = dict[str, Digests](), set[str]()
+    for name, config in (job for job in work if results[job.name]["status"] != "new"):
+        if (kind := repr((config.env.id, config.users_classes))) not in codes:
+            codes[kind] = code_of(config)
+        changed = folder.changed_since(out / name, codes[kind]) if codes[kind] else []
+        if results[name]["status"] == "finished":
+            outdated.update(changed)
+        elif changed and not allowed:
+            raise changed_code(out / name, changed)
+    if outdated:
+        display.warn(
+            f"{', '.join(sorted(outdated))} changed since some of these runs finished. They are "
+            "not run again, and a report keeps them apart from new ones."
+        )
 
 
 def _run(
@@ -88,6 +122,7 @@ def _run(
     display: Display,
     *,
     quiet: bool,
+    allow_changed_code: bool,
 ) -> dict[str, dict[str, Any]]:
     ray_job.check_job(out)
     Monitor(shared).close()  # to refuse a wrong host or URL once, not in every run
@@ -103,7 +138,11 @@ def _run(
         def order(job: Job) -> dict[str, Any]:
             flags = plans[job.name].placement.model_dump() | joined | {"redis": shared.redis_url}
             private = bool(joined) and shared.address is None
-            return {"placement": flags, "private_home": str(Path.home()) if private else None}
+            return {
+                "placement": flags,
+                "private_home": str(Path.home()) if private else None,
+                "allow_changed_code": allow_changed_code,
+            }
 
         pool = Pool(out, order, parallel, max(shared.wait or WAIT, 60))
         display.say(f"Up to {parallel} at a time. Follow them with: rl-repr status {out}")
@@ -164,5 +203,5 @@ def _cluster(shared: Placement, cpus: float, display: Display) -> Iterator[dict[
 
 
 def _described(directory: Path, result: Mapping[str, Any]) -> dict[str, Any]:
-    score = folder.read_summary(directory).get("score") if result["status"] == "finished" else None
+    score = read_summary(directory).get("score") if result["status"] == "finished" else None
     return {"directory": str(directory), **result, "score": score and score["mean"]}

@@ -27,6 +27,16 @@ def atari100k() -> Figures:
     return _figures("atari100k", "method", "game")
 
 
+@cache
+def atari100k_runs(method: str) -> dict[str, list[float]]:
+    """The score of each published run of a method, by game."""
+    found: dict[str, list[float]] = {}
+    for row in _rows("atari100k_runs"):
+        if row["method"] == method:
+            found.setdefault(row["game"], []).append(float(row["score"]))
+    return found
+
+
 def tempal() -> Figures:
     """TempAl's Table II: `random`, `history`, `instant` and `TempAl`."""
     return _figures("tempal", "method", "game")

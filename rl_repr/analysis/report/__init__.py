@@ -15,6 +15,8 @@ from rl_repr.analysis.report.formats import Table
 from rl_repr.analysis.report.groups import group_runs, methods_of
 from rl_repr.analysis.report.runs import read_runs
 from rl_repr.analysis.report.sections import Section, sections_of
+from rl_repr.analysis.report.standings import standing_table, standings
+from rl_repr.analysis.report.versions import versions
 
 PAGE, INDEX = "report.html", "report.json"
 
@@ -29,6 +31,8 @@ class Report:
         self.groups, repeats = group_runs(runs)
         self.set_apart = sorted(unusable + repeats)
         self.sections = sections_of(methods_of(self.groups))
+        self.versions = versions([run for group in self.groups for run in group.runs])
+        self._standings = {one.name: standings(one) for one in self.sections}
         self._comparisons = {one.name: list(tables.comparisons(one)) for one in self.sections}
 
     @property
@@ -49,6 +53,8 @@ class Report:
         return {
             "groups": [group.as_json() for group in self.groups],
             "aggregates": aggregates,
+            "standings": [one.as_json() for found in self._standings.values() for one in found],
+            "versions": [one._asdict() for one in self.versions],
             "set_apart": [one._asdict() for one in self.set_apart],
         }
 
@@ -75,6 +81,8 @@ class Report:
         parts: dict[str, list[Table | Chart]] = {}
         if self.set_apart:  # first, so that nobody takes a part for the whole
             parts["Set apart"] = [tables.set_apart_table(self.set_apart)]
+        if self.versions:
+            parts["Versions of the code"] = [tables.version_table(self.versions)]
         parts |= {section.title: list(self._items(section)) for section in self.sections}
         if self.groups:
             parts["Methods"] = [tables.method_table(self.sections)]
@@ -83,6 +91,8 @@ class Report:
 
     def _items(self, section: Section) -> Iterator[Table | Chart]:
         yield tables.score_table(section)
+        if found := self._standings[section.name]:
+            yield standing_table(section, found)
         yield from tables.ablation_tables(section)
         for comparison in self._comparisons[section.name]:
             yield tables.aggregate_table(section, comparison)

@@ -4,8 +4,11 @@ import csv
 import io
 import re
 import textwrap
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from rl_repr.digits import places_for, rounded
 
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "#$%&_{}"}
@@ -17,26 +20,41 @@ _LATEX = str.maketrans(
 )
 _ROWS_ON_A_PAGE = 60  # all 57 Atari games, in small type
 _TITLE_WIDTH = 12
+_MOST_EXTRA_PLACES = 4
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
 class Number(NamedTuple):
-    """A value with what is known of its spread. `style` is a format specification."""
+    """A value with what is known of its spread.
+
+    Attributes:
+        style: A format specification; None rounds to significant digits.
+        least: The decimal places that are then always shown.
+    """
 
     value: float
-    style: str = "z,.1f"
+    style: str | None = None
     std: float | None = None
     low: float | None = None
     high: float | None = None
     runs: int | None = None
+    least: int = 1
+    extra_places: int = 0
 
     def __str__(self) -> str:
-        text = f"{self.value:{self.style}}"
+        text = self.spelt(self.value)
         if self.std is not None:
-            text += f" ± {self.std:{self.style}}"
-        if self.low is not None:
-            text += f" [{self.low:{self.style}}, {self.high:{self.style}}]"
+            text += f" ± {self.spelt(self.std)}"
+        if self.low is not None and self.high is not None:
+            text += f" [{self.spelt(self.low)}, {self.spelt(self.high)}]"
         return text.replace("-", "−") + ("" if self.runs is None else f" ({self.runs})")
+
+    def spelt(self, part: float) -> str:
+        """The value or a part of its spread, all to the same place."""
+        if self.style is not None:
+            return f"{part:{self.style}}"
+        places = max(places_for(self.value, self.std), self.least) + self.extra_places
+        return rounded(part, places, self.least)
 
 
 Cell = str | Number | None
@@ -60,7 +78,23 @@ class Table:
 
     def texts(self) -> list[list[str]]:
         """The header and the rows, each cell on one line."""
-        return [[*map(one_line, self.header)], *([*map(one_line, row)] for row in self.rows)]
+        return [[*map(one_line, row)] for row in (self.header, *_told_apart(self.rows))]
+
+
+def _told_apart(rows: list[list[Cell]]) -> list[list[Cell]]:
+    """Different values that would print alike get more places."""
+    rows = [list(row) for row in rows]
+    for _ in range(_MOST_EXTRA_PLACES):
+        alike = defaultdict(list)
+        for row in rows:
+            for column, cell in enumerate(row):
+                if isinstance(cell, Number) and cell.style is None:
+                    alike[cell.spelt(cell.value)].append((row, column, cell))
+        for cells in alike.values():
+            if len({f"{cell.value:.12g}" for *_, cell in cells}) > 1:
+                for row, column, cell in cells:
+                    row[column] = cell._replace(extra_places=cell.extra_places + 1)
+    return rows
 
 
 def one_line(cell: Cell) -> str:

@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
 from rl_repr.analysis.report.runs import Run, SetApart
+from rl_repr.analysis.report.versions import version_names
 from rl_repr.envs import names
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import changes_from
@@ -21,17 +22,20 @@ class Group:
     """Runs that differ only in their seeds.
 
     Attributes:
+        version_name: What a label must say of their code, if anything.
         departures: From the paper's settings, the budget aside.
         changes: The same from its own preset's.
     """
 
     runs: list[Run]
+    version_name: str
 
     def __post_init__(self) -> None:
         first = self.runs[0]
         self.recipe, self.preset = first.summary.recipe, first.summary.preset
         self.env, self.settings = first.summary.env, first.settings
         self.steps, self.frames = first.summary.steps, first.summary.frames
+        self.version = first.version
         self.family = names.family(self.env)
         # DMControl's tasks repeat actions differently, so they share a budget only in frames.
         self.budget = self.frames if self.family == "dmc" else self.steps
@@ -55,6 +59,7 @@ class Group:
             "steps": self.steps,
             "frames": self.frames,
             "departures": self.departures,
+            "version": self.version_name or None,
             "runs": len(scores),
             "mean": fmean(scores),
             "std": stdev(scores) if len(scores) > 1 else None,
@@ -66,7 +71,7 @@ class Group:
 
 @dataclass(eq=False)
 class Method:
-    """One recipe, preset, budget and set of changes, with its group in each environment."""
+    """One recipe, preset, budget, code and set of changes, with its group in each environment."""
 
     label: str
     changes: Layer
@@ -81,17 +86,21 @@ class Method:
         return self.example.departures | self.changes
 
 
-def group_runs(runs: Iterable[Run]) -> tuple[list[Group], list[SetApart]]:
+def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[SetApart]]:
     """Of runs that share a seed too, the first counts: a copy or a rerun is no new sample."""
     alike: dict[str, dict[int, Run]] = defaultdict(dict)
     repeats = []
     for run in runs:
         summary = run.summary
-        key = _key(summary.recipe, summary.preset, summary.env, summary.steps, run.settings)
+        key = _key(
+            summary.recipe, summary.preset, summary.env, summary.steps, run.settings, run.version
+        )
         if (first := alike[key].setdefault(summary.seed, run)) is not run:
             reason = f"It repeats the settings and the seed of {first.directory}."
             repeats.append(SetApart(run.directory, reason))
-    groups = [Group([runs[seed] for seed in sorted(runs)]) for _, runs in sorted(alike.items())]
+    pools = [[seeds[seed] for seed in sorted(seeds)] for _, seeds in sorted(alike.items())]
+    named = version_names([run for pool in pools for run in pool])
+    groups = [Group(pool, named[pool[0].version]) for pool in pools]
     _tell_apart(groups)
     return groups, repeats
 
@@ -105,7 +114,7 @@ def methods_of(groups: Sequence[Group]) -> list[Method]:
     kinds: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
         suite = group.env if group.family == "gym" else group.family
-        kinds[_key(group.recipe, group.preset, suite, group.budget)].append(group)
+        kinds[_key(group.recipe, group.preset, suite, group.budget, group.version)].append(group)
     return [method for kind in kinds.values() for method in _variants(kind)]
 
 
@@ -149,7 +158,8 @@ def _label(method: Method) -> str:
         amounts = {k: v for k, v in method.changes.items() if k.startswith("augmentation.")}
         shown = {key: value for key, value in shown.items() if key not in amounts}
         shown |= {key: value for key, value in amounts.items() if value} or {"augmentation": "none"}
-    return ", ".join(parts + [spelt(key, value) for key, value in shown.items()])
+    parts += [spelt(key, value) for key, value in shown.items()]
+    return ", ".join(filter(None, [*parts, example.version_name]))
 
 
 def spelt(key: str, value: Any) -> str:
@@ -161,7 +171,8 @@ def _tell_apart(groups: Sequence[Group]) -> None:
     """An older version's run can lack a setting, and so differ without any change."""
     twins: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
-        twins[_key(group.recipe, group.preset, group.env, group.budget, group.changes)] += [group]
+        place = (group.recipe, group.preset, group.env, group.budget, group.version)
+        twins[_key(*place, group.changes)].append(group)
     for same in twins.values():
         for key in _differing([group.settings for group in same]):
             for group in same:

@@ -2,15 +2,19 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
+from rl_repr import stored_settings, user_code
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import documents, schema
+from rl_repr.migration import with_later_settings
+from rl_repr.recipes import schema
 from rl_repr.recipes.documents import Layer
+
+EARLIER_FLOW_LOSS, UNRECORDED = "earlier flow loss", "code unrecorded"
 
 _LINE = TypeAdapter(dict[str, float])
 _CURVES = ("steps", "frames", "train/score", "train/games", "eval/mean")
@@ -20,6 +24,20 @@ class _Score(BaseModel):
     mean: FiniteFloat
     std: float | None = None
     returns: list[float] = []
+
+
+class _CodeChange(BaseModel):
+    steps: int
+    changed: list[str]
+    before: str
+
+
+class _Finish(BaseModel, extra="allow"):
+    """Its other entries are the summary's, as they were then."""
+
+    steps: int
+    frames: int
+    settings: Layer
 
 
 class Summary(BaseModel):
@@ -38,6 +56,10 @@ class Summary(BaseModel):
     resumes: list[Any] = []
     placement: dict[str, Any] = {}
     earlier_learners: list[dict[str, Any]] = []
+    earlier_finishes: list[_Finish] = []
+    code: dict[str, str] | None = None
+    code_from: int = 0
+    code_changes: list[_CodeChange] = []
 
     @property
     def learners(self) -> list[str]:
@@ -51,7 +73,7 @@ class Summary(BaseModel):
 
 
 class Run(NamedTuple):
-    """A finished run.
+    """A finished run. One that was extended is a `Run` at each budget that it finished.
 
     Attributes:
         settings: Those that can change its score, by dotted key.
@@ -64,10 +86,35 @@ class Run(NamedTuple):
     settings: Layer
     lines: list[dict[str, float]]
 
+    @property
+    def code(self) -> str:
+        """A name for the user's code behind it; empty if there is none."""
+        if self.summary.code and not self.summary.code_from:
+            return f"code {user_code.short_digest(self.summary.code)}"
+        return UNRECORDED if user_code.named_modules(self.settings) else ""
+
+    @property
+    def marks(self) -> list[str]:
+        """What its settings do not tell of how it was trained."""
+        return [EARLIER_FLOW_LOSS] * stored_settings.has_earlier_flow_loss(self.settings) + [
+            f"{' and '.join(change.changed)} changed at step {change.steps:,}"
+            for change in self.summary.code_changes
+        ]
+
+    @property
+    def version(self) -> str:
+        """Runs are pooled only if this is the same."""
+        stages = [change.before for change in self.summary.code_changes]
+        return json.dumps(
+            [self.code, self.marks, stages and [*stages, self.summary.code]], sort_keys=True
+        )
+
     def score_at(self, frames: int) -> float | None:
-        """The evaluation after exactly so many frames, if there was one."""
+        """The evaluation after exactly so many frames, unless another `Run` ends there."""
         if frames == self.summary.frames:
             return self.score
+        if any(finish.frames == frames for finish in self.summary.earlier_finishes):
+            return None
         found = (line.get("eval/mean") for line in self.lines if line.get("frames") == frames)
         return next((score for score in found if score is not None), None)
 
@@ -84,37 +131,56 @@ def read_runs(directories: Iterable[Path]) -> tuple[list[Run], list[SetApart]]:
     for directory in directories:
         name = os.fsencode(directory).decode(errors="replace")
         try:
-            runs.append(_read(directory, name))
+            for run in _read(directory, name):  # those before a fault still count
+                runs.append(run)
         except ConfigError as error:
             apart.append(SetApart(name, str(error).replace(str(directory), name)))
     return runs, apart
 
 
-def _read(directory: Path, name: str) -> Run:
-    summary = _summary(directory / "summary.json")
-    settings = documents.flatten(documents.read(directory / "config.yaml"))
+def _read(directory: Path, name: str) -> Iterator[Run]:
+    summary, lines = _summary(directory / "summary.json"), _lines(directory / "metrics.jsonl")
+    identity = summary.model_dump(include={"recipe", "preset", "env", "seed"})
+    for finish in summary.earlier_finishes:
+        then = _checked({"status": "finished", **identity, **finish.model_dump()})
+        so_far = [line for line in lines if line["steps"] <= finish.steps]
+        yield _finished(name, then, with_later_settings(finish.settings), so_far)
+    yield _finished(name, summary, stored_settings.read(directory), lines)
+
+
+def _finished(name: str, summary: Summary, settings: Layer, lines: list[dict[str, float]]) -> Run:
     if not isinstance(budget := settings.get("steps", summary.steps), int | float):
         raise ConfigError(f"config.yaml is damaged: steps cannot be {budget!r}.")
     if summary.status != "finished" or summary.score is None or summary.steps != budget:
         state = summary.status.replace("finished", "no final score")
-        raise ConfigError(f"Unfinished ({state}), at step {summary.steps:,} of {budget:,}.")
+        earlier = ", ".join(f"{finish.steps:,}" for finish in summary.earlier_finishes)
+        raise ConfigError(
+            f"Unfinished ({state}), at step {summary.steps:,} of {budget:,}."
+            + f" What it scored when it finished step {earlier} still counts." * bool(earlier)
+        )
     if settings.get("replay.beta_steps") == budget:
         settings["replay.beta_steps"] = None
     experiment = {key: value for key, value in settings.items() if schema.shapes_results(key)}
-    return Run(name, summary, summary.score.mean, experiment, _lines(directory / "metrics.jsonl"))
+    return Run(name, summary, summary.score.mean, experiment, lines)
 
 
 def _summary(file: Path) -> Summary:
     try:
-        return Summary.model_validate(json.loads(file.read_bytes()))
+        entries = json.loads(file.read_bytes())
     except OSError as error:
         raise ConfigError(f"Cannot read {file.name}: {error.strerror}.") from error
+    except ValueError as error:
+        raise ConfigError(f"{file.name} is not JSON: {error}.") from None
+    return _checked(entries)
+
+
+def _checked(entries: Any) -> Summary:
+    try:
+        return Summary.model_validate(entries)
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"]))
-        raise ConfigError(f"{file.name} is damaged at {key!r}: {fault['msg']}.") from None
-    except ValueError as error:
-        raise ConfigError(f"{file.name} is not JSON: {error}.") from None
+        raise ConfigError(f"summary.json is damaged at {key!r}: {fault['msg']}.") from None
 
 
 def _lines(file: Path) -> list[dict[str, float]]:

@@ -166,4 +166,5 @@ def _is_baseline(baseline: Method, *, of: Method) -> bool:
         {key: value for key, value in one.departures.items() if not key.startswith("tempal.")}
         for one in (baseline, of)
     )
-    return branches == ["instant", "ensemble"] and theirs == ours
+    same_code = baseline.example.version == of.example.version
+    return branches == ["instant", "ensemble"] and theirs == ours and same_code

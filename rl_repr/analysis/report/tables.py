@@ -12,6 +12,7 @@ from rl_repr.analysis.report.formats import Cell, Number, Table
 from rl_repr.analysis.report.groups import Group, spelt
 from rl_repr.analysis.report.runs import SetApart
 from rl_repr.analysis.report.sections import Section, published_improvements
+from rl_repr.analysis.report.versions import Version
 from rl_repr.analysis.statistics import Estimate, aggregates, probability_of_improvement
 
 _SOURCES = {
@@ -195,6 +196,14 @@ def run_table(groups: Sequence[Group]) -> Table:
     return Table("runs", "Runs", [*header, "Breaks"], rows, notes)
 
 
+def version_table(versions: Sequence[Version]) -> Table:
+    rows: list[list[Cell]] = [
+        [one.name, one.reason, ", ".join(one.directories)] for one in versions
+    ]
+    note = "Runs of different versions are never pooled, whatever their settings."
+    return Table("versions", "Versions of the code", ["Version", "Reason", "Runs"], rows, [note])
+
+
 def set_apart_table(apart: Sequence[SetApart]) -> Table:
     rows: list[list[Cell]] = [list(one) for one in apart]
     return Table("set-apart", "Runs that count towards nothing", ["Directory", "Reason"], rows)
@@ -233,7 +242,7 @@ def _covering(
 
 
 def _estimate(found: Estimate | None) -> Number | None:
-    return found and Number(found.value, "z.3f", low=found.low, high=found.high)
+    return found and Number(found.value, low=found.low, high=found.high, least=3)
 
 
 def _caveats(seeds: Sequence[Sequence[int]]) -> list[str]:

@@ -1,0 +1,125 @@
+"""Where each Atari-100k run stands among the published runs of its method and game."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from rl_repr.analysis import published
+from rl_repr.analysis.report.formats import Cell, Number, Table
+from rl_repr.analysis.report.groups import Group, spelt
+from rl_repr.analysis.report.runs import Run
+from rl_repr.analysis.report.sections import Section
+from rl_repr.digits import score_text
+
+_PUBLISHED_AS = {"der": "DER", "otrainbow": "OTRainbow", "curl": "CURL", "drq": "DrQ", "spr": "SPR"}
+# PSRL takes SPR's RL settings. For any other method, DER is the benchmark's plain baseline.
+_STAND_INS, _BASELINE = {"psrl": "SPR"}, "DER"
+# These make another game. Any other setting only makes another agent for the same one.
+_PROTOCOL = ("action_repeat", "noop_max", "max_episode_frames", "sticky_actions")
+_PROTOCOL += ("full_action_space", "fire_on_reset")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One run beside the published runs of the method that it is `among`.
+
+    Attributes:
+        spread: The number of those `runs`, and their `min`, `p5`, `median`, `p95` and `max`.
+        rank: 1 if none of them scored more. None if the run is not comparable, as `notes` say.
+        percentile: Their share below the run's score, a tie counting half. None likewise.
+    """
+
+    directory: str
+    method: str
+    env: str
+    seed: int
+    steps: int
+    score: float
+    among: str
+    stand_in: bool
+    spread: dict[str, float]
+    rank: int | None
+    percentile: float | None
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def standings(section: Section) -> list[Standing]:
+    """Nothing outside the 26 games, or under PPO's protocol."""
+    labelled = section.methods.items() if section.suite == "atari" else ()
+    groups = {group: label for label, one in reversed([*labelled]) for group in one.groups.values()}
+    found = [
+        _standing(label, group, run)
+        for group, label in groups.items()
+        if group.env in published.atari100k_runs(_BASELINE)
+        for run in group.runs
+    ]
+    return sorted(found, key=lambda one: (one.env, one.method, one.seed))
+
+
+def standing_table(section: Section, found: Sequence[Standing]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            *(one.env, one.method, Number(one.seed, "d"), Number(one.score)),
+            None if one.percentile is None else Number(one.percentile, ".4g"),
+            f"{one.spread['runs']} of {one.among}",
+            *(Number(one.spread[name]) for name in ("p5", "median", "p95")),
+            " ".join(one.notes),
+        ]
+        for one in found
+    ]
+    header = ["Environment", "Method", "Seed", "Score", "Percentile", "Published runs"]
+    header += ["5%", "Median", "95%", "Notes"]
+    notes = [
+        "The percentile is the share of the published runs that scored less, a tie counting half.",
+        "One healthy run in ten lies outside their 5% and 95%; several seeds there suggest a "
+        "fault or another method.",
+        "The runs are from Agarwal et al. 2021, and are not those behind the papers' tables.",
+    ]
+    title = f"Each run among published runs: {section.title}"
+    return Table(f"{section.name}-standing", title, header, rows, notes)
+
+
+def _standing(label: str, group: Group, run: Run) -> Standing:
+    own = _PUBLISHED_AS.get(group.recipe)
+    among = own or _STAND_INS.get(group.recipe, _BASELINE)
+    theirs = np.array(published.atari100k_runs(among)[group.env])
+    quantiles = np.quantile(theirs, [0, 0.05, 0.5, 0.95, 1]).tolist()
+    spread = dict(zip(("min", "p5", "median", "p95", "max"), quantiles, strict=True))
+    obstacles = list(_obstacles(group))
+    below, above = int((theirs < run.score).sum()), int((theirs > run.score).sum())
+    notes = [f"Not comparable: {'; '.join(obstacles)}."] * bool(obstacles)
+    if own is None:
+        notes.append(_stand_in_note(group, among))
+    if group.departures and not obstacles:
+        notes.append(f"It departs from the paper in {len(group.departures)} setting(s).")
+    return Standing(
+        *(run.directory, label, group.env, run.summary.seed, group.steps, run.score),
+        among=among,
+        stand_in=own is None,
+        spread={"runs": len(theirs), **spread},
+        rank=None if obstacles else above + 1,
+        percentile=None if obstacles else 50 * (len(theirs) + below - above) / len(theirs),
+        notes=notes,
+    )
+
+
+def _obstacles(group: Group) -> Iterator[str]:
+    if group.steps != published.ATARI_100K_STEPS:
+        yield f"it took {group.steps:,} steps, and they {published.ATARI_100K_STEPS:,}"
+    for key in (f"env.{name}" for name in _PROTOCOL):
+        if key in group.departures:
+            yield f"{spelt(key, group.departures[key])} is another protocol"
+
+
+def _stand_in_note(group: Group, among: str) -> str:
+    note = f"No runs of {group.recipe} are published, so {among}'s stand in"
+    if group.recipe != "psrl":
+        return f"{note}."
+    return (
+        f"{note}; its paper's mean is {score_text(published.atari100k()['PSRL'][group.env].mean)}."
+    )

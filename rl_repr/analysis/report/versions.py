@@ -1,0 +1,63 @@
+"""Runs whose settings agree but whose code does not, and the reason to give for each."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from rl_repr.analysis.report.runs import EARLIER_FLOW_LOSS, UNRECORDED, Run
+from rl_repr.user_code import changed_files, named_modules
+
+
+class Version(NamedTuple):
+    """Runs that are pooled with no others. `name` ends their methods' labels."""
+
+    name: str
+    reason: str
+    directories: list[str]
+
+
+def version_names(runs: Sequence[Run]) -> dict[str, str]:
+    """What a label must say of each `Run.version`. Code that has no rival needs no name."""
+    rivalled = {run.code for rivals in _rivals(runs) for run in rivals}
+    return {run.version: ", ".join([run.code] * (run.code in rivalled) + run.marks) for run in runs}
+
+
+def versions(runs: Sequence[Run]) -> list[Version]:
+    names, named = version_names(runs), defaultdict(list)
+    for run in runs:
+        if name := names[run.version]:
+            named[name].append(run)
+    rivals = list(_rivals(runs))
+    return [
+        Version(
+            name,
+            " ".join(dict.fromkeys(_reasons(own[0], rivals))),
+            list(dict.fromkeys(run.directory for run in own)),
+        )
+        for name, own in sorted(named.items())
+    ]
+
+
+def _rivals(runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """For each set of the user's modules that has several versions, a run of each."""
+    kinds: dict[tuple[str, ...], dict[str, Run]] = defaultdict(dict)
+    for run in runs:
+        kinds[tuple(named_modules(run.settings))][run.code] = run
+    return (list(kind.values()) for modules, kind in kinds.items() if modules and len(kind) > 1)
+
+
+def _reasons(run: Run, rivals: list[list[Run]]) -> Iterator[str]:
+    for kind in (kind for kind in rivals if any(one.code == run.code for one in kind)):
+        recorded = [one.summary.code or {} for one in kind if one.code != UNRECORDED]
+        files = {name for pair in combinations(recorded, 2) for name in changed_files(*pair)}
+        if run.code == UNRECORDED:
+            yield "These runs began before code was recorded, so it may differ from the others'."
+        elif files:
+            yield f"Runs were trained with different versions of {', '.join(sorted(files))}."
+        else:
+            yield "Other runs began before code was recorded, so theirs may differ."
+    if EARLIER_FLOW_LOSS in run.marks:
+        yield "An earlier release trained these runs, with a flow loss that has been replaced."
+    for change in run.summary.code_changes:
+        yield f"Resumed at step {change.steps:,} after {' and '.join(change.changed)} had changed."

@@ -1,0 +1,124 @@
+"""Which of the user's source files lie behind a run, and a digest of each."""
+
+import ast
+import hashlib
+import importlib
+import importlib.util
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from rl_repr.plugins import look_in_current_directory
+
+# SHA-256 by file, named from its top package on: `my_loss.py`, `my_envs/maze.py`.
+Digests = dict[str, str]
+
+# A run's summary gives the versions of these.
+_LIBRARIES = {"rl_repr", "rl_actors", "rl_replay", "rl_learner", "rl_cluster"}
+_LIBRARIES |= {"torch", "numpy", "ray", "gymnasium", "ale_py", "dm_control", "mujoco"}
+
+
+def named_modules(settings: Mapping[str, Any]) -> list[str]:
+    """The user's modules that a run's settings name for its environment, encoder and objectives."""
+    keys = ["env.id", "encoder.type"]
+    keys += [key for key in settings if key.split(".")[::2] == ["objectives", "type"]]
+    names = (str(settings.get(key)) for key in keys)
+    modules = {name.partition(":")[0] for name in names if ":" in name}
+    return sorted(module for module in modules if _top(module) not in _LIBRARIES)
+
+
+def digests(settings: Mapping[str, Any]) -> Digests:
+    """Of the named modules, and of all that they import but the standard and installed libraries.
+
+    A package that the settings name counts even if it is installed, since a user's own may be.
+    Imports are read from the source, so those inside functions count, and those of other runs in
+    this process do not.
+    """
+    if not (named := named_modules(settings)):
+        return {}
+    look_in_current_directory()
+    left = [*named, *_entry_points(settings["env.id"])]
+    own, seen, found = set(map(_top, left)), set(), {}
+    while left:
+        if (module := left.pop()) in seen or not module:
+            continue
+        seen.add(module)
+        left.append(module.rpartition(".")[0])  # importing it runs its packages' __init__.py
+        if (file := _file_of(module, installed_too=_top(module) in own)) is None:
+            continue
+        data, is_package = file.read_bytes(), file.name.startswith("__init__.")
+        package = module if is_package else module.rpartition(".")[0]
+        if file.suffix == ".py":
+            data = data.replace(b"\r\n", b"\n")  # a checkout on Windows is the same code
+            left += _imports(data, package)
+        name = "/".join(filter(None, [*package.split("."), file.name]))
+        found[name] = hashlib.sha256(data).hexdigest()
+    return dict(sorted(found.items()))
+
+
+def changed_files(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+
+
+def short_digest(files: Mapping[str, str]) -> str:
+    """A name for one version of the code."""
+    return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _entry_points(env_id: str) -> Iterator[str]:
+    """Gymnasium imports an environment's class by a name that its module has registered."""
+    module, _, name = env_id.rpartition(":")
+    if not module:
+        return
+    with suppress(Exception):  # opening the environment says why it cannot be imported
+        importlib.import_module(module)
+    for key, spec in gym.registry.items():
+        if isinstance(spec.entry_point, str) and name in (key, key.rpartition("-v")[0]):
+            yield spec.entry_point.partition(":")[0]
+
+
+def _imports(source: bytes, package: str) -> Iterator[str]:
+    """`from a import b` gives `a.b`, which may be no module."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # such a file cannot run, so it imports nothing
+        return
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module=module, names=names, level=level):
+                with suppress(ImportError):  # it reaches above its top package
+                    base = importlib.util.resolve_name("." * level + (module or ""), package)
+                    yield from (f"{base}.{alias.name}" for alias in names)
+            case ast.Call(
+                func=ast.Name(id="import_module") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(value=str(name))],
+            ):
+                yield name
+
+
+def _file_of(module: str, *, installed_too: bool) -> Path | None:
+    """Found without running any code. None for a library's."""
+    top, *inner = module.split(".")
+    if top in _LIBRARIES | sys.stdlib_module_names | {"__main__"} or not top.isidentifier():
+        return None
+    spec: ModuleSpec | None = None
+    with suppress(ValueError):  # a module made in memory
+        spec = importlib.util.find_spec(top)
+    for name in inner:
+        spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
+    if not (spec and spec.origin and (file := Path(spec.origin)).is_file()):
+        return None
+    installed = {"site-packages", "dist-packages"} & {*file.parts}
+    return file if installed_too or not installed else None
+
+
+def _top(module: str) -> str:
+    return module.partition(".")[0]
