@@ -49,7 +49,7 @@ def test_a_module_in_the_current_directory_loads_in_fresh_workers():
         ((20, 40, 1), np.uint8, 255, 1),
         ((200, 120, 3), np.uint8, 255, 3),
         ((3, 20, 40), np.uint8, 255, 3),
-        ((20, 40, 4), np.uint8, 255, 3),
+        ((20, 40, 4), np.uint8, 255, 4),
         ((20, 40, 3), np.float32, 1, 3),
     ],
 )

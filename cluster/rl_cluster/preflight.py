@@ -1,16 +1,24 @@
 """Trying a run's environment, and its user's classes, before any worker starts."""
 
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
 import torch
 
+from rl_cluster.runtimes.base import Fault
+from rl_cluster.runtimes.inline import inline_runtime
+from rl_cluster.watch import PATIENCE
 from rl_repr.agents import build_agent
 from rl_repr.config import Config
-from rl_repr.envs import EnvSpec, inspect_env
+from rl_repr.envs import EnvConfig, EnvSpec, inspect_env
 from rl_repr.recipes.library import wrong_actions
 
 
-def checked_spec(config: Config) -> EnvSpec:
+def checked_spec(config: Config, patience: float = PATIENCE) -> EnvSpec:
     """The environment's shapes, once they are found to suit the agent."""
-    spec = inspect_env(config.env)
+    spec = _tried(config.env, patience) if ":" in config.env.id else inspect_env(config.env)
     if spec.continuous != (config.agent.kind == "sac"):
         actions = "continuous" if spec.continuous else "discrete"
         raise wrong_actions(config.recipe, config.env.id, actions)
@@ -18,3 +26,30 @@ def checked_spec(config: Config) -> EnvSpec:
         with torch.random.fork_rng(devices=[]):
             build_agent(config.model_copy(update={"precision": "fp32"}), spec, torch.device("cpu"))
     return spec
+
+
+def _tried(config: EnvConfig, patience: float) -> EnvSpec:
+    """A user's environment is played too, under the watch that ends any stuck call."""
+    from rl_repr.envs.gym import GymEnv  # `bench` runs without Gymnasium
+    from rl_repr.envs.trial import Trial
+
+    with _native_output_to_stderr(), closing(GymEnv(config)) as env:
+        with inline_runtime(patience) as runtime:
+            try:
+                runtime.spawn("trial", Trial, env).call("run").result()
+            except Fault as fault:
+                raise fault.error from fault.error.__cause__
+        return env.spec
+
+
+@contextmanager
+def _native_output_to_stderr() -> Iterator[None]:
+    """This process's standard output may be promised to `--json`."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -10,8 +10,12 @@ from rl_repr.progress import tick
 __all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
 
 
-def make_env(config: EnvConfig, *, filmed: bool = False) -> Env:
-    """One environment. Each backend is imported only when it is used."""
+def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
+    """One environment. Each backend is imported only when it is used.
+
+    Args:
+        seed: For what a user's constructor draws. `reset` seeds the games.
+    """
     tick()
     if config.family == "atari":
         from rl_repr.envs.atari import AtariEnv, FilmedAtariEnv
@@ -23,7 +27,7 @@ def make_env(config: EnvConfig, *, filmed: bool = False) -> Env:
         return DMControlEnv(config, filmed=filmed)
     from rl_repr.envs.gym import GymEnv
 
-    return GymEnv(config, filmed=filmed)
+    return GymEnv(config, filmed=filmed, seed=seed)
 
 
 def inspect_env(config: EnvConfig) -> EnvSpec:

@@ -25,6 +25,9 @@ class EnvConfig(Settings):
         "black", description="what fills a stack before its episode's first frame"
     )
     grayscale: bool = Field(False, description="turn colour frames grey")
+    channels: Literal["auto", "first", "last", "picture"] = Field(
+        "auto", description="the axis of your environment's channels; picture drops RGBA's alpha"
+    )
 
     sticky_actions: Probability = Field(0, description="chance of repeating the last action")
     full_action_space: bool = Field(False, description="all 18 actions, not the minimal set")
@@ -55,7 +58,9 @@ class EnvConfig(Settings):
             idle |= dict.fromkeys(("noop_max", "life_loss_terminal"), "DMControl has neither")
         else:
             idle |= dict.fromkeys(("camera", "render_quality"), f"{self.id} is not from DMControl")
+        if ":" not in self.id:
+            idle["channels"] = f"the channels of {self.id} are known"
         if self.observation == "state":
-            of_pixels = ("frame_size", "grayscale", "camera", "render_quality")
+            of_pixels = ("frame_size", "grayscale", "channels", "camera", "render_quality")
             idle |= dict.fromkeys(of_pixels, "env.observation is state")
         return idle

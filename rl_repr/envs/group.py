@@ -63,8 +63,10 @@ class EnvGroup:
     ) -> None:
         self._config = config
         self._camera = camera
-        filmed = [camera is not None and row == 0 for row in range(len(seeds))]
-        self._envs = [make_env(config, filmed=wanted) for wanted in filmed]
+        self._envs = [
+            make_env(config, filmed=camera is not None and row == 0, seed=seed)
+            for row, seed in enumerate(seeds)
+        ]
         self._threaded = [env for env in self._envs if isinstance(env, Threaded)]
         count, spec = len(seeds), self._envs[0].spec
         shape = (count, depth or config.frame_stack, *spec.frame_shape)

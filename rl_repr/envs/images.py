@@ -2,67 +2,111 @@
 
 import gymnasium as gym
 import numpy as np
-from PIL import Image
 
+from rl_repr.envs.colours import as_rgb
 from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.layout import find_layout
+from rl_repr.envs.resizing import to_frame
 from rl_repr.errors import BadData, ConfigError
-
-_CHANNEL_COUNTS = (1, 3, 4)  # grey, RGB, RGBA
 
 
 class FrameConverter:
-    """Accepts [H, W], [H, W, C] or [C, H, W] images, as bytes or with finite bounds."""
+    """Keeps every plane: a frame's channels are the observation's, image after image.
 
-    def __init__(self, space: gym.Space, config: EnvConfig) -> None:
-        if not isinstance(space, gym.spaces.Box) or (axis := _channel_axis(space.shape)) is None:
+    Args:
+        stacked: An observation's first axis is known to count frames.
+
+    Attributes:
+        low, high: The values that become 0 and 255: two numbers, or two for each channel.
+    """
+
+    low: float | np.ndarray
+    high: float | np.ndarray
+
+    def __init__(self, space: gym.Space, config: EnvConfig, *, stacked: bool = False) -> None:
+        if isinstance(space, gym.spaces.MultiBinary):
+            space = gym.spaces.Box(0, 1, space.shape, np.int8)
+        if not isinstance(space, gym.spaces.Box) or len(space.shape) not in (2, 3, 4):
             raise ConfigError(
                 f"{config.id} observes {space}, which is not an image. It needs a Box of shape "
-                "(H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 channels; for a rendered view, "
+                "(H, W), (H, W, C) or (C, H, W), or a stack of those; for a rendered view, "
                 "wrap it in gymnasium.wrappers.AddRenderObservation. With continuous actions, "
                 "the sac-state recipe learns from it as it is."
             )
-        self._low, self._high = float(space.low.min()), float(space.high.max())
-        if not 0 < self._high - self._low < np.inf:
+        self._config, self._shape, self.dtype = config, space.shape, space.low.dtype
+        self.layout = layout = find_layout(space.shape, config, stacked=stacked)
+        if config.grayscale and layout.channels not in (1, 3):
             raise ConfigError(
-                f"{config.id} observes {space}, whose brightness range is unknown. "
-                "Give the Box finite bounds, such as 0 and 1, or use uint8."
+                f"{config.id} observes {layout.channels} channels, which are not RGB, so "
+                "env.grayscale would merge or drop some. Remove it to keep them all"
+                + ", or set env.channels=picture if they are RGBA" * (layout.channels == 4)
+                + "."
             )
-        self._env_id = config.id
-        self._space_shape = space.shape
-        self._axis = axis
-        self._grey = config.grayscale or len(space.shape) == 2 or space.shape[axis] == 1
-        self.frame_shape = (1 if self._grey else 3, config.stored_size, config.stored_size)
+        channels = layout.frames * (1 if config.grayscale else layout.channels)
+        self.frame_shape = (channels, config.stored_size, config.stored_size)
+
+        self.low, self.high = float(space.low.min()), float(space.high.max())
+        lows = layout.arranged(space.low).min(axis=(0, 1, 2)).astype(float)
+        highs = layout.arranged(space.high).max(axis=(0, 1, 2)).astype(float)
+        if config.channels != "picture" and ((lows != self.low) | (highs != self.high)).any():
+            self.low, self.high = lows, np.where(highs > lows, highs, lows + 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._known_range = bool(np.all((self.low < self.high) & (self.scale > 0)))
+        self._takes_bytes = bool(np.all((self.low == 0) & (self.high == 255)))
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         """A new [C, H, W] uint8 frame."""
-        return to_frame(self.pixels(observation), self.frame_shape[1], grey=self._grey)
+        config = self._config
+        options = {"grey": config.grayscale, "plain_box": config.channels == "picture"}
+        images = self._to_bytes(self.arranged(observation))
+        return np.concatenate([to_frame(image, config.stored_size, **options) for image in images])
 
-    def pixels(self, observation: np.ndarray) -> np.ndarray:
-        """[H, W, C] bytes, at the observation's own size."""
-        return np.moveaxis(np.atleast_3d(self._to_bytes(np.asarray(observation))), self._axis, 2)
+    @property
+    def scale(self) -> float | np.ndarray:
+        """Grey levels to each unit of the observation."""
+        span = self.high - self.low
+        return 255 / span if np.all(span) else 0
+
+    def arranged(self, observation: np.ndarray) -> np.ndarray:
+        """[N, H, W, C], with the observation's own values."""
+        given = np.asarray(observation)
+        if given.shape != self._shape:
+            raise BadData(
+                f"{self._config.id} returned an observation of shape {given.shape}, "
+                f"but its observation_space says {self._shape}."
+            )
+        return self.layout.arranged(given)
+
+    def picture(self, observation: np.ndarray) -> np.ndarray:
+        """The newest image as [H, W, 3] bytes, at its own size."""
+        return as_rgb(self._to_bytes(self.arranged(observation))[-1].transpose(2, 0, 1))
+
+    def mismatch(self, least: float, most: float, channel: int | None = None) -> str:
+        """The observed range beside the declared one, of all channels or of one."""
+        low, high = np.min(self.low), np.max(self.high)
+        if channel is not None:
+            low, high = (np.resize(end, channel + 1)[channel] for end in (self.low, self.high))
+        where = "" if channel is None else f" in channel {channel}"
+        return (
+            f"{self._config.id} returned pixels from {_span(least, most, 6)}{where}, "
+            f"but its observation_space says {_span(low, high, 10)} ({self.dtype})"
+        )
 
     def _to_bytes(self, pixels: np.ndarray) -> np.ndarray:
-        if pixels.shape != self._space_shape:
-            raise BadData(
-                f"{self._env_id} returned an observation of shape {pixels.shape}, "
-                f"but its observation_space says {self._space_shape}."
-            )
-        if pixels.dtype == np.uint8 and (self._low, self._high) == (0, 255):
+        if pixels.dtype == np.uint8 and self._takes_bytes:
             return pixels
-        scaled = np.rint((pixels - self._low) * (255 / (self._high - self._low)))
-        if not (scaled.min() >= 0 and scaled.max() <= 255):  # NaN fails this too
-            raise BadData(
-                f"{self._env_id} returned pixels from {pixels.min()} to {pixels.max()}, "
-                f"but its observation_space says {self._low} to {self._high}."
+        if not self._known_range:
+            raise ConfigError(
+                f"{self.mismatch(pixels.min(), pixels.max())}, so its brightness range is unknown. "
+                "Give the Box finite bounds, such as 0 and 1, or use uint8."
             )
+        scaled = np.rint((pixels - self.low) * self.scale)
+        if not (scaled.min() >= 0 and scaled.max() <= 255):  # NaN fails this too
+            inside = ((scaled >= 0) & (scaled <= 255)).all(axis=(0, 1, 2))
+            channel = int(inside.argmin()) if np.ndim(self.low) else None
+            wrong = pixels if channel is None else pixels[..., channel]
+            raise BadData(f"{self.mismatch(wrong.min(), wrong.max(), channel)}.")
         return scaled.astype(np.uint8)
-
-
-def to_frame(pixels: np.ndarray, size: int, *, grey: bool) -> np.ndarray:
-    """[H, W, C] bytes as a new [1 or 3, size, size] frame, resized by area."""
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
-    image = image.convert("L" if grey else "RGB").resize((size, size), Image.Resampling.BOX)
-    return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
 
 
 def checked_image(observation: object, config: EnvConfig) -> np.ndarray:
@@ -77,19 +121,5 @@ def checked_image(observation: object, config: EnvConfig) -> np.ndarray:
     return pixels
 
 
-def resized_by_area(planes: np.ndarray, size: int) -> np.ndarray:
-    """[C, H, W] as [C, size, size] bytes. Unlike Pillow's box, it weighs pixels partly covered."""
-
-    def shares(pixels: int) -> np.ndarray:
-        edges = np.linspace(0, pixels, size + 1)[:, None]
-        return np.diff((edges - np.arange(pixels)).clip(0, 1), axis=0) * size / pixels
-
-    return np.rint(shares(planes.shape[1]) @ planes @ shares(planes.shape[2]).T).astype(np.uint8)
-
-
-def _channel_axis(shape: tuple[int, ...]) -> int | None:
-    if len(shape) == 2:
-        return 2
-    if len(shape) == 3:
-        return next((axis for axis in (2, 0) if shape[axis] in _CHANNEL_COUNTS), None)
-    return None
+def _span(low: float, high: float, digits: int) -> str:
+    return " to ".join(str(float(f"{float(end):.{digits}g}")) for end in (low, high))

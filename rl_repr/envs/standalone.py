@@ -13,7 +13,7 @@ class StandaloneEnv(gym.Env):
     """A step is a decision, an episode is a whole game, and `info` has `lives` if the game does."""
 
     def __init__(self, config: EnvConfig) -> None:
-        self._env = make_env(config)
+        self._config, self._env = config, make_env(config)
         self.observation_space, self.action_space = self._env.own_spaces()
         self._seeded = False
 
@@ -21,8 +21,11 @@ class StandaloneEnv(gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        if seed is None and not self._seeded:
-            seed = draw_seed(self.np_random)
+        if not self._seeded:
+            seed = draw_seed(self.np_random) if seed is None else seed
+            if ":" in self._config.id:  # as in a run, a user's constructor draws from this seed
+                self._env.close()
+                self._env = make_env(self._config, seed=seed)
         self._env.reset(seed)
         self._seeded = True
         return self._env.observation, self._info()

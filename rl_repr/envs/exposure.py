@@ -1,0 +1,75 @@
+"""Whether the picture survives being scaled from its declared range to bytes."""
+
+import numpy as np
+
+from rl_repr.envs.bounds import stand_for_infinity
+from rl_repr.envs.images import FrameConverter
+from rl_repr.errors import ConfigError
+
+_FEWEST_LEVELS = 2  # 0..1 under 0..255 spans one grey level, and bytes under int16 just short of 2
+
+
+class Exposure:
+    """Each channel's range over the observations so far.
+
+    A dark picture is not a lost one: whole numbers that keep a grey level each always pass, and so
+    does anything else that once grows brighter.
+    """
+
+    def __init__(self, convert: FrameConverter) -> None:
+        self._convert, channels = convert, convert.layout.channels
+        self._unbounded = stand_for_infinity(convert.low, convert.high, convert.dtype)
+        # Of steps, and of resets: a reset may well scale its frame otherwise.
+        self._least, self._most = np.full((2, channels), np.inf), np.full((2, channels), -np.inf)
+        self._integers = True
+        self._fractions = np.zeros(channels, bool)
+
+    def add(self, observation: np.ndarray, *, from_reset: bool) -> None:
+        if not self._unbounded:
+            self._convert(observation)  # it refuses pixels outside the declared range
+        pixels, row = self._convert.arranged(observation), int(from_reset)
+        planes = np.moveaxis(pixels, 3, 0).reshape(pixels.shape[3], -1)
+        self._least[row] = np.minimum(self._least[row], planes.min(axis=1))
+        self._most[row] = np.maximum(self._most[row], planes.max(axis=1))
+        self._integers &= pixels.dtype.kind in "iu"
+        if pixels.dtype.kind == "f":
+            self._fractions |= (planes != np.rint(planes)).any(axis=1)
+
+    @property
+    def settled(self) -> bool:
+        """Whether more observations could no longer change what `check` says."""
+        least, most = self._range()
+        return bool((most > least).any()) and (self._unbounded or self._fault() is None)
+
+    def check(self) -> None:
+        if np.isfinite(self._least).any() and (fault := self._fault()):
+            raise ConfigError(fault)
+
+    def _range(self) -> tuple[np.ndarray, np.ndarray]:
+        """That of the steps, unless they showed nothing, as in a game of one step."""
+        stepped = self._most[0] > self._least[0]
+        least = np.where(stepped, self._least[0], self._least.min(axis=0))
+        return least, np.where(stepped, self._most[0], self._most.max(axis=0))
+
+    def _fault(self) -> str | None:
+        convert, (least, most) = self._convert, self._range()
+        whole = convert.mismatch(least.min(), most.max())
+        fix = "Give the Box the bounds that the pixels have, or scale the pixels to its bounds."
+        if self._unbounded:
+            return f"{whole}, which is no finite brightness range. {fix}"
+
+        varies, fine = most > least, np.asarray(convert.scale) >= 1
+        visible = varies & ((most - least) * convert.scale >= _FEWEST_LEVELS)
+        faint = varies & ~visible & ~(fine & self._integers)
+        if faint.any() and not visible.any():
+            return f"{whole}, so the agent would see blank frames. {fix}"
+        # Colours share one brightness. Any other channel is a picture by itself.
+        colours = len(faint) == 3 and not np.ndim(convert.low)
+        if (lost := faint & (self._fractions | ~fine)).any() and not colours:
+            channel = int(lost.argmax())
+            found = convert.mismatch(least[channel], most[channel], channel)
+            return f"{found}, so the agent would not see it. Give each channel its own bounds."
+        whole_numbers = convert.dtype.kind in "iu" and np.max(convert.high) > 1
+        if whole_numbers and not (self._integers or varies.any() or most.max() > 1):
+            return f"{whole}. They are not integers, and blank, so their scale is unknown. {fix}"
+        return None
