@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import torch
 
 HERE = Path(__file__).parent
-FAST = "learner.compile=true learner.cuda_graph=true learner.overlap=true precision=bf16"
+EAGER = "learner.compile=false learner.cuda_graph=false precision=fp32"
 CONTROL = "psrl --env cartpole-swingup"
 
 
@@ -64,7 +64,7 @@ class Runner(NamedTuple):
         found |= found.get("bottleneck", {}).get("shares", {})
         figures = {name: value for name, value in found.items() if isinstance(value, int | float)}
         shown = ", ".join(f"{name} {value:,.2f}" for name, value in figures.items())
-        print(f"  {first} {' '.join(rest)}: {shown}", flush=True)
+        print(f"  {first} {' '.join(rest)}: {shown}", *found.get("notices", []), flush=True)
         return figures
 
 
@@ -108,8 +108,8 @@ def driver(run: Runner) -> Iterator[Target]:
 
 
 def gpu(run: Runner) -> Iterator[Target]:
-    """The bounds are an H100's."""
-    jobs = ("psrl", f"psrl {FAST}", f"{CONTROL} agent.batch_size=512 {FAST}", "ppo", f"ppo {FAST}")
+    """The bounds are an H100's, with the default settings."""
+    jobs = (f"psrl {EAGER}", "psrl", f"{CONTROL} agent.batch_size=512", f"ppo {EAGER}", "ppo")
     found = run.medians(*(f"learner {job} --device cuda" for job in jobs))
     eager, psrl, control, eager_ppo, ppo = (one["update_ms"] for one in found)
     yield Target("psrl's speed over eager", eager / psrl, 4)

@@ -1,28 +1,26 @@
 """Recording a step's kernels once, and replaying them without Python."""
 
 import gc
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from rl_repr.experience import Clips
 
 torch.export.register_dataclass(Clips)
 
 # Optimisers, compilers and cuDNN set themselves up in these, which a graph must not repeat.
-WARM_UP_CALLS = 3
+_WARM_UP_CALLS = 3
 
 
 class Recorder(Protocol):
-    def warm_up(self, work: Callable[[], Any]) -> Any:
-        """Do the work, where it will later be recorded."""
-
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Returns what repeats the work's kernels, on the same memory. It has not run yet."""
+        """Returns what repeats the work's kernels, on the same memory. It may do the work too."""
 
 
 class CudaRecorder:
@@ -31,71 +29,84 @@ class CudaRecorder:
     def __init__(
         self, optimizers: Iterable[torch.optim.Optimizer], generators: Iterable[torch.Generator]
     ) -> None:
-        self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-        self._generators = list(generators)
+        self._optimizers, self._generators = list(optimizers), list(generators)
         self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
-
-    def warm_up(self, work: Callable[[], Any]) -> Any:
-        torch.cuda.synchronize()
-        with torch.cuda.stream(self._stream):
-            result = work()
-        torch.cuda.synchronize()
-        return result
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         gc.collect()  # an earlier learner's graph must not be freed in mid-recording
         graph = torch.cuda.CUDAGraph()
         for generator in self._generators:
             graph.register_generator_state(generator)
-        self._allow_capture(True)
-        with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
-            work()
-        self._allow_capture(False)
+        torch.cuda.synchronize()
+        try:
+            # This also puts the stream back, which `torch.cuda.graph` fails to after an error.
+            with torch.cuda.stream(self._stream):
+                for _ in range(_WARM_UP_CALLS - 1):
+                    work()
+                with _never_waiting():
+                    work()
+                capture = torch.cuda.graph(graph, self._pool, self._stream, "thread_local")
+                with self._capturable(), capture:
+                    work()
+        finally:
+            torch.cuda.synchronize()
         return graph.replay
 
-    def _allow_capture(self, allowed: bool) -> None:
+    @contextmanager
+    def _capturable(self) -> Iterator[None]:
         """Fused Adam is the same either way, but warns of any plain step while this is on."""
-        for group in self._groups:
-            group["capturable"] = allowed
+        groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
+        switched = [group for group in groups if group.get("capturable") is False]
+        generators = [torch.cuda.default_generators[self._stream.device.index], *self._generators]
+        spares = [generator.clone_state() for generator in generators]
+        for group in switched:
+            group["capturable"] = True
+        try:
+            yield
+        except Exception:
+            # A broken capture can leave a generator refusing every draw outside one.
+            for generator, spare in zip(generators, spares, strict=True):
+                generator.graphsafe_set_state(spare)
+            raise
+        finally:
+            for group in switched:
+                group["capturable"] = False
 
 
-class Replayed:
-    """A step with one recording for each set of tensor shapes and other arguments.
+@contextmanager
+def _never_waiting() -> Iterator[None]:
+    """Make waiting for the GPU an ordinary error. In a capture it would break the stream."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
-    Every call makes exactly one real step, the warm-up's too. The step returns fp32 tensors.
+
+class Recording:
+    """A step, to be called with tensors like those of `inputs`, and its other values.
+
+    Making one may take the step several times. The step returns fp32 tensors.
+
+    Args:
+        inputs: The step's one argument, any nest. Each call overwrites its tensors.
     """
 
-    def __init__(self, step: Callable[..., Any], recorder: Recorder) -> None:
-        self._step, self._recorder = step, recorder
-        self._calls: Counter[Hashable] = Counter()
-        self._recordings: dict[Hashable, _Recording] = {}
-
-    def __call__(self, *args: Any) -> Any:
-        leaves = tree_flatten(args)[0]
-        key = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves)
-        if key not in self._recordings:
-            self._calls[key] += 1
-            if self._calls[key] <= WARM_UP_CALLS:
-                return self._recorder.warm_up(lambda: self._step(*args))
-            self._recordings[key] = _Recording(self._step, args, self._recorder)
-        return self._recordings[key].replay(leaves)
-
-
-class _Recording:
-    def __init__(self, step: Callable[..., Any], args: tuple[Any, ...], recorder: Recorder) -> None:
-        leaves, tree = tree_flatten(args)
-        # Other strides would make a compiled loss compile again, in mid-recording.
-        self._inputs = [_same_layout(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    def __init__(self, step: Callable[[Any], Any], inputs: Any, recorder: Recorder) -> None:
+        self._inputs = tree_leaves(inputs)
 
         def work() -> None:
-            results, self._tree = tree_flatten(step(*tree_unflatten(self._inputs, tree)))
+            results, self._tree = tree_flatten(step(inputs))
             self._shapes = [result.shape for result in results]
             self._packed = torch.cat([result.flatten() for result in results])
 
         self._replay = recorder.record(work)
 
-    def replay(self, leaves: list[Any]) -> Any:
-        for held, leaf in zip(self._inputs, leaves, strict=True):
+    def __call__(self, inputs: Any) -> Any:
+        for held, leaf in zip(self._inputs, tree_leaves(inputs), strict=True):
             if isinstance(leaf, Tensor):
                 held.copy_(leaf)
         self._replay()
@@ -103,7 +114,3 @@ class _Recording:
         parts = self._packed.clone().split([shape.numel() for shape in self._shapes])
         results = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
         return tree_unflatten(results, self._tree)
-
-
-def _same_layout(tensor: Tensor) -> Tensor:
-    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)

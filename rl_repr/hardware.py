@@ -1,8 +1,10 @@
 """What this machine offers: threads, memory, a GPU and bf16."""
 
 import ctypes
+import os
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -78,12 +80,42 @@ def wants_bf16(request: Precision, device: torch.device) -> bool:
 
 
 def use_tf32(request: Precision, device: torch.device) -> bool:
-    """Let a GPU round the inputs of fp32 products to TF32 if that is asked for, and only then."""
+    """Let a GPU round the inputs of fp32 products to TF32 if it can, under tf32 or auto."""
     if device.type != "cuda":
         return False
-    wanted = request == "tf32" and has_bf16(device)  # the two came together, with Ampere
+    wanted = request in ("auto", "tf32") and has_bf16(device)  # both came with Ampere
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = wanted
     return wanted
+
+
+@contextmanager
+def gpu_kernels(device: torch.device, *, deterministic: bool) -> Iterator[None]:
+    """Have a GPU use the kernels that are fastest when timed, or else those that repeat exactly.
+
+    torch's switches are the whole process's, so they are put back afterwards.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    benchmark, mode = torch.backends.cudnn.benchmark, torch.get_deterministic_debug_mode()
+    torch.backends.cudnn.benchmark = not deterministic
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read at the first product
+        torch.use_deterministic_algorithms(True)  # cuDNN's choices and the compiler's follow it
+    try:
+        yield
+    except RuntimeError as error:
+        kernel, refused, _ = str(error).partition(" does not have a deterministic implementation")
+        if not (deterministic and refused):
+            raise
+        raise ConfigError(
+            f"learner.deterministic is on, but torch's {kernel} cannot repeat exactly. "
+            "Use another operation, or set learner.deterministic=false."
+        ) from error
+    finally:
+        torch.backends.cudnn.benchmark = benchmark
+        if deterministic:
+            torch.use_deterministic_algorithms(mode > 0, warn_only=mode == 1)
 
 
 def memory_limit(root: Path = Path("/")) -> int:

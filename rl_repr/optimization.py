@@ -43,9 +43,9 @@ def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None) -> Tensor:
     """Take one step down `loss`, and return the gradient's norm before clipping.
 
-    Only the optimiser's own parameters get a gradient.
+    Only the optimiser's own parameters get a gradient. The norm is over all its groups.
     """
-    parameters = optimizer.param_groups[0]["params"]
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     optimizer.zero_grad()
     loss.backward(inputs=parameters)
     norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])

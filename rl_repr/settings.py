@@ -1,10 +1,29 @@
 """The base of every typed group of settings."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
+
+
+def _one_fault(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """A plain union would report a fault against each of its members."""
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("it should be auto, true or false") from None
+
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Switch = Annotated[bool | Literal["auto"], WrapValidator(_one_fault)]  # "auto" is truthy
 
 
 class Settings(BaseModel):
@@ -22,6 +41,7 @@ class Settings(BaseModel):
     @classmethod
     def _booleans_are_not_numbers(cls, value: Any, info: ValidationInfo) -> Any:
         assert info.field_name is not None
-        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+        annotation = cls.model_fields[info.field_name].annotation
+        if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise ValueError("this setting is not a true-or-false switch")
         return value

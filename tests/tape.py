@@ -13,23 +13,19 @@ class Tape:
     def __init__(self):
         self.recordings = self.replays = 0
 
-    def warm_up(self, work):
-        return work()
-
     def record(self, work):
+        work()  # a compiler's first call is no part of a graph
         with _Listener() as listener:
             work()
         self.recordings += 1
-        already_done = [True]  # listening did the work, which a capture only notes
 
         @torch.no_grad()
         def replay():
             self.replays += 1
-            for kernel, args, kwargs, results in [] if already_done else listener.calls:
+            for kernel, args, kwargs, results in listener.calls:
                 for held, new in zip(results, _tensors(kernel(*args, **kwargs)), strict=True):
                     if held.data_ptr() != new.data_ptr():
                         held.data.copy_(new)
-            already_done.clear()
 
         return replay
 

@@ -56,6 +56,15 @@ def test_the_table_of_a_bench_on_ray():
         assert text in done.stdout
 
 
+def test_bench_says_when_it_timed_the_eager_path_instead(cli, monkeypatch):
+    monkeypatch.setattr("torch.compile", lambda *_, **__: 1 / 0)
+    done = cli(
+        "bench", "der", "learner.compile=true", "--env", "Catch", "--part", "learner", *QUICK
+    )
+    assert ", eager\n" in done.stdout
+    assert done.stdout.count("failed on the fast path: ZeroDivisionError") == 1
+
+
 def test_ppos_arithmetic_is_that_of_the_nature_network():
     # Multiplications a sample. Each is made forward and for both gradients, but pixels need none.
     first, rest = 400 * 32 * 256, 81 * 64 * 512 + 49 * 64 * 576 + 3136 * 512 + 512 * 5
@@ -129,7 +138,7 @@ def test_shares_count_from_when_the_meter_began(inline, collectors):
     ("role", "recipe", "flags", "device", "advice"),
     [
         ("learner", "der", {}, "cpu", "--device cuda"),
-        ("learner", "der", {}, "cuda", "learner.compile=true learner.cuda_graph=true"),
+        ("learner", "der", {}, "cuda", "Try learner.overlap=true."),
         ("collector", "ppo", {"inline": True}, "cpu", "Leave out --inline"),
         ("collector", "ppo", {"collectors": 1}, "cpu", "--collectors, up to 2"),
         ("collector", "ppo", {"collectors": 2}, "cpu", "smaller envs_per_group"),
@@ -152,7 +161,9 @@ def test_the_advice_is_something_that_the_run_can_do(role, recipe, flags, device
 def test_no_graph_is_advised_for_a_users_own_code(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
     config = resolve(
-        "der", settings={"env.id": "Catch", "encoder.type": "residual_encoder:Residual"}
+        "der",
+        settings={"env.id": "Catch", "encoder.type": "residual_encoder:Residual"}
+        | {"learner.compile": False, "learner.cuda_graph": False},
     )
     plan = make_plan(config, EnvSpec((1, 84, 84), 3), Placement())
     advice = bottleneck({"learner": 0.9}, config, plan, "cuda")["advice"]

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from rl_learner import agent_state
+from rl_learner.fast_path import accelerate
 from rl_learner.feeds import Metrics, ReplayFeed, RolloutFeed
 from rl_learner.transfers import transfers_to
-from rl_repr.acceleration import accelerate
 from rl_repr.agents import build_agent
 from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
 from rl_repr.config import Config
@@ -21,6 +21,7 @@ from rl_repr.errors import Diverged
 from rl_repr.hardware import (
     Device,
     default_threads,
+    gpu_kernels,
     keep_freed_memory,
     pick_device,
     use_tf32,
@@ -71,8 +72,9 @@ class Learner:
         keep_freed_memory()
         torch.manual_seed(draw_seed(stream(config.seed, "learner")))
         self._agent = agent = build_agent(config, spec, self._device)
-        self._tf32 = use_tf32(config.precision, self._device)
-        accelerate(agent, config.learner)
+        tf32 = use_tf32(config.precision, self._device)
+        self._precision = "bf16" if agent.bf16 else "tf32" if tf32 else "fp32"
+        self._path = accelerate(agent, config, self._precision)
         self._config, self._replay = config, make_replay()
         self._transfers = transfers = transfers_to(self._device, overlap=config.learner.overlap)
         if isinstance(agent, OffPolicyAgent):
@@ -83,12 +85,13 @@ class Learner:
         self._version = 0
 
     def hardware(self) -> dict[str, str | int]:
-        """What this role computes with."""
+        """What this role computes with. The path turns eager if an update fails its trial."""
         use_threads(self._threads)
         return {
             "device": str(self._device),
             "threads": torch.get_num_threads(),
-            "precision": "bf16" if self._agent.bf16 else "tf32" if self._tf32 else "fp32",
+            "precision": self._precision,
+            "path": str(self._path),
         }
 
     def weights(self) -> Weights:
@@ -108,6 +111,7 @@ class Learner:
                 raise Diverged(f"Training diverged: {name} is not finite. {_ADVICE}")
         sampling = self._replay.state()
         rest = {"version": self._version, "sampling_rng": sampling.pop("rng")}
+        rest["param_groups"] = agent_state.parameter_groups(self._agent)
         return networks, arrays | {f"index/{name}": x for name, x in sampling.items()}, rest
 
     def restore(self, networks: Arrays, arrays: Arrays, rest: Mapping[str, Any]) -> None:
@@ -116,6 +120,7 @@ class Learner:
         use_threads(self._threads)
         seed = draw_seed(stream(config.seed, "learner", since=steps))
         agent_state.restore(self._agent, networks, arrays, seed)
+        agent_state.restore_groups(self._agent, rest.get("param_groups", {}))
         self._version = rest["version"]
         index = {
             key.removeprefix("index/"): x for key, x in arrays.items() if key.startswith("index/")
@@ -140,13 +145,14 @@ class Learner:
     def _run(self, feed: Metrics, steps: int) -> tuple[Weights, Trained]:
         use_threads(self._threads)
         logged = defaultdict(list)
-        for metrics in feed:
-            tick()
-            if self._device.type == "cpu":
-                for optimizer in self._agent.optimizers().values():
-                    drop_faded_moments(optimizer)
-            for name, value in metrics.items():
-                logged[name].append(value)
+        with gpu_kernels(self._device, deterministic=self._config.learner.deterministic):
+            for metrics in feed:
+                tick()
+                if self._device.type == "cpu":
+                    for optimizer in self._agent.optimizers().values():
+                        drop_faded_moments(optimizer)
+                for name, value in metrics.items():
+                    logged[name].append(value)
         published = self._transfers.download(self._agent.policy)
         totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
         sums = dict(zip(logged, totals.tolist(), strict=True))
@@ -156,4 +162,5 @@ class Learner:
             )
         self._version += 1
         counts = {name: len(values) for name, values in logged.items()}
-        return Weights(self._version, published()), Trained(self._version, sums, counts)
+        report = Trained(self._version, sums, counts, self._path.take_notices())
+        return Weights(self._version, published()), report

@@ -13,7 +13,6 @@ from rl_cluster.runtimes.base import Fault
 from rl_cluster.stopwatch import Stopwatch, charged_to
 from rl_cluster.team import Team
 from rl_repr.config import Config
-from rl_repr.cuda_graphs import WARM_UP_CALLS
 from rl_repr.envs import EnvSpec
 
 _WARM_UP_STEPS = 200
@@ -47,7 +46,7 @@ def _time_rounds(
     deadline = -math.inf
     events = run_rounds(config, team, pause_at=lambda steps: time.perf_counter() > deadline)
     finished = (event for event in events if isinstance(event, Finished))
-    for _ in range(1 + 2 * WARM_UP_CALLS * config.learner.cuda_graph):
+    for _ in range(1 + config.off_policy):  # SAC first takes each of its two steps
         next(one for one in finished if one.trained)
 
     meter, timed = Meter(team, driver, inline=plan.placement.inline), []

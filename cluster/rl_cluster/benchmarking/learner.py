@@ -13,9 +13,9 @@ from rl_cluster.benchmarking.timing import seconds_each
 from rl_cluster.placement import Placement
 from rl_cluster.schedule import updates_by
 from rl_learner import Learner
+from rl_learner.learner import Trained
 from rl_repr.acceleration import LearnerConfig
 from rl_repr.config import Config
-from rl_repr.cuda_graphs import WARM_UP_CALLS
 from rl_repr.envs import EnvSpec
 from rl_repr.hardware import use_tf32
 
@@ -35,20 +35,20 @@ def measure(config: Config, spec: EnvSpec, placement: Placement, seconds: float)
     rounds = 1 + in_a_round % 2  # SAC's actor learns at every other update
     updates = rounds * in_a_round
 
-    def trainer(config: Config) -> tuple[Learner, Callable[[], object]]:
+    def trainer(config: Config) -> tuple[Learner, Callable[[], list[Trained]]]:
         store = SyntheticReplay(config, spec)
         where = {"device": placement.device, "threads": placement.threads}
         learner = Learner(config, spec, lambda: store.replay, **where)  # type: ignore[arg-type]
-        return learner, lambda: [learner.train(store.steps, in_a_round) for _ in range(rounds)]
+        return learner, lambda: [learner.train(store.steps, in_a_round)[1] for _ in range(rounds)]
 
     learner, train = trainer(config)
-    for _ in range(1 + WARM_UP_CALLS * config.learner.cuda_graph):
-        train()
+    notices = [notice for report in train() for notice in report.notices]  # this one compiles
     each = seconds_each(train, seconds)
     hardware = learner.hardware()
     device = torch.device(hardware["device"])
     peak_bytes, matmul = _peak_bytes(device), _matmul_rate(device, seconds / 10)
-    flop = _count_flop(trainer(config.model_copy(update={"learner": LearnerConfig()}))[1])
+    eager = LearnerConfig(compile=False, cuda_graph=False)
+    flop = _count_flop(trainer(config.model_copy(update={"learner": eager}))[1])
     return hardware | {
         "batch_size": config.agent.batch_size,
         "updates_per_second": updates / each,
@@ -57,6 +57,7 @@ def measure(config: Config, spec: EnvSpec, placement: Placement, seconds: float)
         "matmul_gflop_per_second": matmul / 1e9,
         "share_of_matmul": flop / each / matmul,
         "peak_bytes": peak_bytes,
+        "notices": notices,
     }
 
 

@@ -18,7 +18,7 @@ app = typer.Typer()
 # Each part's rows: a label, and a format for the part's results.
 _ROWS = {
     "learner": {
-        "on": "{device}, {threads} thread(s), {precision}",
+        "on": "{device}, {threads} thread(s), {precision}, {path}",
         "updates/s": "{updates_per_second:,.2f}",
         "one update": "{update_ms:,.1f} ms for {batch_size} samples, {update_gflop:,.2f} GFLOP",
         "arithmetic": "{share_of_matmul:.0%} of {matmul_gflop_per_second:,.0f} GFLOP/s, "
@@ -86,6 +86,8 @@ def _table(results: dict[str, Any]) -> list[str]:
         lines += [
             f"  {name:<13}{row.format_map(results[part])}" for name, row in _ROWS[part].items()
         ]
+    for notice in results.get("learner", {}).get("notices", []):
+        lines += ["", notice]
     if found := results.get("end_to_end", {}).get("bottleneck"):
         shares = ", ".join(f"{role} {share:.0%}" for role, share in found["shares"].items())
         lines += [f"  {'busy':<13}{shares}", "", describe(found)]

@@ -1,0 +1,222 @@
+"""Compiled losses and recorded steps, used only once they have agreed with the eager ones."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten
+
+from rl_learner.bookmark import Attributes, Bookmark
+from rl_learner.trial import Disagreement, Step, Trial
+from rl_repr.acceleration import marked
+from rl_repr.agents import Agent
+from rl_repr.config import Config
+from rl_repr.cuda_graphs import CudaRecorder, Recorder, Recording
+from rl_repr.progress import tick
+
+Method = Callable[..., Any]
+Compiler = Callable[[Method], Method]
+
+_MOST_SECONDS_FOR_A_TRIAL = 1800
+_MOST_VARIANTS = 16
+
+
+def compiled(loss: Method, backend: str | Method = "inductor") -> Method:
+    """A graph break is an error. Random numbers are drawn as they are without compiling."""
+    # The compiler's own switch is per thread, and a GPU's gradients are compiled in another.
+    repeatable = {"deterministic": True} if torch.are_deterministic_algorithms_enabled() else {}
+    options: Any = {"fallback_random": True} | repeatable if backend == "inductor" else None
+    return torch.compile(loss, fullgraph=True, dynamic=False, backend=backend, options=options)
+
+
+def accelerate(agent: Agent, config: Config, precision: str) -> "FastPath":
+    """The path that the settings ask for on the agent's device."""
+    wanted, recorder = config.learner.records_on(agent.device), None
+    if wanted and not config.users_classes:
+        recorder = CudaRecorder(agent.optimizers().values(), agent.generators().values())
+    compiler = compiled if config.learner.compiles_on(agent.device) else None
+    path = FastPath(agent, compiler=compiler, recorder=recorder, precision=precision)
+    if wanted and config.users_classes:
+        path.say(_no_graphs(f"a counter or schedule in {config.users_classes[0]}"))
+    return path
+
+
+class FastPath:
+    """Wraps an agent's marked methods.
+
+    A *variant* is a step with one set of tensor layouts and other arguments. Each has a `Trial`
+    when it is first called, on that call's batch. If one fails, every step from then on is eager.
+    A trial's own steps are all undone, so a resumed run rounds as an unbroken one does.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        *,
+        compiler: Compiler | None = None,
+        recorder: Recorder | None = None,
+        precision: str = "fp32",
+    ) -> None:
+        self._agent, self._precision = agent, precision
+        self._compiler, self._recorder = compiler and cache(compiler), recorder
+        self._variants: dict[Hashable, Step] = {}
+        self._recorded: Attributes | None = None  # what the recordings take for constant
+        self._notices: dict[str, bool] = {}  # each with whether it has been taken
+        self._in_a_step = self._in_a_fast_step = self._on_trial = False
+        if not (compiler or recorder):
+            return
+        agent.static_shapes = True
+        agent.updates = agent.updates  # from the class, so that counting adds no attribute
+        if compiler:
+            torch.compiler.reset()  # torch allows a function few variants; earlier agents took some
+            for owner, name in marked(agent, "compilable"):
+                setattr(owner, name, self._loss(getattr(owner, name), _title(owner, name)))
+        for owner, name in (steps := marked(agent, "recordable")):
+            setattr(owner, name, self._step(getattr(owner, name), _title(owner, name)))
+        if not steps:
+            self._give_up(f"{type(agent).__name__} marks no step as @recordable")
+
+    def __str__(self) -> str:
+        parts = {"compiled": self._compiler, "CUDA graphs": self._recorder}
+        return " with ".join(name for name, used in parts.items() if used) or "eager"
+
+    def say(self, notice: str) -> None:
+        self._notices.setdefault(notice, False)
+
+    def take_notices(self) -> tuple[str, ...]:
+        """Those that have not been taken before."""
+        new = tuple(notice for notice, taken in self._notices.items() if not taken)
+        self._notices |= dict.fromkeys(new, True)
+        return new
+
+    def _loss(self, plain: Method, title: str) -> Method:
+        @wraps(plain)
+        def loss(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():  # as a part of another loss
+                return plain(*args, **kwargs)
+            if self._compiler and self._in_a_fast_step:
+                try:
+                    return self._compiler(plain)(*args, **kwargs)
+                except Exception as error:
+                    if self._on_trial:
+                        raise
+                    self._give_up(f"{title} {_failure(error)}")
+            elif self._compiler and not self._in_a_step:
+                self.say(f"{title} is not compiled where it is called outside a @recordable step.")
+            return plain(*args, **kwargs)
+
+        return loss
+
+    def _step(self, plain: Method, title: str) -> Method:
+        def call(inputs: Any, *, fast: bool = False) -> Any:
+            self._in_a_step, self._in_a_fast_step = True, fast
+            try:
+                return plain(*inputs[0], **inputs[1])
+            finally:
+                self._in_a_step = self._in_a_fast_step = False
+
+        def unrecorded(inputs: Any) -> Any:
+            if self._on_trial or not self._compiler:
+                return call(inputs, fast=True)
+            # What was compiled now would have had no trial. This raises before the loss has begun.
+            with torch.compiler.set_stance("fail_on_recompile"):
+                return call(inputs, fast=True)
+
+        @wraps(plain)
+        def step(*args: Any, **kwargs: Any) -> Any:
+            if self._recorded and not self._in_a_step and (changed := self._recorded.changed()):
+                self._stop_recording(changed)
+            if self._in_a_step or not (self._compiler or self._recorder):
+                return plain(*args, **kwargs)
+            inputs = args, kwargs
+            if (key := (title, id(plain), _layout(inputs))) not in self._variants:
+                self._admit(key, title, call, unrecorded, inputs)
+            fast = self._variants.get(key, call)
+            return fast(inputs)
+
+        return step
+
+    def _admit(self, key: Hashable, title: str, eager: Step, fast: Step, inputs: Any) -> None:
+        """Add a variant or give up. Either way the agent is left as it was."""
+        if len(self._variants) == _MOST_VARIANTS:
+            return self._give_up(f"{title} keeps getting new shapes or Python values as arguments")
+        start, self._on_trial = Bookmark(self._agent), True
+        try:
+            with _ticking():
+                trial = Trial(self._agent, eager, inputs, self._precision)
+                if self._recorder and (changed := trial.python_state()):
+                    self._stop_recording(changed)
+                if self._recorder:
+                    fast = Recording(fast, trial.decoy, self._recorder)
+                else:
+                    fast(trial.decoy)
+                trial.judge(fast)
+        except Exception as error:  # the step's own error comes again when it is taken eagerly
+            self._give_up(f"{title} {_failure(error)}")
+            start.rewind()
+        else:
+            self._variants[key] = fast
+            self._recorded = Attributes(self._agent) if self._recorder else None
+        finally:
+            self._on_trial = False
+
+    def _stop_recording(self, changing: str) -> None:
+        self.say(_no_graphs(f"{type(self._agent).__name__}'s {changing}, which changes,"))
+        self._recorder = self._recorded = None
+        self._variants.clear()
+
+    def _give_up(self, cause: str) -> None:
+        self.say(f"The learner goes on eagerly, which is slower, because {cause}.")
+        self._compiler = self._recorder = self._recorded = None
+        self._variants.clear()
+
+
+def _no_graphs(frozen: str) -> str:
+    return f"The learner uses no CUDA graphs: a replay skips Python, so {frozen} would stand still."
+
+
+def _title(owner: object, name: str) -> str:
+    return f"{type(owner).__name__}.{name}"
+
+
+def _failure(error: Exception) -> str:
+    if isinstance(error, Disagreement):
+        return f"disagreed on the fast path: {error}"
+    if "fail_on_recompile" in str(error):
+        return "would have to be compiled again, as a Python value that it reads has changed"
+    text = str(error).replace(":\n", ": ").strip().partition("\n")[0][:300].rstrip(".")
+    return f"failed on the fast path: {type(error).__name__}: {text}"
+
+
+def _layout(inputs: Any) -> Hashable:
+    """What tells variants apart. An object of unknown contents makes a new one every time."""
+
+    def of(leaf: Any) -> Hashable:
+        if isinstance(leaf, Tensor):
+            return leaf.shape, leaf.stride(), leaf.dtype
+        return leaf if isinstance(leaf, int | float | str | None) else object()
+
+    leaves, tree = tree_flatten(inputs)
+    return tree, *map(of, leaves)
+
+
+@contextmanager
+def _ticking() -> Iterator[None]:
+    """Compiling can take minutes, which the supervisor would take for a hang."""
+    over = threading.Event()
+
+    def keep_ticking() -> None:
+        for _ in range(_MOST_SECONDS_FOR_A_TRIAL):
+            tick()
+            if over.wait(1):
+                return
+
+    threading.Thread(target=keep_ticking, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

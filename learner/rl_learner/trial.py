@@ -1,0 +1,165 @@
+"""One step taken both ways, from the same state, batch and random numbers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_map_only
+
+from rl_learner.bookmark import Bookmark
+from rl_repr.agents import Agent
+
+Step = Callable[[Any], Any]  # of one nest of arguments
+Outcome = dict[str, Tensor]
+
+# Weights are nudged by about this share of themselves: a few times the precision's rounding error.
+_NUDGES = {"fp32": 2**-16, "tf32": 2**-10, "bf16": 2**-8}
+_NUDGED_PAIRS = 4
+# A value may be off by a share of itself, and by some times the most that a nudge moved it.
+# Adam's first step is the gradient's sign, which is noise for some weights: they count as one.
+_SHARE_OF_RESULT, _SHARE_OF_TENSOR, _SHARE_OF_WEIGHTS, _TIMES = 0.01, 0.05, 0.25, 2
+# Values that should be zero are noise. A tensor counts as this share of the largest of its kind.
+_LEAST_SHARE_OF_KIND, _LEAST_RESULT = 0.01, 1e-4
+_RESULT, _WEIGHTS = "its ", "the weights' change"
+
+
+class Disagreement(Exception):
+    """A fast step did something else than the eager one."""
+
+
+class Trial:
+    """Takes the eager step at once. Between its calls the agent is as the trial found it.
+
+    The exception is an optimiser that has yet to step. It gets its moments, as zeros, because a
+    recording needs their addresses.
+
+    Attributes:
+        decoy: Other inputs of the same layout, to build the fast step on. One that goes on using
+            them is then caught.
+    """
+
+    def __init__(self, agent: Agent, eager: Step, inputs: Any, precision: str) -> None:
+        self._agent, self._eager, self._inputs = agent, eager, inputs
+        self._nudge = _NUDGES[precision]
+        self.decoy = tree_map_only(Tensor, _first_row_repeated, inputs)
+        start = Bookmark(agent)
+        self._expected = self._outcome(eager)
+        states = [(one.state, dict(one.state)) for one in agent.optimizers().values()]
+        start.rewind()
+        for state, stepped in states:
+            for parameter, moments in stepped.items():
+                if parameter not in state:
+                    state[parameter] = tree_map_only(Tensor, torch.zeros_like, moments)
+        self._start = Bookmark(agent)
+
+    def python_state(self) -> str | None:
+        """An attribute that the step changes in Python, or the count of updates if it reads it."""
+        self._agent.updates = _Unreadable()  # type: ignore[assignment]
+        try:
+            self._eager(self._inputs)
+            return self._start.attributes.changed()
+        except TypeError:
+            return "updates"
+        finally:
+            self._start.rewind()
+
+    def judge(self, fast: Step) -> None:
+        """Raise `Disagreement` if `fast` is further from the eager step than rounding explains.
+
+        Rounding can tip an argmax or a ReLU, and so move a gradient a long way. What it can do to
+        this batch is therefore measured, by eager steps from nudged weights.
+        """
+        self._start.rewind()
+        errors = _distances(self._outcome(fast), self._expected)
+        sizes, wobbles = _sizes(self._expected), dict.fromkeys(errors, 0.0)
+        nudged = self._nudged_outcomes()
+        while wrong := [
+            name
+            for name, error in errors.items()
+            if not error <= _share(name) * sizes[name] + _TIMES * wobbles[name]
+        ]:
+            if (outcome := next(nudged, None)) is None:
+                name = wrong[0]
+                share = f" by {errors[name] / sizes[name]:.0%}" if sizes[name] else ""
+                raise Disagreement(f"{name} differs from the eager step's{share}")
+            for name, distance in _distances(outcome, self._expected).items():
+                if self._expected[name].is_floating_point():
+                    wobbles[name] = max(wobbles[name], distance)
+        self._start.rewind()
+
+    def _nudged_outcomes(self) -> Iterator[Outcome]:
+        """In opposite pairs, so that one of the two tips a near tie."""
+        for seed in range(_NUDGED_PAIRS):
+            for nudge in (self._nudge, -self._nudge):
+                self._start.rewind()
+                generator = torch.Generator(self._agent.device).manual_seed(seed)
+                for parameter in self._agent.parameters():
+                    noise = torch.empty_like(parameter).normal_(generator=generator)
+                    parameter.detach().mul_(1 + nudge * noise)
+                yield self._outcome(self._eager)
+
+    def _outcome(self, step: Step) -> Outcome:
+        """The step's results, and how far it moved each tensor. Adam's moments show the gradient.
+
+        Other logged scalars than losses and norms are left out: an accuracy jumps at an exact tie.
+        """
+        before, outcome = Bookmark(self._agent).values, {}
+        for path, value in tree_flatten_with_path(step(self._inputs))[0]:
+            name = str(path[-1]).strip(".[]'") if path else "value"
+            logged = bool(path) and isinstance(path[-1], MappingKey)
+            if isinstance(value, Tensor) and (not logged or "loss" in name or "norm" in name):
+                outcome[_RESULT + name] = value.detach().float().clone()
+        for name, after in Bookmark(self._agent).values.items():
+            if after.is_floating_point():
+                old = before.get(name, 0)
+                after = torch.where(after == old, 0, after - old)  # a mask may hold infinities
+            outcome[name] = after
+        trained = (name for name, one in self._agent.named_parameters() if one.requires_grad)
+        outcome[_WEIGHTS] = torch.cat([outcome.pop(name).flatten() for name in trained])
+        return outcome
+
+
+class _Unreadable:
+    """Any arithmetic on it, or comparison with it, is a TypeError."""
+
+    __bool__ = __eq__ = __hash__ = None  # type: ignore[assignment]
+
+
+def _first_row_repeated(tensor: Tensor) -> Tensor:
+    """Other strides would make a compiled loss compile again."""
+    row = tensor[:1] if tensor.ndim else tensor
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(row)
+
+
+def _distances(found: Outcome, expected: Outcome) -> dict[str, float]:
+    return {
+        name: (found[name].double() - value.double()).norm().item()
+        for name, value in expected.items()
+    }
+
+
+def _sizes(outcome: Outcome) -> dict[str, float]:
+    """What each error is a share of. Integers, such as a generator's state, must be exact."""
+    floats = (name for name, value in outcome.items() if value.is_floating_point())
+    norms = {name: outcome[name].double().norm().item() for name in floats}
+    largest: dict[str, float] = defaultdict(float)
+    for name, norm in norms.items():
+        largest[_kind(name)] = max(largest[_kind(name)], norm)
+    sizes = dict.fromkeys(outcome, 0.0)
+    for name, norm in norms.items():
+        least = _LEAST_SHARE_OF_KIND * largest[_kind(name)]
+        sizes[name] = max(norm, _LEAST_RESULT if name.startswith(_RESULT) else least)
+    return sizes
+
+
+def _share(name: str) -> float:
+    if name == _WEIGHTS:
+        return _SHARE_OF_WEIGHTS
+    return _SHARE_OF_RESULT if name.startswith(_RESULT) else _SHARE_OF_TENSOR
+
+
+def _kind(name: str) -> str:
+    """Such as weight, bias or exp_avg."""
+    return name.rpartition(".")[2]
