@@ -72,9 +72,11 @@ class Run:
 
 def targets(env_id, count, *, loss, n_step, discount, settings=None):
     """The mean TD targets of the first steps, when a frame of step s is worth 10 + s."""
-    support = {"agent.value_min": 0, "agent.value_max": 50} if loss == "c51" else {}
+    # Either way the targets are in the environment's own unit.
+    support = {"agent.value_min": 0, "agent.value_max": 50}
+    unit = support if loss == "c51" else {"agent.scale_rewards": False}
     learning = {"agent.loss": loss, "agent.n_step": n_step, "agent.discount": discount}
-    run = Run(env_id, support | learning | (settings or {}))
+    run = Run(env_id, unit | learning | (settings or {}))
     clips = run.first_clips(count).map(torch.from_numpy)
 
     def encode(pixels):
@@ -134,7 +136,7 @@ def test_returns_shorten_at_an_episodes_end_whatever_the_chunk_length(
 )
 def test_a_lost_life_ends_the_return_only_when_it_is_terminal(terminal, expected):
     # The fourth step loses a life and pays 7, which is clipped to 1.
-    settings = {"env.life_loss_terminal": terminal}
+    settings = {"env.life_loss_terminal": terminal, "agent.reward_clip": 1}
     found = targets("scripted:Lives-v0", 5, loss="huber", n_step=2, discount=0.5, settings=settings)
     assert found == pytest.approx(expected)
 

@@ -11,7 +11,7 @@ def as_rgb(frame: np.ndarray) -> np.ndarray:
     Grey and RGB look as they are. Otherwise each plane has a hue, and a pixel is as bright as its
     brightest plane. What all planes share is grey, so a stack of frames shows motion in colour.
     """
-    if len(frame) == 4 and (frame[3] == (255 if frame.dtype == np.uint8 else 1)).all():
+    if len(frame) == 4 and frame[3].min() > (254 if frame.dtype == np.uint8 else 254 / 255):
         frame = frame[:3]  # an opaque alpha
     planes, count = frame.transpose(1, 2, 0), len(frame)
     if count in (1, 3):

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import torch
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rl_repr.seeding import draw_seed, stream
 
@@ -32,8 +33,8 @@ class GlobalGenerators:
             np.random.set_state(self._callers_numpy)
 
     def _swap(self) -> None:
-        found = random.getstate(), np.random.get_bit_generator(), torch.get_rng_state()
+        found = random.getstate(), get_bit_generator(), torch.get_rng_state()
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        set_bit_generator(self._numpy)
         torch.set_rng_state(self._torch)
         self._python, self._numpy, self._torch = found
