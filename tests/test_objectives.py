@@ -153,7 +153,8 @@ def test_the_autoencoders_loss_matches_worked_values(monkeypatch):
 
 
 def test_the_decoder_mirrors_the_papers_encoder():
-    decoder = Pairing("sac-ae", {"env.frame_size": 84}).agent.objectives["autoencoder"].decoder
+    papers = {"env.frame_size": 84, "encoder.whole_image": False}
+    decoder = Pairing("sac-ae", papers).agent.objectives["autoencoder"].decoder
     layers = [
         (layer.out_channels, layer.stride[0], layer.output_padding[0]) for layer in decoder[1::2]
     ]

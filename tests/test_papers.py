@@ -18,6 +18,8 @@ RAINBOW = {
     "agent.atoms": (51, 51, _, 51, 51, 51, 51),
     "agent.value_min": (-10, -10, _, -10, -10, -10, -10),
     "agent.value_max": (10, 10, _, 10, 10, 10, 10),
+    "agent.scale_rewards": (_, _, False, _, _, _, _),
+    "agent.eval_noise": (False, _, _, False, False, False, False),
     "agent.dueling": (True, False, True, True, True, True, True),
     "agent.double_q": (True, False, True, True, True, True, True),
     "agent.noisy_sigma": (0.1, 0, 0, 0.1, 0.5, 0.5, 0.5),
@@ -57,6 +59,7 @@ RAINBOW = {
 PPO = {
     "recipe": ("ppo", "tempal"),
     "tempal.history_length": (_, 16),
+    "tempal.whole_image": (_, False),
     "tempal.pairs": (_, 2048),
     "tempal.window": (_, 4),
     "tempal.shift": (_, 4),
@@ -71,6 +74,7 @@ PPO = {
     "envs": 8,
     "steps_per_round": 128,
     "agent.epochs": 3,
+    "agent.scale_rewards": False,
     "agent.batch_size": 256,
     "agent.learning_rate": 2e-4,
     "agent.adam_epsilon": 1e-8,
@@ -83,7 +87,7 @@ PPO = {
 }
 
 ATARI = {"env.action_repeat": 4, "env.frame_stack": 4, "env.frame_size": 84, "env.padding": "black"}
-ATARI |= {"agent.reward_clip": 1, "eval.episodes": 100}
+ATARI |= {"agent.reward_clip": 1, "eval.episodes": 100, "encoder.whole_image": False}
 
 SAC = {
     "recipe": ("sac-state", "sac", "sac-ae", "curl", "rad", "drq", "psrl", "spr"),
@@ -95,6 +99,7 @@ SAC = {
     "env.camera": (_, 0, 0, 0, 0, 0, 0, 0),
     "steps": (500_000,) + (62_500,) * 7,
     "encoder.convolutions": (_,) + ("control",) * 7,
+    "encoder.whole_image": (_,) + (False,) * 7,
     "encoder.fusion": (_, "early", "early", "early", "early", "early", "late", "early"),
     "augmentation.crop": (_, 0, 0, 100 - 84, 100 - 84, 0, 0, 0),
     "augmentation.shift": (_, 0, 0, 0, 0, 4, 0, 4),
@@ -132,6 +137,7 @@ SAC = {
     "agent.initial_temperature": 0.1,
     "agent.target_period": 2,
     "agent.log_std_max": 2,
+    "agent.scale_rewards": False,
     "replay.priority_exponent": 0,
     "eval.episodes": 10,
 }

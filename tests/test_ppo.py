@@ -68,6 +68,7 @@ def test_inconsistency_is_a_divergence_plus_a_squared_error_towards_the_plain_vi
 def returns(env, **settings):
     """The first environment's returns over 8 steps, when a frame of step s is worth 10 + s."""
     settings = {"agent.discount": 0.9, "agent.gae_lambda": 0} | settings
+    settings |= {"agent.reward_clip": 1, "agent.scale_rewards": False}
     parts = Parts(env=env, settings=settings)
     rollout = parts.play()
 
@@ -143,7 +144,9 @@ def test_the_ratio_is_one_before_each_rollouts_first_update(settings):
     for _ in range(3):
         rollout = parts.play()
         recorded = rollout.extras["log_probability"], rollout.extras["value"]
-        assert_close(parts.recomputed(rollout), recorded, atol=1e-4, rtol=1e-4)
+        chosen, values = parts.recomputed(rollout)
+        found = chosen, values * parts.agent.policy.scale.unit
+        assert_close(found, recorded, atol=1e-4, rtol=1e-4)
         untouched = rollout.frames.clone()
         logged = list(parts.agent.learn(rollout))
         assert logged[1]["ppo/initial_kl"] < 1e-8 < 1e-5 < logged[-1]["ppo/kl"]

@@ -1,4 +1,4 @@
-"""Rainbow's mathematics on worked values, and its wiring."""
+"""Rainbow's mathematics on worked values, and its wiring, under Atari's protocol."""
 
 import math
 
@@ -21,7 +21,7 @@ SIZE = 44  # the least at which PSRL has a flow
 
 
 def make_agent(recipe, **agent_settings):
-    settings = {"env.id": "Catch", "env.frame_size": SIZE, "precision": "fp32"}
+    settings = {"env.id": "Breakout", "env.frame_size": SIZE, "precision": "fp32"}
     config = resolve(recipe, preset="smoke", settings=settings | {"agent": agent_settings})
     torch.manual_seed(0)
     return build_agent(config, EnvSpec((1, SIZE, SIZE), actions=3), torch.device("cpu"))
@@ -229,21 +229,28 @@ def test_the_sampled_and_the_bootstrap_stack_are_augmented_separately():
         assert len((255 * pixels / gains).round().unique(dim=0)) > 1  # the shifts differ too
 
 
-def play(policy, *, training):
+def play(policy, **manner):
     """The actions taken on one unchanging stack."""
-    player = policy.player(np.random.default_rng(0), training=training)
+    player = policy.player(np.random.default_rng(0), **manner)
     stacks = np.full((1, 4, 1, SIZE, SIZE), 100, np.uint8)
     return [player.act(stacks, step).actions.item() for step in range(100)]
 
 
-def test_actors_draw_new_noise_at_every_step_and_evaluation_has_none():
-    policy = make_agent("der", eval_epsilon=0).policy
+@pytest.mark.parametrize("noise", [False, True])
+def test_actors_draw_new_noise_at_every_step_and_evaluation_does_if_asked(noise):
+    policy = make_agent("der", eval_epsilon=0, eval_noise=noise).policy
     fix_outputs(policy.head.advantage, torch.outer(tensor([0, 1e-5, 0]), policy.support))
 
     assert set(play(policy, training=True)) == {0, 1, 2}
     assert play(policy, training=True) == play(policy, training=True)
-    assert set(play(policy, training=False)) == {1}
-    assert policy.evaluation_settings() == {"epsilon": 0, "noise": False, "sampled": False}
+    assert set(play(policy, training=False)) == ({0, 1, 2} if noise else {1})
+    assert play(policy, training=False) == play(policy, training=False)
+    assert set(play(policy, training=False, greedy=True)) == {1}
+    assert policy.evaluation_settings() == {"epsilon": 0, "noise": noise, "sampled": False}
+
+
+def test_a_policy_without_noisy_layers_claims_no_noise():
+    assert make_agent("drq").policy.evaluation_settings()["noise"] is False
 
 
 @pytest.mark.parametrize(

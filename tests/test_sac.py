@@ -18,6 +18,8 @@ from rl_repr.objectives import Context
 from rl_repr.recipes import resolve
 from scripted import SIZE, read
 
+RAW = {"agent.scale_rewards": False}  # as on DMControl
+
 
 def fix_outputs(perceptron, *outputs):
     with torch.no_grad():
@@ -66,7 +68,7 @@ def test_the_losses_match_worked_values():
 
 
 def test_an_update_logs_the_worked_losses():
-    run = Pairing("sac", {"agent.discount": 0.5, "agent.learning_rate": 1e-12})
+    run = Pairing("sac", RAW | {"agent.discount": 0.5, "agent.learning_rate": 1e-12})
     agent, clips = run.agent, run.clips([0, 1])
     for twin, value in zip(
         (*agent.critic.twins, *agent.target_critic.twins), (3, 5, 8, 6), strict=True
@@ -116,14 +118,14 @@ def test_the_first_frame_fills_the_stack_when_acting_and_in_replay():
 
 
 def test_the_actors_step_moves_nothing_but_the_actor_and_the_temperature():
-    run = Pairing("sac")
+    run = Pairing("sac", RAW)
     run.agent.critic_optimizer.step = lambda: None
     run.agent.update_target = lambda: None
     assert run.parts_moved_by_an_update() == {"policy.actor", "log_temperature"}
 
 
 def test_the_critics_step_trains_the_encoder_and_the_actor_waits_its_turn():
-    run = Pairing("sac")
+    run = Pairing("sac", RAW)
     everything = {"policy.encoder", "critic", "policy.actor", "log_temperature"}
     everything |= {"target_encoder", "target_critic"}
     assert run.parts_moved_by_an_update() == everything

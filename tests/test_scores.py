@@ -53,7 +53,7 @@ def test_a_moved_run_repeats_its_score_in_a_fresh_process(finished):
     assert score == finished.summary["score"]
     assert len(set(score["returns"])) > 1
     stated = [score[name] for name in ("epsilon", "noise", "episodes", "checkpoint")]
-    assert stated == [0.3, False, 3, "final"]
+    assert stated == [0.3, True, 3, "final"]
 
 
 def test_the_protocol_is_recorded_with_the_score(finished):

@@ -95,7 +95,10 @@ def test_a_faulty_file_is_refused_with_the_cause(text, named):
         ("objectives.psrl.terms=C", ["objectives.psrl does not apply", "encoder.fusion=late"]),
         ("env.sticky_actions=0.25", ["env.sticky_actions does not apply", "nearest"]),
         ("replay.capacity=1000", ["replay.warmup_steps (1600) exceeds replay.capacity (1000)"]),
-        ("replay.capacity=1e10", ["70,880.0 GB", "this machine has", "replay.capacity"]),
+        ("--steps 10000000000 replay.capacity=1e10", ["70,880.0 GB", "this machine has"]),
+        ("agent.scale_rewards=false", ["agent.scale_rewards does not apply", "agent.value_min"]),
+        ("agent.noisy_sigma=0 agent.eval_noise=true", ["agent.eval_noise does not apply"]),
+        ("agent.value_min=3 agent.value_max=2", ["must be below"]),
         ("env.frame_size=8", ["env.frame_size", "25"]),
         ("--steps 2.5", ["--steps"]),
         ("--steps 10 --frames 40", ["--steps or --frames"]),
@@ -184,13 +187,19 @@ def test_every_preset_fits_every_recipe_and_names_its_departures(recipe, env, pr
     )
 
 
+@pytest.mark.parametrize("preset", presets())
+def test_only_the_paper_preset_scores_without_the_noise(preset):
+    config = resolve("spr", preset=preset, settings={"env.id": "Pong"})
+    assert config.agent.eval_noise == (preset != "paper")
+
+
 def test_the_scale_preset_keeps_the_replay_ratio():
     paper, scale = (
         resolve("psrl", preset=preset, settings={"env.id": "Pong"}) for preset in ("paper", "scale")
     )
     assert (paper.envs, paper.steps_per_round, paper.lag) == (1, 1, 0)
     assert (scale.envs, scale.steps_per_round, scale.lag) == (16, 16, 1)
-    assert scale.agent == paper.agent
+    assert scale.agent == paper.agent.model_copy(update={"eval_noise": True})
 
 
 def test_the_scale_preset_keeps_tempals_encoder_updates_per_step():

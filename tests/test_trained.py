@@ -27,7 +27,7 @@ RUNS = {
     "lives": ("psrl", "Catch", {"agent.eval_epsilon": 0.3}),
     "history": ("tempal", "Breakout", {"env.max_episode_frames": 600}),
     "history alone": ("tempal", "Recall", {"tempal.branches": "history", "env.padding": "repeat"}),
-    "crop and bounds": ("rad", "Reach", {}),
+    "crop and bounds": ("rad", "Reach", {"augmentation": "crop"}),
     "state": ("sac-state", "cartpole-swingup", {"env.max_episode_frames": 40}),
 }
 

@@ -134,7 +134,8 @@ def _refuse_another_tasks_settings(
     )
     pinned = {key for key, value in file.items() if value == theirs.get(key) != ours.get(key)}
     if names.family(written_for) != names.family(env_id):
-        protocols = library.protocol_layer(written_for) | library.protocol_layer(env_id)
+        kind = ours["agent.kind"]
+        protocols = library.protocol_layer(written_for, kind) | library.protocol_layer(env_id, kind)
         pinned |= file.keys() & protocols.keys()
     if pinned := pinned - given.keys():
         raise ConfigError(

@@ -10,3 +10,9 @@ env:
   fire_on_reset: false
 encoder:
   whole_image: false  # DER's convolutions leave out the last nine rows and columns
+agent:
+  reward_clip: 1
+  scale_rewards: false
+agents:
+  rainbow:
+    agent: {value_min: -10, value_max: 10}

@@ -5,6 +5,8 @@ env:
   max_episode_frames: 1000
 encoder:
   whole_image: false  # the papers' 35×35 cells leave out the last row and column
+agent:
+  scale_rewards: false
 tasks:
   # Table 3 of CURL's paper; finger-spin and walker-walk take 2.
   cartpole-swingup: {env: {action_repeat: 8}}

@@ -1,6 +1,7 @@
 """The shipped recipes, protocols and presets, as layers for one environment.
 
 Any of them may hold `atari` or `dmc`, for that family alone, and `tasks`, by pattern of ids.
+A protocol or a preset may hold `agents`, by their kind.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from rl_repr.recipes import documents
 from rl_repr.recipes.documents import Layer, flatten
 
 _HERE = Path(__file__).parent
-_NOT_SETTINGS = ("about", "builds_on", "atari", "dmc", "tasks")
+_NOT_SETTINGS = ("about", "builds_on", "atari", "dmc", "tasks", "agents")
 
 
 def recipes() -> dict[str, str]:
@@ -56,17 +57,19 @@ def wrong_actions(recipe: str, env_id: str, actions: str) -> ConfigError:
     )
 
 
-def protocol_layer(env_id: str) -> Layer:
+def protocol_layer(env_id: str, kind: str) -> Layer:
     family = names.family(env_id)
-    return {} if family == "gym" else _layer(_read(family), env_id)
+    protocol = {} if family == "gym" else _read(family)
+    return _layer(protocol, env_id) | _layer(protocol.get("agents", {}).get(kind, {}), env_id)
 
 
 def recipe_layer(name: str, variant: str, env_id: str) -> Layer:
     """The recipe, over the one that it builds on, over the environment's protocol."""
     recipe = _read(f"{variant}/{name}")
-    parent = recipe.get("builds_on")
-    base = recipe_layer(parent, variant, env_id) if parent else protocol_layer(env_id)
-    return base | _layer(recipe, env_id)
+    own = _layer(recipe, env_id)
+    if parent := recipe.get("builds_on"):
+        return recipe_layer(parent, variant, env_id) | own
+    return protocol_layer(env_id, own["agent.kind"]) | own
 
 
 def preset_layer(name: object, kind: str, recipe: str, env_id: str) -> Layer:

@@ -8,10 +8,13 @@ scale:
     envs: 16
     lag: 1
   agents:
-    rainbow: &replayed
+    rainbow:
+      steps_per_round: 16
+      agent: {eval_noise: true}
+      replay: {prefetch: 8}
+    sac:
       steps_per_round: 16
       replay: {prefetch: 8}
-    sac: *replayed
   recipes:
     ppo:
       tempal:
@@ -23,7 +26,7 @@ cpu:
     rainbow:
       steps: 50_000
       steps_per_round: 4
-      agent: {learning_rate: 2.5e-4, updates_per_step: 0.5}
+      agent: {learning_rate: 2.5e-4, updates_per_step: 0.5, eval_noise: true}
       replay: {capacity: 100_000, warmup_steps: 1000}
       eval: {episodes: 20}
     sac:
@@ -71,7 +74,7 @@ smoke:
     eval: {episodes: 2}
   agents:
     rainbow:
-      agent: {batch_size: 8, n_step: 3}
+      agent: {batch_size: 8, n_step: 3, eval_noise: true}
       replay: {capacity: 2000, warmup_steps: 200}
     sac:
       env: {frame_size: 32, render_quality: fast}

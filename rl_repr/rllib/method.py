@@ -96,6 +96,8 @@ class Method:
     def config(self, **found: Any) -> Config:
         """A toy task, which has no protocol, stands in for a user's environment."""
         toy = "Reach" if self.algorithm == "SAC" else "Catch"
+        if self.algorithm == "PPO":
+            found["agent.scale_rewards"] = False  # RLlib's learner makes the targets
         config = resolve(
             self.recipe, settings=self.settings | found | {"env.id": self.env_id or toy}
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -128,21 +129,27 @@ class PPO(OnPolicyAgent):
 
     @torch.no_grad()
     def prepare(self, seen: Seen, rollout: Rollout[Tensor]) -> tuple[Samples, dict[str, Tensor]]:
-        """The rollout's steps with their advantages and returns, and scalars to log."""
+        """The rollout's steps with their advantages and scaled returns, and scalars to log."""
         config, rewards, values = self.config, rollout.rewards, rollout.extras["value"]
         if config.reward_clip is not None:
             rewards = rewards.clamp(-config.reward_clip, config.reward_clip)
-        bootstraps = rollout.bootstraps.split(config.batch_size)
-        advantages = generalized_advantages(
+        scale, parts = self.policy.scale, rollout.bootstraps.split(config.batch_size)
+        bootstraps = torch.cat([self.evaluate(seen, part)[1] for part in parts]) * scale.unit
+        estimate = partial(
+            generalized_advantages,
             rewards=rewards,
-            values=values,
-            bootstrap_values=torch.cat([self.evaluate(seen, part)[1] for part in bootstraps]),
             terminal=rollout.terminal,
             cut=rollout.cut,
             discount=config.discount,
-            trace_decay=config.gae_lambda,
         )
-        returns = advantages + values
+        advantages = estimate(
+            values=values, bootstrap_values=bootstraps, trace_decay=config.gae_lambda
+        )
+        if scale.measured:  # with no values, and λ = 1, the estimate is the discounted rewards
+            self.policy.measure(
+                estimate(values=0 * values, bootstrap_values=0 * bootstraps, trace_decay=1)
+            )
+        advantages, returns = advantages / scale.divisor, (advantages + values) / scale.divisor
         variance, mean = torch.var_mean(advantages, correction=0)
         standardized = (advantages - mean) / (variance.sqrt() + 1e-8)
 

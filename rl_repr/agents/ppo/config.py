@@ -22,7 +22,8 @@ class PPOConfig(Settings):
 
     discount: Probability = Field(0.99, description="γ")
     gae_lambda: Probability = Field(0.95, description="λ of the advantage estimate")
-    reward_clip: float | None = Field(1, gt=0, description="for learning; scores stay raw")
+    reward_clip: float | None = Field(None, gt=0, description="for learning; scores stay raw")
+    scale_rewards: bool = Field(True, description="learn in a unit measured from the returns")
     ratio_clip: float = Field(0.1, gt=0, description="ε of the clipped objective")
     value_weight: float = Field(0.5, ge=0, description="of the mean squared error")
     entropy_weight: float = Field(0.01, ge=0, description="of the entropy bonus")

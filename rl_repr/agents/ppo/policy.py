@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_repr.agents.base import Decision, Policy
+from rl_repr.agents.ppo.config import PPOConfig
+from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.heads import ActorCriticHead
 from rl_repr.networks.latent_cache import FrameCache, LatentCache
@@ -29,6 +31,7 @@ class PPOPolicy(Policy):
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__()
+        assert isinstance(config.agent, PPOConfig)
         tempal = config.history
         self.actions = spec.actions
         self.random_steps = config.warmup_steps
@@ -48,7 +51,14 @@ class PPOPolicy(Policy):
         if tempal is not None:
             self.embedder = Embedder(spec.frame_shape, tempal)
             self.history = HistoryBranch(tempal, spec.actions)
+        self.scale = RewardScale(measured=config.agent.scale_rewards)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def measure(self, returns: Tensor) -> None:
+        """Fit the unit to more returns, and keep what the values mean."""
+        outputs: list[nn.Module] = [] if self.head is None else [self.head.value]
+        outputs += [] if self.history is None else [self.history.value[-1]]
+        self.scale.measure(returns, outputs)
 
     def forward(self, latent: Tensor | None, history: Tensor | None) -> tuple[Tensor, Tensor]:
         """Average the branches' logits and values.
@@ -58,7 +68,7 @@ class PPOPolicy(Policy):
             history: [B, N, D] from `embedder`.
 
         Returns:
-            [B, actions] log-probabilities and [B] values.
+            [B, actions] log-probabilities, and [B] values in the unit of `scale`.
         """
         branches = ((self.head, latent), (self.history, history))
         outputs = [branch(inputs) for branch, inputs in branches if branch is not None]
@@ -116,4 +126,6 @@ class PPOPlayer:
             assert policy.embedder is not None
             frames = stacks[:, -policy.history_length :]
             history = self._embeddings.encode(frames, int(policy.embedder.version))
-        return policy(latent, history)
+        log_probabilities, values = policy(latent, history)
+        # Stored in the environment's units, since the learner's may have moved by then.
+        return log_probabilities, values * policy.scale.unit

@@ -65,6 +65,9 @@ class Rainbow(OffPolicyAgent):
 
     @recordable
     def step(self, clips: Clips[Tensor], weights: Tensor) -> Update:
+        if self.policy.scale.measured:
+            returns, factors = self.returns(clips)
+            self.policy.measure(returns=returns, factors=factors)
         passes = 3 if self.config.double_q else 2  # through a head, each with its own noise
         noise = [normal for _ in range(passes) for normal in self.policy.head.draw(self.noise)]
         loss, (priorities, metrics) = self.loss(clips, weights, noise)
@@ -93,7 +96,7 @@ class Rainbow(OffPolicyAgent):
         metrics |= {
             "loss/rl": losses.detach().mean(),
             "loss/total": loss.detach(),
-            "q_value": self.policy.values(outputs.detach()).mean(),
+            "q_value": (self.policy.values(outputs.detach()) * self.policy.scale.unit).mean(),
             "latent_spread": spread(latent),
         }
         return loss, Update(priorities, metrics)
@@ -102,7 +105,7 @@ class Rainbow(OffPolicyAgent):
     def td_target(
         self, clips: Clips[Tensor], query: View | None = None, noise: Noise = None
     ) -> Tensor:
-        """[B, atoms] the n-step target: a distribution, or with one atom a value."""
+        """[B, atoms] the n-step target in the online unit: a distribution, or one atom's value."""
         config, online = self.config, self.policy
         noise = self.noise if noise is None else noise
         target = online if self.target is None else self.target
@@ -115,28 +118,41 @@ class Rainbow(OffPolicyAgent):
             chooser = online.head(latent, noise)  # only the noise tells the two apart
         best = _choose(outputs, online.values(chooser).argmax(dim=1))
 
-        rewards = clips.rewards[:, : config.n_step]
-        if config.reward_clip is not None:
-            rewards = rewards.clamp(-config.reward_clip, config.reward_clip)
-        returns, factors = n_step_return(
-            rewards=rewards,
-            terminal=clips.terminal[:, : config.n_step],
-            valid=clips.valid[:, : config.n_step],
-            discount=config.discount,
-        )
+        returns, factors = self.returns(clips)
+        # The target network keeps the unit and the atoms that it was copied with.
+        unit = online.scale.divisor
+        returns, factors = returns / unit, factors * (target.scale.unit / unit)
         if config.loss == "huber":
             return returns.unsqueeze(1) + factors.unsqueeze(1) * best
         return project_distribution(
             probabilities=best.softmax(dim=1),
             returns=returns,
             factors=factors,
-            support=online.support,
+            support=target.support,
+            onto=online.support if online.scale.measured else None,
+        )
+
+    def returns(self, clips: Clips[Tensor]) -> tuple[Tensor, Tensor]:
+        """[B] n-step returns in the environment's units, and their bootstraps' [B] factors."""
+        config = self.config
+        rewards = clips.rewards[:, : config.n_step]
+        if config.reward_clip is not None:
+            rewards = rewards.clamp(-config.reward_clip, config.reward_clip)
+        return n_step_return(
+            rewards=rewards,
+            terminal=clips.terminal[:, : config.n_step],
+            valid=clips.valid[:, : config.n_step],
+            discount=config.discount,
         )
 
     def td_loss(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """[B] losses and [B] priorities, from [B, atoms] outputs and targets."""
         if self.config.loss == "huber":
-            losses = F.huber_loss(outputs, target, reduction="none").squeeze(1)
+            # Huber's linear part suits clipped rewards. It would discount a rare large one.
+            if self.policy.scale.measured:
+                losses = (outputs - target).square().squeeze(1) / 2
+            else:
+                losses = F.huber_loss(outputs, target, reduction="none").squeeze(1)
             return losses, (outputs.detach() - target).abs().squeeze(1)
         losses = -(target * outputs.log_softmax(dim=1)).sum(dim=1)
         if self.config.priority == "kl":

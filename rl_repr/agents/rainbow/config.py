@@ -22,7 +22,8 @@ class RainbowConfig(Settings):
 
     discount: Probability = Field(0.99, description="γ")
     n_step: int = Field(10, ge=1, description="rewards in a target before it bootstraps")
-    reward_clip: float | None = Field(1, gt=0, description="for learning; scores stay raw")
+    reward_clip: float | None = Field(None, gt=0, description="for learning; scores stay raw")
+    scale_rewards: bool = Field(True, description="learn in a unit measured from the returns")
     double_q: bool = Field(True, description="the online network picks the bootstrap action")
     target_period: int = Field(1, ge=1, description="updates between copies to the target network")
 
@@ -33,8 +34,8 @@ class RainbowConfig(Settings):
         "c51", description="c51 learns distributions of returns, and huber their means"
     )
     atoms: int = Field(51, ge=2, le=1001, description="of C51's support")
-    value_min: float = Field(-10, description="the lowest atom")
-    value_max: float = Field(10, description="the highest atom")
+    value_min: float | None = Field(None, description="the lowest atom; null follows the returns")
+    value_max: float | None = Field(None, description="the highest atom; null follows the returns")
     priority: Literal["cross_entropy", "kl", "total"] = Field(
         "cross_entropy", description="C51's; total adds the objectives' mean to the cross-entropy"
     )
@@ -44,10 +45,21 @@ class RainbowConfig(Settings):
     epsilon_end: Probability = Field(0, description="ε once it has decayed")
     epsilon_decay_steps: int = Field(0, ge=0, description="counted from the end of the warm-up")
     eval_epsilon: Probability = Field(0.001, description="ε in evaluation")
+    eval_noise: bool = Field(False, description="keep the noisy layers' noise on in evaluation")
+
+    @property
+    def measures_returns(self) -> bool:
+        """Whether values are learnt in a measured unit, and not in the environment's."""
+        if self.loss == "c51":
+            return self.value_min is None or self.value_max is None
+        return self.scale_rewards
 
     def unused(self) -> dict[str, str]:
+        idle = {} if self.noisy_sigma else {"eval_noise": "agent.noisy_sigma is 0"}
+        if self.loss == "c51":
+            return idle | {"scale_rewards": "C51's scale is set by agent.value_min and value_max"}
         c51_only = ("atoms", "value_min", "value_max", "priority")
-        return {} if self.loss == "c51" else dict.fromkeys(c51_only, "agent.loss is huber")
+        return idle | dict.fromkeys(c51_only, "agent.loss is huber")
 
     def epsilon(self, steps_after_warmup: int) -> float:
         """The chance of a random action in training."""
@@ -58,6 +70,8 @@ class RainbowConfig(Settings):
 
     @model_validator(mode="after")
     def _support_is_ordered(self) -> Self:
+        if self.value_min is None or self.value_max is None:
+            return self
         if self.value_min >= self.value_max:
             raise ValueError(
                 f"agent.value_min ({self.value_min}) must be below "

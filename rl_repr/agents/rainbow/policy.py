@@ -10,6 +10,8 @@ from torch import Tensor
 
 from rl_repr.agents.base import Decision, Policy
 from rl_repr.agents.rainbow.config import RainbowConfig
+from rl_repr.agents.rainbow.support import largest_value, spread_atoms
+from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.heads import QHead
 from rl_repr.networks.latent_cache import LatentCache
@@ -20,9 +22,15 @@ if TYPE_CHECKING:
 
 
 class RainbowPolicy(Policy):
-    """An encoder and a Q head."""
+    """An encoder and a Q head.
+
+    Attributes:
+        support: [atoms] C51's, in the unit of `scale`.
+        reach: [1] the largest value that the returns so far allow, in the environment's units.
+    """
 
     support: Tensor
+    reach: Tensor
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__()
@@ -40,12 +48,41 @@ class RainbowPolicy(Policy):
             dueling=agent.dueling,
             sigma=agent.noisy_sigma,
         )
-        support = torch.linspace(agent.value_min, agent.value_max, agent.atoms)
-        self.register_buffer("support", support, persistent=False)
+        self.scale = RewardScale(measured=agent.measures_returns)
+        moves = agent.loss == "c51" and agent.measures_returns
+        self.register_buffer("reach", torch.zeros(1), persistent=moves)
+        if agent.value_min is None or agent.value_max is None:
+            support = self._measured_support()
+        else:
+            support = torch.linspace(agent.value_min, agent.value_max, agent.atoms)
+        self.register_buffer("support", support, persistent=moves)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def measure(self, *, returns: Tensor, factors: Tensor) -> None:
+        """Fit the unit, and C51's atoms, to [B] more returns and factors from `n_step_return`."""
+        if self.config.loss == "huber":
+            streams = filter(None, (self.head.value, self.head.advantage))
+            self.scale.measure(returns, [stream.output for stream in streams])
+        else:
+            self.scale.measure(returns)
+            self.reach.clamp_(min=largest_value(returns=returns, factors=factors))
+            self.support.copy_(self._measured_support())
+
+    def _measured_support(self) -> Tensor:
+        """Symmetric, so that what meant 0 still does when it grows; unless an end is set."""
+        config, unit = self.config, self.scale.divisor
+        high = (self.reach / unit).clamp(min=1)
+        low = -high
+        if config.value_min is not None:
+            low = config.value_min / unit
+            high = high.maximum(low + low.abs())
+        if config.value_max is not None:
+            high = config.value_max / unit
+            low = low.minimum(high - high.abs())
+        return spread_atoms(low=low, high=high, atoms=config.atoms)
+
     def values(self, outputs: Tensor) -> Tensor:
-        """The head's [..., atoms] outputs as [...] expected returns."""
+        """The head's [..., atoms] outputs as [...] expected returns, in the unit of `scale`."""
         if self.config.loss == "c51":
             return outputs.softmax(dim=-1) @ self.support
         return outputs.squeeze(-1)
@@ -57,14 +94,19 @@ class RainbowPolicy(Policy):
 
     def outputs(self, latent: Tensor | None, history: Tensor | None) -> dict[str, Tensor]:
         values = self.values(self.head(latent))
-        return {"action": values.argmax(dim=1), "q_values": values}
+        return {"action": values.argmax(dim=1), "q_values": values * self.scale.divisor}
+
+    @property
+    def noisy_in_evaluation(self) -> bool:
+        return self.config.eval_noise and self.config.noisy_sigma > 0
 
     def evaluation_settings(self) -> dict[str, float | bool]:
-        return {"epsilon": self.config.eval_epsilon, "noise": False, "sampled": False}
+        noise = self.noisy_in_evaluation
+        return {"epsilon": self.config.eval_epsilon, "noise": noise, "sampled": False}
 
 
 class RainbowPlayer:
-    """ε-greedy; in training, under fresh parameter noise at every step."""
+    """ε-greedy, under fresh parameter noise at every step; in evaluation, as `eval_noise` says."""
 
     def __init__(
         self, policy: RainbowPolicy, rng: np.random.Generator, *, training: bool, greedy: bool
@@ -73,7 +115,8 @@ class RainbowPlayer:
         self._rng = rng
         self._training = training
         self._eval_epsilon = 0 if greedy else policy.config.eval_epsilon
-        self._noise = torch.Generator().manual_seed(draw_seed(rng)) if training else None
+        noisy = training or (policy.noisy_in_evaluation and not greedy)
+        self._noise = torch.Generator().manual_seed(draw_seed(rng)) if noisy else None
         self._cache = LatentCache(policy.encoder, policy.augmentation)
 
     @torch.inference_mode()

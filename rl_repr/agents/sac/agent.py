@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rl_repr.acceleration import compilable, recordable
 from rl_repr.agents.base import OffPolicyAgent, Update
+from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.agents.sac.config import SACConfig
 from rl_repr.agents.sac.losses import critic_loss, soft_value, squashed_gaussian, temperature_loss
 from rl_repr.agents.sac.networks import Critic
@@ -40,6 +41,7 @@ class SAC(OffPolicyAgent):
         self.critic = Critic(agent, encoder, spec.actions)
         self.target_encoder, self.target_critic = frozen_copy(encoder), frozen_copy(self.critic)
         self.log_temperature = nn.Parameter(torch.tensor([math.log(agent.initial_temperature)]))
+        self.scale = RewardScale(measured=agent.scale_rewards)
         self.to(device)
         host = Host(encoder, self.critic, spec, config.augmentation, self.autocast)
         self.host = host.with_target(self.target_encoder, self.target_critic)
@@ -73,6 +75,9 @@ class SAC(OffPolicyAgent):
         self, clips: Clips[Tensor], weights: Tensor, actor_due: bool, target_due: bool
     ) -> Update:
         context = Context.of_clips(self.host, clips)
+        if self.scale.measured:
+            outputs = self.critic.outputs() + self.target_critic.outputs()
+            self.scale.measure(context.rewards[:, 0], outputs)
         loss, (priorities, metrics) = self.loss(context, weights)
         metrics["gradient_norm"] = descend(self.critic_optimizer, loss, max_norm=None)
         if actor_due:
@@ -93,8 +98,9 @@ class SAC(OffPolicyAgent):
                 followers.append(self.host.view(context.stack(1), like=queries[-1]))
 
         next_value = torch.stack([self.next_value(view) for view in followers]).mean(dim=0)
+        rewards = context.rewards[:, 0] / self.scale.divisor
         # A time limit leaves the step valid, and the next stack ends on the true last frame.
-        target = context.rewards[:, 0] + self.config.discount * context.valid[:, 0] * next_value
+        target = rewards + self.config.discount * context.valid[:, 0] * next_value
         q_values = [self.critic(view.latent, context.actions[:, 0]) for view in queries]
         losses = torch.stack([critic_loss(q_values=q, target=target) for q in q_values]).sum(dim=0)
 
@@ -103,7 +109,7 @@ class SAC(OffPolicyAgent):
         metrics |= {
             "loss/rl": losses.detach().mean(),
             "loss/total": loss.detach(),
-            "q_value": q_values[0].detach().mean(),
+            "q_value": (q_values[0].detach() * self.scale.unit).mean(),
             "latent_spread": spread(context.query.latent),
         }
         return loss, Update((q_values[0].detach() - target.unsqueeze(1)).abs().mean(dim=1), metrics)

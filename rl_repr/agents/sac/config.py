@@ -16,6 +16,7 @@ class SACConfig(Settings):
     updates_per_step: float = Field(1, gt=0, description="the replay ratio, after warm-up")
     learning_rate: float = Field(1e-3, gt=0, description="of the actor, the critic and the encoder")
     discount: Probability = Field(0.99, description="γ")
+    scale_rewards: bool = Field(True, description="learn in a unit measured from the rewards")
     views: int = Field(1, ge=1, le=8, description="augmentations of each stack: DrQ's K and M")
 
     actor_period: int = Field(2, ge=1, description="updates between the actor's and temperature's")

@@ -49,6 +49,10 @@ class Critic(_ProjectingHead):
         inputs = self.projection_size + actions
         self.twins = nn.ModuleList(_perceptron(inputs, config.hidden_size, 1) for _ in range(2))
 
+    def outputs(self) -> list[nn.Module]:
+        """Each twin's last layer."""
+        return [[*twin.children()][-1] for twin in self.twins]
+
     def forward(self, latent: Tensor, actions: Tensor) -> Tensor:
         """[B, d, h, w] and [B, A] to [B, 2]."""
         inputs = torch.cat([self.project(latent), actions], dim=1)

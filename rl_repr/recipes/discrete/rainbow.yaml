@@ -3,6 +3,7 @@ agent:
   kind: rainbow
   hidden_size: 512
   noisy_sigma: 0.5
+  epsilon_start: 1  # noise alone can leave an action untried for good
   n_step: 3
   updates_per_step: 0.25
   target_period: 2000  # 8,000 steps
@@ -11,3 +12,5 @@ agent:
 replay:
   capacity: 1_000_000
   warmup_steps: 20_000
+atari:
+  agent: {epsilon_start: 0}
