@@ -79,6 +79,7 @@ def main() -> int:
     parser.add_argument("--capacity", type=int, default=100_000)
     arguments = parser.parse_args()
     settings = {"env.id": arguments.env, "replay.capacity": arguments.capacity}
+    settings["steps"] = arguments.capacity  # replay holds no more than the budget
     at_random = {"replay.warmup_steps": RECORDED_STEPS}
     try:
         config = resolve("drq", settings=settings | at_random)

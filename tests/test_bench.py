@@ -65,6 +65,12 @@ def test_bench_says_when_it_timed_the_eager_path_instead(cli, monkeypatch):
     assert done.stdout.count("failed on the fast path: ZeroDivisionError") == 1
 
 
+def test_replay_is_timed_full_whatever_the_budget():
+    quick = {"env": "Catch", "preset": "smoke", "parts": "replay", "seconds": 0.01, "quiet": True}
+    found = rl_cluster.bench("der", settings={"steps": 300, "replay.capacity": 900}, **quick)
+    assert found["replay"]["capacity"] == 900
+
+
 def test_ppos_arithmetic_is_that_of_the_nature_network():
     # Multiplications a sample. Each is made forward and for both gradients, but pixels need none.
     first, rest = 400 * 32 * 256, 81 * 64 * 512 + 49 * 64 * 576 + 3136 * 512 + 512 * 5

@@ -2,6 +2,7 @@
 
 import threading
 from functools import cache, partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -291,7 +292,8 @@ def test_a_subclass_keeps_compilation_and_graphs(monkeypatch, subclass):
     monkeypatch.setitem(agents._AGENTS, "rainbow", subclass)
     graphs, tape, eager = [], Tape(), trained("rainbow", 3)
     compiler = partial(compiled, backend=lambda graph, _: (graphs.append(graph), graph)[1])
-    assert_close(kept("rainbow", 3, compiler=compiler), eager)
+    rerun = SimpleNamespace(record=lambda work: work)  # compiled code cannot be taped
+    assert_close(kept("rainbow", 3, compiler=compiler, recorder=rerun), eager)
     assert_close(kept("rainbow", 3, recorder=tape), eager, rtol=0, atol=0)
     assert (len(graphs), tape.recordings) == (1, 1)
 

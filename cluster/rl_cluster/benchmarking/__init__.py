@@ -21,7 +21,7 @@ from rl_repr.recipes.shorthand import spelt_out
 
 # The learner comes first, so that the process's peak memory is its own.
 PARTS = ("learner", "replay", "environment", "end-to-end")
-_MOST_SECONDS = 3600
+_MOST_SECONDS, _NO_BUDGET = 3600, 2**62
 _EMULATORS = {"atari": "ale_py", "dmc": "dm_control", "gym": "gymnasium"}
 _WITHOUT_AN_EMULATOR = f"Without an emulator, use the pixels of {' or '.join(names.STAND_INS)}."
 
@@ -58,6 +58,7 @@ def bench(
         config = resolve(recipe, preset=preset, settings=usual | spelt_out(settings or {}) | flags)
     except ModuleNotFoundError as error:
         raise ConfigError(f"{error.name} is not installed. {_WITHOUT_AN_EMULATOR}") from error
+    config = config.model_copy(update={"steps": _NO_BUDGET})  # so that replay fills its capacity
     where = Placement.from_flags(**placement)
     skipped = _lacking(config, where)
     if refused := parts & skipped.keys():

@@ -69,10 +69,10 @@ def _time_rounds(
 
 
 def _under_way(config: Config) -> Config:
-    """No budget, little warm-up, no pretraining, and no random actions that would skip acting."""
+    """Little warm-up, no pretraining, and no random actions that would skip acting."""
     least = max(_WARM_UP_STEPS, config.envs * config.clip_spec.steps)
     replay = config.replay.model_copy(update={"warmup_steps": min(config.warmup_steps, least)})
-    changes: dict[str, Any] = {"steps": 2**62, "replay": replay}
+    changes: dict[str, Any] = {"replay": replay}
     if config.agent.kind == "rainbow":
         changes["agent"] = config.agent.model_copy(update={"epsilon_decay_steps": 0})
     if config.history:
