@@ -26,13 +26,12 @@ class Draws:
     """The randomness of one update.
 
     Attributes:
-        query, target, bootstrap: An `Augmentation` for each sample.
+        clip, bootstrap: An `Augmentation` for each sample.
         online, evaluator, chooser: For each pass through the Q head, by layer name, the standard
             normal vectors of the layer's inputs and of its outputs.
     """
 
-    query: list
-    target: list
+    clip: list
     bootstrap: list
     online: dict
     evaluator: dict
@@ -63,14 +62,25 @@ def by_cell(height, width, value):
     return torch.stack(rows, dim=2)
 
 
-def shrink(frame, cells):
-    side, remainder = divmod(frame.shape[2], cells)
-    assert remainder == 0
+def shrink(frame):
+    """The means of 6×6 windows, two pixels apart. Window i is centred on pixel 2.5 + 2i."""
+    side = (frame.shape[2] - 6) // 2 + 1
+    taps = [frame[:, :, y::2, x::2][:, :, :side, :side] for y in range(6) for x in range(6)]
+    return sum(taps) / 36
 
-    def block_mean(y, x):
-        return frame[:, :, y * side : (y + 1) * side, x * side : (x + 1) * side].mean(dim=(2, 3))
 
-    return by_cell(cells, cells, block_mean)
+def read_at(flow, places):
+    """The flow at these pixels of each axis. Vector j stands at pixel 1.5 + 4j."""
+    for axis in (2, 3):
+        lines, last = [], flow.shape[axis] - 1
+        for place in places:
+            at = min(max((place - 1.5) / 4, 0), last)
+            low = min(math.floor(at), last - 1)
+            lines.append(
+                flow.select(axis, low) * (low + 1 - at) + flow.select(axis, low + 1) * (at - low)
+            )
+        flow = torch.stack(lines, dim=axis)
+    return flow
 
 
 def unpool(maps, height, width):
@@ -85,31 +95,31 @@ def unpool(maps, height, width):
 
 
 def warp(source, flow):
-    batch, _, height, width = source.shape
-    samples = torch.arange(batch)
+    """Each cell is the sum of all the source's, weighed by a tent around the flow's tip."""
+    height, width = source.shape[2:]
+    rows, columns = torch.arange(height), torch.arange(width)
 
-    def sample(y, x):
-        at_x = (x + flow[:, 0, y, x]).clamp(0, width - 1)
-        at_y = (y + flow[:, 1, y, x]).clamp(0, height - 1)
-        left, top = at_x.floor().long(), at_y.floor().long()
-        right, bottom = (left + 1).clamp(max=width - 1), (top + 1).clamp(max=height - 1)
-        across, down = (at_x - left)[:, None], (at_y - top)[:, None]
-        return (
-            (1 - down) * (1 - across) * source[samples, :, top, left]
-            + (1 - down) * across * source[samples, :, top, right]
-            + down * (1 - across) * source[samples, :, bottom, left]
-            + down * across * source[samples, :, bottom, right]
-        )
+    def tents(at, cells):
+        low = at.detach().floor().clamp(max=len(cells) - 2)[..., None]
+        share = at[..., None] - low
+        return (cells == low) * (1 - share) + (cells == low + 1) * share
 
-    return by_cell(height, width, sample)
+    across = tents((columns + flow[:, 0]).clamp(0, width - 1), columns)
+    down = tents((rows[:, None] + flow[:, 1]).clamp(0, height - 1), rows)
+    return torch.einsum("bcij,byxi,byxj->bcyx", source, down, across)
 
 
 def correlate(a, b, radius):
-    height, width = a.shape[2:]
     mean = torch.cat([a, b], dim=2).mean(dim=(2, 3), keepdim=True)
     a, b = a - mean, b - mean
     a = a / torch.sqrt((a**2).sum(dim=1, keepdim=True) + 1e-8)
     b = b / torch.sqrt((b**2).sum(dim=1, keepdim=True) + 1e-8)
+    return products(a, b, radius) - products(b, a, radius)
+
+
+def products(a, b, radius):
+    """Eq. 1."""
+    height, width = a.shape[2:]
     padded = F.pad(b, [radius] * 4)
     planes = []
     for dy in range(-radius, radius + 1):
@@ -144,18 +154,32 @@ class Oracle:
     discount = 0.99
     support = tuple(-10 + 0.4 * atom for atom in range(51))
 
-    def __init__(self, parameters, *, terms, radius=3, smoothness_weight=0.01, similarity_weight=5):
+    def __init__(
+        self,
+        parameters,
+        *,
+        terms,
+        radius=3,
+        correspondence_weight=1,
+        still_weight=0.03,
+        spill_weight=0.1,
+        smoothness_weight=0.01,
+        similarity_weight=5,
+    ):
         self.parameters = {
             name: value.detach().double().contiguous().requires_grad_()
             for name, value in parameters
         }
         self.terms = terms.split("+")
         self.radius = radius
+        self.correspondence_weight = correspondence_weight
+        self.still_weight = still_weight
+        self.spill_weight = spill_weight
         self.smoothness_weight = smoothness_weight
         self.similarity_weight = similarity_weight
 
     def layer(self, name):
-        return self.parameters[f"{name}.weight"], self.parameters[f"{name}.bias"]
+        return self.parameters[f"{name}.weight"], self.parameters.get(f"{name}.bias")
 
     def convolve(self, name, maps, stride=1, padding=0):
         return F.conv2d(maps, *self.layer(name), stride=stride, padding=padding)
@@ -169,9 +193,9 @@ class Oracle:
         return rescale(self.convolve("policy.encoder.fusion", torch.cat(latents, dim=1)).relu())
 
     def flow(self, a, b):
-        """C(a, b)."""
-        network = "objectives.psrl.flow_network"
-        maps = [correlate(a, b, self.radius)]
+        """C(a, b), in pixels."""
+        network = "objectives.psrl.flow"
+        maps = [4 * correlate(a, b, self.radius)]
         for stage in range(3):
             maps.append(self.convolve(f"{network}.contract.{stage}", maps[-1], 2, 1).relu())
         features = maps[3]
@@ -181,7 +205,42 @@ class Oracle:
             size = finer.shape[2:]
             inputs = torch.cat([unpool(features, *size), unpool(coarse_flow, *size), finer], dim=1)
             features = self.convolve(f"{network}.refine.{stage}", inputs, padding=1).relu()
-        return self.convolve(f"{network}.flow", features, padding=1)
+        # A cell sees 36 pixels, or 9 vectors, and the next begins 8 pixels, or 2 vectors, on.
+        kernel, cells, flow = self.parameters[f"{network}.output.weight"], features.shape[2], 0
+        for y in range(cells):
+            for x in range(cells):
+                patch = torch.einsum("bd,dcij->bcij", features[:, :, y, x], kernel)
+                margins = 2 * x, 2 * (cells - 1 - x), 2 * y, 2 * (cells - 1 - y)
+                flow = flow + F.pad(patch, margins)
+        return 8 * flow
+
+    def correspondence(self, matches, kept):
+        """L_c and its terms, from each flow with the frames that it leads from and into."""
+        sums = dict.fromkeys(("warped", "unwarped", "still", "spill", "smoothness"), 0)
+        for number, (a, b, flow) in enumerate(matches):
+            if number == len(matches) - 1:
+                external = {"ratio": sums["warped"].sum() / sums["unwarped"].sum()}
+            counted = kept & a.flatten(1).any(dim=1) & b.flatten(1).any(dim=1)
+            a, b = shrink(a), shrink(b)
+            halved = read_at(flow, [2.5 + 2 * i for i in range(a.shape[2])]) / 2
+            unwarped, warped = (a - b).abs().mean(dim=1), (a - warp(b, halved)).abs().mean(dim=1)
+            changed = unwarped > 1e-3
+            maps = {"warped": warped * changed, "unwarped": unwarped * changed}
+            maps |= {"still": warped * ~changed, "spill": halved.abs().sum(dim=1) * ~changed}
+            for name, values in maps.items():
+                sums[name] = sums[name] + counted * values.mean(dim=(1, 2)) / len(matches)
+            sums["smoothness"] = sums["smoothness"] + smoothness(flow) / len(matches)
+        change = max(sums["unwarped"][kept].mean(), 1e-4)
+        photometric = (sums["warped"] + self.still_weight * sums["still"]) / change
+        regularisers = (
+            self.spill_weight * sums["spill"] + self.smoothness_weight * sums["smoothness"]
+        )
+        parts = {
+            "photometric": photometric,
+            "spill": sums["spill"],
+            "smoothness": sums["smoothness"],
+        }
+        return self.correspondence_weight * (photometric + regularisers), parts | external
 
     def transition(self, latent, actions):
         """G(latent, actions)."""
@@ -249,12 +308,12 @@ class Oracle:
     def loss(self, clips, weights, draws):
         """The scalar to minimise, and each of its terms as [B] values before mask and weights."""
         count = clips.frames.shape[1] - 1
-        query_frames, inputs = augment(clips.frames[:, :-1], draws.query)
+        query_frames, inputs = augment(clips.frames[:, :-1], draws.clip)
         z = [self.encode(frame) for frame in inputs]
         fused = self.fuse(z)
         with torch.no_grad():
             # Element i of these lists is frame i + 1 of the clip.
-            next_frames, inputs = augment(clips.frames[:, 1:], draws.target)
+            next_frames, inputs = augment(clips.frames[:, 1:], draws.clip)
             next_z = [self.encode(frame) for frame in inputs]
             next_fused = self.fuse(next_z)
             next_projection = self.project(next_fused)
@@ -270,17 +329,12 @@ class Oracle:
             external = [self.flow(next_z[i], z[i]) for i in range(count)]
             matches = [(next_frames[i], query_frames[i], external[i]) for i in range(count)]
             matches.append((query_frames[0], query_frames[-1], self.flow(z[0], z[-1])))
-            photometric = still = rough = 0
-            for a, b, flow in matches:
-                a, b = shrink(a, flow.shape[2]), shrink(b, flow.shape[2])
-                photometric = photometric + mean_distance(a, warp(b, flow))
-                still = still + mean_distance(a, b)
-                rough = rough + smoothness(flow)
-            parts |= {"photometric": photometric, "still": still, "smoothness": rough}
-            parts["flows"] = torch.stack([flow for _, _, flow in matches], dim=1)
-            auxiliary = photometric + self.smoothness_weight * rough
+            auxiliary, terms = self.correspondence(matches, kept=~clips.terminal[:, 0])
+            parts |= terms | {"flows": torch.stack([flow for _, _, flow in matches], dim=1)}
         if "T" in self.terms:
-            estimates["transform"] = self.fuse([warp(z[i], external[i]) for i in range(count)])
+            centres = [17.5 + 8 * i for i in range(fused.shape[2])]
+            warped = [warp(z[i], read_at(external[i], centres) / 8) for i in range(count)]
+            estimates["transform"] = self.fuse(warped)
         if "P" in self.terms:
             estimates["prediction"] = self.transition(fused, actions)
         for name, estimate in estimates.items():

@@ -1,21 +1,14 @@
-"""The correlation volume, the warp and the flow's losses by hand, and the flow on known motion."""
-
-import itertools
+"""The correlation volume, the flow's geometry, the warp and the flow's losses, by hand."""
 
 import pytest
 import torch
-import torch.nn.functional as F
+from torch import nn
 
 from rl_repr.networks.encoders import EncoderConfig
-from rl_repr.objectives.psrl.flow import (
-    Correlation,
-    FlowNetwork,
-    photometric_error,
-    roughness,
-    warp,
-)
+from rl_repr.objectives.psrl.correlation import Correlation
+from rl_repr.objectives.psrl.flow import FlowNetwork, Grid, Resample, _gathered, latent_grids, warp
+from rl_repr.objectives.psrl.photometric import photometric_errors, roughness
 
-CELL = 12  # pixels
 IMAGE = torch.tensor([[[[0.0, 1, 2], [10, 11, 12]]]])
 
 
@@ -43,14 +36,56 @@ def test_warp_passes_the_images_slope_to_the_flow():
     torch.testing.assert_close(flow.grad[0, :, 0, 0], torch.tensor([1.0, 10]))
 
 
-def test_photometric_error_is_the_mean_distance_after_warping_the_source():
-    moved_right = torch.tensor([[[[0.0, 0, 1], [10, 10, 11]]]])
-    errors = [
-        photometric_error(image=moved_right, source=IMAGE, flow=uniform_flow(x, 0)).item()
-        for x in (-1, 0, 1)
+def test_the_warp_that_repeats_on_a_gpu_has_the_same_values_and_gradients():
+    torch.manual_seed(0)
+    source, flow = torch.rand(2, 3, 5, 6).requires_grad_(), torch.randn(2, 2, 5, 6).requires_grad_()
+    gathered = _gathered(
+        source, flow[:, 0] + torch.arange(6), flow[:, 1] + torch.arange(5)[:, None]
+    )
+    direction = torch.randn_like(source)
+    results = [
+        (warped, *torch.autograd.grad(warped, (source, flow), direction))
+        for warped in (gathered, warp(source, flow))
     ]
-    # Each row is off by (0, 0, 0), (0, 1, 1) and (1, 2, 1).
-    assert errors == pytest.approx([0, 2 / 3, 4 / 3], abs=1e-6)
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    ("x", "expected"),
+    # The first column stays. The others change by 1, and after the warp are off by these.
+    [(-1, (0, 2 / 3, 0, 1 / 3)), (0, (2 / 3, 2 / 3, 0, 0)), (1, (1, 2 / 3, 1 / 3, 1 / 3))],
+)
+def test_errors_are_kept_apart_for_pixels_that_changed_and_those_that_did_not(x, expected):
+    moved_right = torch.tensor([[[[0.0, 0, 1], [10, 10, 11]]]])
+    errors = photometric_errors(image=moved_right, source=IMAGE, flow=uniform_flow(x, 0))
+    assert torch.cat(errors).tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_flow_is_read_between_its_vectors_and_in_the_new_grids_cells():
+    # Vectors at pixels 1.5 and 5.5; columns wanted at 0.5, 2.5, 4.5 and 6.5, and a row at 3.5.
+    vectors, columns, row = Grid(2, 4, 4), Grid(4, 2, 2), Grid(1, 8, 8)
+    flow = torch.tensor([[[[0.0, 8], [0, 8]], [[0, 0], [16, 16]]]])
+    found = Resample((vectors, vectors), (row, columns))(flow)
+    assert found.tolist() == [[[[0, 1, 3, 4]], [[1, 1, 1, 1]]]]
+
+
+@pytest.mark.parametrize("convolutions", ["nature", "small", "control", "compact"])
+@pytest.mark.parametrize("size", [64, 84])
+def test_cells_and_vectors_stand_on_the_pixels_that_they_come_from(convolutions, size):
+    encoder = EncoderConfig(fusion="late", convolutions=convolutions).build((1, 1, size, size))
+    for parameter in encoder.parameters():
+        nn.init.constant_(parameter, 0.01)
+    frame = torch.ones(1, 1, size, size, requires_grad=True)
+    encoder.convolve(frame)[0, :, 1, 0].sum().backward()
+    seen = frame.grad[0, 0].nonzero().float()
+    rows, columns = latent_grids(encoder)
+    assert seen.mean(dim=0).tolist() == [rows.centres()[1], columns.centres()[0]]
+
+    network, features = FlowNetwork(encoder, radius=1), torch.zeros(1, *encoder.latent_shape)
+    features[0, :, 1, 0] = 1
+    painted = network.output(features)[0, 0].nonzero()
+    places = [grid.centres()[at].mean() for grid, at in zip(network.grids, painted.T, strict=True)]
+    assert places == pytest.approx(seen.mean(dim=0).tolist(), abs=1e-4)
 
 
 def test_roughness_averages_over_both_axes_and_components():
@@ -60,35 +95,38 @@ def test_roughness_averages_over_both_axes_and_components():
     assert roughness(uniform_flow(5, -2)).item() == pytest.approx(1e-3)
 
 
-def test_correlation_is_the_cosine_of_centred_cells_and_zero_outside():
+def test_correlation_is_a_cosine_less_its_reverse_in_time_and_zero_outside():
     # One row of two cells. The channels' means over both maps are (10, 20), which leaves
     # a = (3, 4), (−3, 0) and b = (0, 2), (0, −6).
+    # To the right, a·b is −0.8 and b·a is 0; to the left, a·b is 0 and b·a is −0.8.
     a = torch.tensor([[[[13.0, 7]], [[24, 20]]]])
     b = torch.tensor([[[[10.0, 10]], [[22, 14]]]])
     expected = torch.zeros(3, 3, 2)  # [dy + 1, dx + 1, x]
-    expected[1, 1, 0], expected[1, 2, 0] = 0.8, -0.8
+    expected[1, 2, 0], expected[1, 0, 1] = -0.8, 0.8
     torch.testing.assert_close(Correlation(1, 2, radius=1)(a, b).reshape(3, 3, 2), expected)
 
 
 @pytest.mark.parametrize(("dx", "dy"), [(2, 0), (0, -1), (-3, 2)])
 def test_correlation_peaks_at_the_displacement(dx, dy):
-    a = torch.randn(1, 16, 7, 9, generator=torch.Generator().manual_seed(0))
+    a = torch.randn(1, 1024, 7, 9, generator=torch.Generator().manual_seed(0))
     volume = Correlation(7, 9, radius=3)(a, a.roll((dy, dx), dims=(2, 3)))
     peak, offset = volume[0, :, 3, 4].max(dim=0)
     assert divmod(int(offset), 7) == (dy + 3, dx + 3)
-    assert peak == pytest.approx(1)
+    assert peak == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(("height", "width", "radius"), [(5, 8, 3), (2, 2, 3), (17, 16, 1)])
 def test_the_tiled_correlation_equals_all_pairs_in_value_and_gradient(
     monkeypatch, height, width, radius
 ):
-    monkeypatch.setattr("rl_repr.objectives.psrl.flow._CELLS_IN_A_PIECE", 80)
+    monkeypatch.setattr("rl_repr.objectives.psrl.correlation._CELLS_IN_A_PIECE", 80)
     torch.manual_seed(0)
     maps = torch.randn(2, 3, 4, height, width, requires_grad=True)
     direction, results = torch.randn(3, (2 * radius + 1) ** 2, height, width), []
     for most_cells in (0, 1000):
-        monkeypatch.setattr("rl_repr.objectives.psrl.flow._MOST_CELLS_FOR_ALL_PAIRS", most_cells)
+        monkeypatch.setattr(
+            "rl_repr.objectives.psrl.correlation._MOST_CELLS_FOR_ALL_PAIRS", most_cells
+        )
         volume = Correlation(height, width, radius)(*maps)
         results.append((volume, *torch.autograd.grad(volume, maps, direction)))
     torch.testing.assert_close(*results)
@@ -120,54 +158,16 @@ def test_two_blank_maps_do_not_correlate():
     assert Correlation(7, 7, radius=3)(blank, blank).abs().max() < 1e-3
 
 
-@pytest.mark.parametrize("size", [2, 7, 35])
-def test_a_new_flow_has_the_latents_size_and_is_small_but_not_zero(size):
+@pytest.mark.parametrize(
+    ("convolutions", "size", "vectors"),
+    [("nature", 44, 11), ("nature", 84, 21), ("control", 83, 42)],
+)
+def test_a_new_flow_covers_the_frame_and_is_small_but_zero_only_between_equal_frames(
+    convolutions, size, vectors
+):
     torch.manual_seed(0)
-    flow = FlowNetwork(offsets=49, width=32)(torch.rand(2, 49, size, size))
-    assert flow.shape == (2, 2, size, size)
-    assert 0 < flow.abs().max() < 0.05
-
-
-def moving_textures(shifts):
-    """[N, 2, 1, 84, 84] pairs of fresh textures; the second frame is moved by (x, y) pixels."""
-    margin, side = CELL, 84 + 2 * CELL
-    textures = F.interpolate(torch.rand(len(shifts), 1, 7, 7), side, mode="bilinear")
-    pairs = []
-    for texture, (x, y) in zip(textures, shifts, strict=True):
-        corners = (margin, margin), (margin - y, margin - x)
-        pairs.append(torch.stack([texture[:, t : t + 84, u : u + 84] for t, u in corners]))
-    return torch.stack(pairs)
-
-
-def learn_shifts(shifts, *, seed, updates):
-    """Train an encoder and a flow network by eq. 2; the [shifts, 2] mean flow on new textures."""
-    torch.manual_seed(seed)
-    encoder = EncoderConfig(fusion="late").build((2, 1, 84, 84))
-    correlation, network = Correlation(7, 7, radius=3), FlowNetwork(offsets=49, width=64)
-    networks = torch.nn.ModuleList([encoder, network]).to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(networks.parameters(), 1e-3, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates)
-
-    def estimate(pairs):
-        return network(correlation(*encoder.encode_frames(pairs).unbind(1)))
-
-    for _ in range(updates):
-        pairs = moving_textures(shifts)
-        first, second = F.avg_pool2d(pairs[:, :, 0], CELL).split(1, dim=1)
-        flow = estimate(pairs)
-        loss = photometric_error(image=first, source=second, flow=flow) + 0.01 * roughness(flow)
-        optimizer.zero_grad()
-        loss.mean().backward()
-        optimizer.step()
-        schedule.step()
-
-    with torch.no_grad():
-        # A border cell's match can lie outside the frame.
-        inner = estimate(moving_textures(shifts * 8))[:, :, 1:-1, 1:-1]
-    return inner.mean(dim=(2, 3)).view(8, len(shifts), 2).mean(dim=0)
-
-
-def test_the_flow_learns_to_recover_known_shifts_of_new_textures():
-    shifts = [*itertools.product((-12, 0, 12), repeat=2), (6, 0), (-6, 0), (0, 6), (0, -6)]
-    recovered = learn_shifts(shifts, seed=0, updates=300)
-    torch.testing.assert_close(recovered, torch.tensor(shifts) / CELL, rtol=0, atol=0.2)
+    encoder = EncoderConfig(fusion="late", convolutions=convolutions).build((1, 1, size, size))
+    network, (a, b) = FlowNetwork(encoder, radius=3), torch.rand(2, 2, *encoder.latent_shape)
+    assert network(a, b).shape == (2, 2, vectors, vectors)
+    assert 0 < network(a, b).abs().max() < 1
+    assert not network(a, a).any()

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import rl_cluster
-from rl_repr.analysis import flow_picture, trajectory_picture
+from rl_repr.analysis import flow_picture, motion, trajectory_picture
 from rl_repr.envs.group import EnvGroup
+from rl_repr.objectives.psrl.flow import Grid
 from rl_repr.objectives.psrl.objective import PSRL
 from rl_repr.recipes import resolve
 from rl_repr.trained.policy import trajectory
@@ -102,9 +103,9 @@ def test_the_drawn_flow_is_the_one_that_was_trained(train, monkeypatch):
     seen, correspondence = [], PSRL._correspondence
 
     def recorded(self, context, target):
-        flows, terms = correspondence(self, context, target)
-        seen[:] = context.query.inputs[:, 0], target.inputs[:, 0], flows[:, 0].detach()
-        return flows, terms
+        flows, *terms = correspondence(self, context, target)
+        seen[:] = context.query.inputs[:, 3], target.inputs[:, 3], flows[:, 3].detach()
+        return flows, *terms
 
     monkeypatch.setattr(PSRL, "_correspondence", recorded)
     still = {"agent.learning_rate": 1e-12, "precision": "fp32"}
@@ -114,17 +115,24 @@ def test_the_drawn_flow_is_the_one_that_was_trained(train, monkeypatch):
 
 def test_a_true_flow_warps_one_frame_onto_the_next_and_points_along_the_motion():
     earlier = torch.zeros(1, 1, 84, 84)
-    earlier[..., 24:36, 24:36] = 1
-    flow = torch.tensor([-1.0, 0]).view(1, 2, 1, 1).expand(1, 2, 7, 7)  # back to where it was
-    pair = flow_picture.Pairs(earlier, earlier.roll(12, dims=3), flow)
-    assert pair.photometric_ratio() == pytest.approx(0, abs=1e-5)
-    assert pair._replace(flow=0 * flow).photometric_ratio() == pytest.approx(1, abs=1e-5)
+    earlier[..., 26:34, 26:34] = 1
+    flow = torch.zeros(1, 2, 21, 21)
+    flow[:, 0, 3:12, 3:14] = -4  # back to where it was
+    pair = motion.Pairs(earlier, earlier.roll(4, dims=3), flow, (Grid(21, 4, 4),) * 2)
+    dead, reverse = pair._replace(flow=0 * flow), pair._replace(flow=-flow)
+    assert motion.photometric_ratio(pair) == pytest.approx(0, abs=1e-5)
+    assert motion.photometric_ratio(dead) == pytest.approx(1, abs=1e-5)
+    assert motion.photometric_ratio(pair._replace(later=earlier)) is None
+    assert motion.direction_cosine(pair._replace(later=earlier)) is None
+    assert [motion.direction_cosine(one) for one in (pair, dead, reverse)] == [1, 0, -1]
 
     panels = Figure().subplots(1, 5)
     flow_picture._draw_row(panels, pair)
-    np.testing.assert_allclose(panels[2].images[0].get_array(), pair.later[0, 0], atol=1e-4)
+    warped = panels[2].images[0].get_array()[..., 0]
+    np.testing.assert_allclose(warped, pair.later[0, 0], atol=1e-4)
     [arrows] = panels[1].collections
-    assert (set(arrows.U), set(arrows.V)) == ({12}, {0})
+    assert (set(arrows.U), set(arrows.V)) == ({4}, {0})
+    assert (min(arrows.X), max(arrows.X), min(arrows.Y), max(arrows.Y)) == (13.5, 53.5, 13.5, 45.5)
 
 
 def test_the_trajectory_is_coloured_by_time_and_marks_each_life(psrl):

@@ -23,22 +23,28 @@ WEIGHTS = torch.tensor([1.0, 0.7, 0.2, 0.5])
 
 
 def make_agent(terms="C+T+P", settings=None, *, channels=1, device=CPU):
-    given = {"env.id": "Catch", "precision": "fp32", "objectives.psrl.terms": terms}
+    given = {"env.id": "Pong", "precision": "fp32", "objectives.psrl.terms": terms}
     config = resolve("psrl", preset="smoke", settings=given | (settings or {}))
-    size = config.env.frame_size
+    size = config.env.stored_size
     torch.manual_seed(0)
     return build_agent(config, EnvSpec((channels, size, size), 4), device)
 
 
 def make_clips(*, channels=1, stack=4, size=84):
-    """Four clips of three steps. Clip 1 starts on a terminal step, and clip 2 on a time limit."""
+    """Four clips of three steps. Clip 1 starts on a terminal step, and clip 2 on a time limit.
+
+    The top third of a frame stands still, and the oldest frame of clip 3 is padding.
+    """
     generator = torch.Generator().manual_seed(1)
 
     def frames(count):
         blocks = torch.randint(192, (4, count, channels, 10, 10), generator=generator)
         grain = torch.randint(64, (4, count, channels, size, size), generator=generator)
         block_of = torch.arange(size) * 10 // size
-        return (blocks[..., block_of, :][..., block_of] + grain).byte()
+        made = (blocks[..., block_of, :][..., block_of] + grain).byte()
+        made[:, 1:, :, : size // 3] = made[:, :1, :, : size // 3]
+        made[3, 0] = 0
+        return made
 
     return Clips(
         frames=frames(stack + 1),
@@ -80,8 +86,8 @@ def with_other_next_frame(clips, sample):
     return replace(clips, frames=frames)
 
 
-@pytest.mark.parametrize(("terms", "without_gradient"), [("C+T+P", 8), ("none", 4)])
-def test_an_update_encodes_twelve_frames_a_sample_and_the_control_eight(terms, without_gradient):
+@pytest.mark.parametrize(("terms", "without_gradient"), [("C+T+P", 5), ("none", 4)])
+def test_an_update_encodes_nine_frames_a_sample_and_the_control_eight(terms, without_gradient):
     agent, frames = make_agent(terms), {True: 0, False: 0}
 
     def count(module, inputs, output):
@@ -123,7 +129,7 @@ def test_the_auxiliary_loss_alone_trains_the_encoder_and_its_own_heads(terms):
 
 
 def test_the_transform_term_trains_the_flow_network_through_the_warp():
-    last_layer = "objectives.psrl.flow_network.flow.weight"
+    last_layer = "objectives.psrl.flow.output.weight"
     alone, with_p, with_t = (
         gradients(make_agent(terms), make_clips())[last_layer] for terms in ("C", "C+P", "C+T")
     )
@@ -158,7 +164,7 @@ def test_only_the_query_stack_receives_a_gradient(monkeypatch):
     agent, clips, inputs = make_agent(), make_clips(), {}
     stacks = {
         "query": clips.frames[:, :-1],
-        "target": clips.frames[:, 1:],
+        "target": clips.frames[:, -1:],
         "bootstrap": clips.bootstrap,
     }
 
@@ -169,6 +175,7 @@ def test_only_the_query_stack_receives_a_gradient(monkeypatch):
         return drawn._replace(inputs=inputs[role])
 
     monkeypatch.setattr("rl_repr.objectives.host.augment", watched)
+    monkeypatch.setattr("rl_repr.objectives.psrl.objective.augment", watched)
     gradients(agent, clips)
     assert inputs["query"].grad.any()
     assert inputs["target"].grad is None
@@ -196,25 +203,49 @@ def test_batch_norm_keeps_no_statistics_and_stays_out_of_the_policy():
     assert transition.eval()(latent, action).equal(in_training)
 
 
-def test_the_photometric_ratio_is_one_at_zero_flow_only():
-    agent = make_agent()
-    last_layer = agent.objectives["psrl"].flow_network.flow
-    nn.init.zeros_(last_layer.weight)
-    nn.init.zeros_(last_layer.bias)
-    metrics = logged(agent, make_clips())
-    assert metrics["psrl/photometric"] > 0.1
-    assert metrics["psrl/photometric_ratio"] == pytest.approx(1, abs=1e-5)
-
-    nn.init.constant_(last_layer.bias, 0.5)
-    assert abs(logged(agent, make_clips())["psrl/photometric_ratio"] - 1) > 0.05
-
-
-def test_a_batch_without_motion_does_not_swamp_the_mean_photometric_ratio():
+def sliding_clips(pixels):
+    """A texture that moves right by so many pixels a frame."""
     clips = make_clips()
-    frozen = replace(clips, frames=clips.frames[:, :1].repeat(1, 5, 1, 1, 1))
-    metrics = logged(make_agent(settings=NO_AUGMENTATION), frozen)
-    assert metrics["psrl/photometric"] > 0
+    frames = [clips.frames[:, 1].roll(step * pixels, dims=-1) for step in range(5)]
+    return replace(clips, frames=torch.stack(frames, dim=1))
+
+
+@pytest.mark.parametrize(
+    ("flow", "least", "most"), [(0, 0.9999, 1.0001), (-2, 0, 0.1), (2, 1.5, 2)]
+)
+def test_the_logged_ratio_measures_real_motion_whatever_the_shift(flow, least, most):
+    agent = make_agent()
+    given = torch.tensor([flow, 0.0]).view(2, 1, 1)
+    agent.objectives["psrl"].flow.forward = lambda a, b: given.expand(len(a), 2, 21, 21)
+    assert least <= logged(agent, sliding_clips(2))["psrl/photometric_ratio"] <= most
+
+
+@pytest.mark.parametrize("augmentation", ["shift+intensity", "translate", "crop"])
+def test_equal_frames_have_no_flow_and_a_ratio_of_one_under_any_augmentation(augmentation):
+    agent = without_rl_loss(make_agent("C", {"augmentation": augmentation}))
+    clips = make_clips(size=100 if augmentation == "crop" else 84)
+    frozen = replace(clips, frames=clips.frames[:, 1:2].repeat(1, 5, 1, 1, 1))
+    metrics = agent.update(frozen, WEIGHTS).metrics
+    assert metrics["psrl/spill"] < 1e-6
     assert metrics["psrl/photometric_ratio"] == 1
+    assert metrics["gradient_norm"] < 0.01
+
+
+def test_the_loss_is_the_same_for_faint_motion_as_for_bright():
+    agent, bright = make_agent("C", NO_AUGMENTATION), sliding_clips(2)
+    nn.init.zeros_(agent.objectives["psrl"].flow.output.weight)
+    for clips in (bright, replace(bright, frames=bright.frames // 4)):
+        assert logged(agent, clips)["psrl/photometric"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_prediction_alone_may_draw_its_target_apart(shared):
+    agent, encoded = make_agent("P", {"objectives.psrl.shared_draw": shared}), []
+    agent.policy.encoder.convolutions.register_forward_hook(lambda *x: encoded.append(len(x[2])))
+    logged(agent, make_clips())
+    assert sum(encoded) == 4 * (9 if shared else 12)
+    with pytest.raises(ConfigError, match="shared_draw does not apply"):
+        make_agent("C+P", {"objectives.psrl.shared_draw": shared})
 
 
 def test_spread_is_the_rms_distance_of_directions_from_their_mean():

@@ -26,8 +26,8 @@ def enliven(agent):
         elif isinstance(module, nn.BatchNorm2d):
             module.weight.uniform_(0.5, 1.5)
             module.bias.uniform_(-0.5, 0.5)
-    if hasattr(agent.objectives["psrl"], "flow_network"):
-        agent.objectives["psrl"].flow_network.flow.weight.mul_(4)
+    if hasattr(agent.objectives["psrl"], "flow"):
+        agent.objectives["psrl"].flow.output.weight.mul_(10)
     return agent
 
 
@@ -37,18 +37,14 @@ def recover_draw(stack, shifted, brightened):
     [(dy, dx)] = [
         offset
         for offset in itertools.product(range(-4, 5), repeat=2)
-        if shift(stack[0, 0], *offset).equal(shifted_bytes[0, 0])
+        if shift(stack[-1, 0], *offset).equal(shifted_bytes[-1, 0])
     ]
     return Augmentation(dy, dx, float(brightened.double().sum() / shifted.double().sum()))
 
 
 def run_product(agent, clips):
     """The agent's loss, its update, and the random draws behind them."""
-    stacks = {
-        "query": clips.frames[:, :-1],
-        "target": clips.frames[:, 1:],
-        "bootstrap": clips.bootstrap,
-    }
+    stacks = {"clip": clips.frames[:, :-1], "bootstrap": clips.bootstrap}
     augmentations, passes = {}, [{}, {}, {}]
 
     def record_augmentation(given, *arguments):
@@ -82,11 +78,10 @@ def expected_metrics(total, parts, clips):
         "loss/psrl": parts["auxiliary"][kept].sum() / len(kept),
     }
     for name, values in parts.items():
-        if name.endswith(("photometric", "smoothness", "_cosine", "_l1")):
+        if name.endswith(("photometric", "spill", "smoothness", "_cosine", "_l1")):
             expected[f"psrl/{name}"] = values[kept].mean()
-    if "still" in parts:
-        ratio = parts["photometric"][kept].sum() / parts["still"][kept].sum()
-        expected["psrl/photometric_ratio"] = ratio
+    if "ratio" in parts:
+        expected["psrl/photometric_ratio"] = parts["ratio"]
     return expected
 
 
@@ -99,10 +94,11 @@ def compare(agent, oracle, clips):
     total.backward()
 
     # The case must be able to show a fault: distinct draws, and flows that cross cells.
-    assert len({*draws.query, *draws.target}) == 2 * len(WEIGHTS)
+    assert len({*draws.clip, *draws.bootstrap}) == 2 * len(WEIGHTS)
     if "flows" in parts:
-        assert parts["flows"].min() < -1
-        assert parts["flows"].max() > 1
+        assert parts["flows"].min() < -8
+        assert parts["flows"].max() > 8
+        assert parts["spill"].max() > 0.1
 
     expected = expected_metrics(total, parts, clips)
     unchecked = {name for name in update.metrics if "psrl" in name} - expected.keys()
@@ -147,6 +143,7 @@ def test_every_term_and_gradient_matches_the_oracle(terms, channels):
 
 def test_other_weights_radius_and_frame_shapes_match_the_oracle():
     chosen = {"radius": 2, "smoothness_weight": 0.3, "similarity_weight": 2}
+    chosen |= {"correspondence_weight": 0.7, "still_weight": 0.4, "spill_weight": 0.2}
     settings = {f"objectives.psrl.{key}": value for key, value in chosen.items()}
     agent = enliven(make_agent(settings=settings | {"env.frame_stack": 3, "env.frame_size": 70}))
     assert_matches(agent, make_clips(stack=3, size=70), terms="C+T+P", **chosen)

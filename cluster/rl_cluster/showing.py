@@ -32,7 +32,8 @@ def plot(
         seed: Seeds the games; by default the run's.
 
     Returns:
-        The `file`, its `kind`, the checkpoint's `steps`, and a flow's photometric ratios.
+        The `file`, its `kind`, the checkpoint's `steps`, and for a flow its `photometric_ratio`
+        and `direction_cosine`.
     """
     if not _FEWEST_STEPS <= steps <= _MOST_STEPS:
         raise ConfigError(f"--steps must lie between {_FEWEST_STEPS} and {_MOST_STEPS:,}.")
@@ -41,13 +42,12 @@ def plot(
     run, painters = SavedRun(directory, {"seed": seed}), {"tsne": trajectory_picture.draw}
     if run.config.env.observation == "state":
         raise ConfigError(f"{directory} learnt from states, so it has no encoder to draw.")
-    if flow_picture.has_flow(run):
+    if (no_flow := flow_picture.why_no_flow(run)) is None:
         painters = {"flow": flow_picture.draw} | painters
     chosen: str = kind or next(iter(painters))
     if chosen not in painters:
         raise ConfigError(
-            f"{directory} has no {chosen} to draw, only {' or '.join(painters)}. A flow needs "
-            "PSRL's term C."
+            f"{directory} has no {chosen} to draw, only {' or '.join(painters)}. {no_flow or ''}"
         )
     file = _file(out or run.directory, f"{chosen}.png")
     suffix = checked_suffix(file, "png", "pdf", "svg")

@@ -1,60 +1,46 @@
 """PSRL's flow between consecutive frames, and what warping by it predicts."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from rl_repr.analysis.motion import Pairs, direction_cosine, photometric_ratio
+from rl_repr.envs.colours import as_rgb
 from rl_repr.errors import ConfigError
 from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.layers import to_unit_range
-from rl_repr.objectives.psrl.flow import Correlation, FlowNetwork, photometric_error, warp
+from rl_repr.objectives.psrl.flow import FlowNetwork, warp
+from rl_repr.stored_settings import has_earlier_flow_loss
 from rl_repr.trained.policy import Moment
 from rl_repr.trained.saved_run import SavedRun
 
-_WEIGHTS = "objectives.psrl.flow_network."
+_WEIGHTS = "objectives.psrl.flow."
 _ROWS = 3
-_SHIFT = (4, 2)  # pixels to the right and down: about as far as two augmented views lie apart
-_MOST_ARROWS_A_SIDE = 12
+_MOST_ARROWS_A_SIDE = 24
+_SHORTEST_ARROW = 0.2  # of the longest
 _PAIRS_AT_ONCE = 32
 _TITLES = ("Frame", "Next frame and motion", "Frame, warped", "Error unwarped", "Error warped")
 
 
-class Pairs(NamedTuple):
-    """[N, C, H, W] frames in [0, 1], and the [N, 2, h, w] flow from `later` into `earlier`."""
-
-    earlier: Tensor
-    later: Tensor
-    flow: Tensor
-
-    def photometric_ratio(self) -> float | None:
-        """As training logs it, of frames shrunk to the flow's size. None if nothing moves."""
-        height, width = self.flow.shape[2:]
-        image, source = (
-            F.adaptive_avg_pool2d(x, (height, width)) for x in (self.later, self.earlier)
+def why_no_flow(run: SavedRun) -> str | None:
+    """None if the run has one to draw."""
+    if has_earlier_flow_loss(run.settings):
+        return (
+            "It trained PSRL's earlier flow, which did not follow motion; `rl-repr resume` with "
+            "more --steps trains a new one."
         )
-        still = float((image - source).abs().mean())
-        warped = float(photometric_error(image=image, source=source, flow=self.flow).mean())
-        return warped / still if still else None
-
-    def pixel_flow(self) -> Tensor:
-        """[N, 2, H, W], in pixels."""
-        size = self.later.shape[2:]
-        return F.interpolate(self.flow, size, mode="bilinear") * size[0] / self.flow.shape[2]
-
-
-def has_flow(run: SavedRun) -> bool:
-    return "C" in run.settings.get("objectives.psrl.terms", "")
+    has_flow = "C" in run.settings.get("objectives.psrl.terms", "")
+    return None if has_flow else "A flow needs PSRL's term C."
 
 
 def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, Any]]:
-    """A lively step of each third. If training moved its views, a last row has a known move too."""
+    """A lively step of each third, and how well the flow explains all the steps."""
     steps = [step for step, moment in enumerate(moments) if moment.age > 0]
     if not steps:
         raise ConfigError("No two steps in a row lie in one episode, so there is no flow to draw.")
@@ -63,45 +49,37 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
     earlier, later = frames[[step - 1 for step in steps]], frames[steps]
     played = estimate(run, earlier, later)
     chosen = _lively((later - earlier).abs().mean(dim=(1, 2, 3)).numpy())
-    rows = [(f"Step {steps[index]}", played, index) for index in chosen]
-    ratios = {"photometric_ratio": played.photometric_ratio()}
-    summary = f"Photometric ratio over {len(steps):,} steps: {_text(ratios['photometric_ratio'])}"
+    ratio, cosine = photometric_ratio(played), direction_cosine(played)
 
-    moves = run.config.augmentation
-    if moves.shift or moves.crop:  # a translation is the same for both views
-        right, down = _SHIFT
-        moved = estimate(run, earlier, F.pad(later, (right, -right, down, -down), "replicate"))
-        rows.append((f"{rows[-1][0]}, moved\n{right} right, {down} down", moved, chosen[-1]))
-        ratios["photometric_ratio_moved"] = ratio = moved.photometric_ratio()
-        summary += f" as played, {_text(ratio)} when moved"
-
-    figure = Figure((10, 0.9 + 1.85 * len(rows)))
-    panels = figure.subplots(len(rows), len(_TITLES), squeeze=False)
-    for axes, (label, pairs, index) in zip(panels, rows, strict=True):
-        _draw_row(axes, Pairs(*(part[index : index + 1] for part in pairs)))
-        axes[0].set_ylabel(label)
+    figure = Figure((12, 0.9 + 2.3 * len(chosen)))
+    panels = figure.subplots(len(chosen), len(_TITLES), squeeze=False)
+    for axes, index in zip(panels, chosen, strict=True):
+        _draw_row(axes, played.part(slice(index, index + 1)))
+        axes[0].set_ylabel(f"Step {steps[index]}")
     for axes, title in zip(panels[0], _TITLES, strict=True):
         axes.set_title(title)
     errors = figure.colorbar(panels[0, -1].images[0], ax=panels[:, -1], shrink=0.5, extend="max")
     errors.set_label("Absolute error, where white is 1")
-    figure.supxlabel(f"{summary}. A flow that explains nothing gives 1.", fontsize="medium")
-    return figure, ratios
+    figure.supxlabel(
+        f"Over {len(steps):,} steps as played. Photometric ratio: {_text(ratio)} (no flow gives "
+        f"1). Mean cosine with block matching: {_text(cosine)} (chance gives 0).",
+        fontsize="medium",
+    )
+    return figure, {"photometric_ratio": ratio, "direction_cosine": cosine}
 
 
 @torch.no_grad()
 def estimate(run: SavedRun, earlier: Tensor, later: Tensor) -> Pairs:
     """The run's external flow (eq. 3) between [N, C, H, W] frames."""
-    encoder, radius = run.encoder, run.settings["objectives.psrl.radius"]
+    encoder = run.encoder
     assert isinstance(encoder, FrameEncoder)
-    depth, height, width = encoder.latent_shape
-    correlation = Correlation(height, width, radius)
     with torch.random.fork_rng(devices=[]):
-        network = FlowNetwork((2 * radius + 1) ** 2, depth)
+        network = FlowNetwork(encoder, run.settings["objectives.psrl.radius"])
     arrays = run.checkpoint.arrays("networks")
     network.load_state_dict({k: torch.tensor(arrays[_WEIGHTS + k]) for k in network.state_dict()})
     pieces = zip(later.split(_PAIRS_AT_ONCE), earlier.split(_PAIRS_AT_ONCE), strict=True)
-    flows = [network(correlation(*map(encoder.convolve, piece))) for piece in pieces]
-    return Pairs(earlier, later, torch.cat(flows))
+    flows = [network(*map(encoder.convolve, piece)) for piece in pieces]
+    return Pairs(earlier, later, torch.cat(flows), network.grids)
 
 
 def _lively(changes: np.ndarray) -> list[int]:
@@ -113,8 +91,7 @@ def _lively(changes: np.ndarray) -> list[int]:
 def _draw_row(panels: Sequence[Axes], pair: Pairs) -> None:
     warped = warp(pair.earlier, pair.pixel_flow())
     for axes, image in zip(panels, (pair.earlier, pair.later, warped), strict=False):
-        pixels = image[0].permute(1, 2, 0).squeeze(2).clamp(0, 1)
-        axes.imshow(pixels.numpy(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        axes.imshow(as_rgb(image[0].clamp(0, 1).numpy()), interpolation="nearest")
     for axes, image in zip(panels[3:], (pair.earlier, warped), strict=True):
         error = (pair.later - image)[0].abs().mean(dim=0)
         axes.imshow(error.numpy(), cmap="magma", vmin=0, vmax=0.5, interpolation="nearest")
@@ -126,24 +103,22 @@ def _draw_row(panels: Sequence[Axes], pair: Pairs) -> None:
 
 def _draw_arrows(axes: Axes, pair: Pairs) -> None:
     """The flow looks back in time, so motion is its opposite. The longest arrow is named."""
-    cells = pair.flow.shape[2]
-    cell, every = pair.later.shape[2] / cells, -(-cells // _MOST_ARROWS_A_SIDE)
+    rows, columns = pair.grids
+    every = -(-rows.size // _MOST_ARROWS_A_SIDE)
     kept = slice(every // 2, None, every)
-    places = ((np.arange(cells) + 0.5) * cell - 0.5)[kept]
-    right, down = -cell * pair.flow[0, :, kept, kept].numpy()
-    longest = float(np.hypot(right, down).max())
+    x, y = np.meshgrid(columns.centres()[kept].numpy(), rows.centres()[kept].numpy())
+    right, down = -pair.flow[0, :, kept, kept].numpy()
+    lengths = np.hypot(right, down)
     # Under a pixel is drawn as if it were one, so that noise stays small.
-    scale = max(longest, 1) / (0.8 * cell * every)
-    look: dict[str, Any] = {
-        "color": "#ffb000",
-        "edgecolor": "black",
-        "linewidth": 0.3,
-        "width": 0.014,
-    }
-    look |= {"angles": "xy", "scale_units": "xy", "scale": scale, "pivot": "middle"}
-    axes.quiver(places, places, right, down, **look)
-    axes.set_xlabel(f"longest arrow: {longest:.1f} pixels", fontsize=8)
+    full = max(float(lengths.max()), 1)
+    shown = lengths >= _SHORTEST_ARROW * full
+    look: dict[str, Any] = {"color": "#ffb000", "edgecolor": "black", "linewidth": 0.25}
+    look |= {"width": 0.008, "angles": "xy", "scale_units": "xy", "pivot": "middle"}
+    axes.autoscale(False)  # a padded frame's vectors lie beyond its edge
+    scale = full / (1.5 * rows.stride * every)
+    axes.quiver(x[shown], y[shown], right[shown], down[shown], scale=scale, **look)
+    axes.set_xlabel(f"longest arrow: {lengths.max():.1f} pixels", fontsize=8)
 
 
-def _text(ratio: float | None) -> str:
-    return "none, as nothing moves" if ratio is None else f"{ratio:.2f}"
+def _text(value: float | None) -> str:
+    return "none" if value is None else f"{value:.2f}"

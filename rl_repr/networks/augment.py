@@ -41,31 +41,45 @@ class AugmentationConfig(Settings):
         return (*stored[:-2], *(side + growth for side in stored[-2:]))
 
 
+class Draw(NamedTuple):
+    """The random numbers behind B augmented stacks: [2, B] corners, and [B, 1, 1, 1, 1] gains."""
+
+    crop: Tensor | None = None
+    translation: Tensor | None = None
+    shift: Tensor | None = None
+    gain: Tensor | None = None
+
+
 class Augmented(NamedTuple):
     """[B, F, C, H, W] floats under one draw.
 
     Attributes:
         pixels: In [0, 1], after every move and before the intensity change.
         inputs: After that too.
-        translation: The [2, B] draw of `translate`, if it is on.
     """
 
     pixels: Tensor
     inputs: Tensor
-    translation: Tensor | None
+    draw: Draw
 
 
-def augment(
-    stacks: Tensor, config: AugmentationConfig, translation: Tensor | None = None
-) -> Augmented:
-    """Draw for [B, F, C, H, W] bytes, reusing `translation` if it is given."""
-    stacks = random_crop(stacks, config.crop)
-    if config.translate:
-        span = 2 * config.translate
+def augment(stacks: Tensor, config: AugmentationConfig, given: Draw | None = None) -> Augmented:
+    """Augment [B, F, C, H, W] bytes, drawing whatever is not `given`."""
+    crop, translation, shift, gain = given or Draw()
+    if config.crop:
+        crop = _corners(stacks, config.crop) if crop is None else crop
+        stacks = _cut(stacks, config.crop, crop)
+    if span := 2 * config.translate:
         translation = _corners(stacks, span) if translation is None else translation
         stacks = _cut(_pad(stacks, config.translate + config.border), span, translation)
-    pixels = to_unit_range(random_shift(stacks, config.shift))
-    return Augmented(pixels, random_intensity(pixels, config.intensity), translation)
+    if span := 2 * config.shift:
+        shift = _corners(stacks, span) if shift is None else shift
+        stacks = _cut(_pad(stacks, config.shift, "replicate"), span, shift)
+    pixels = inputs = to_unit_range(stacks)
+    if config.intensity:
+        gain = _gains(stacks, config.intensity) if gain is None else gain
+        inputs = pixels * gain
+    return Augmented(pixels, inputs, Draw(crop, translation, shift, gain))
 
 
 def centre(stacks: Tensor, config: AugmentationConfig) -> Tensor:
@@ -98,16 +112,9 @@ def random_recrop(stacks: Tensor, margin: int) -> Tensor:
     return random_crop(_pad(random_crop(stacks, margin), margin, "replicate"), margin)
 
 
-def random_intensity(stacks: Tensor, scale: float) -> Tensor:
-    """Multiply each stack by 1 + scale·clip(N(0, 1), ±2).
-
-    Args:
-        stacks: [B, F, C, H, W] float.
-    """
-    if scale == 0:
-        return stacks
-    noise = torch.randn(len(stacks), 1, 1, 1, 1, device=stacks.device)
-    return stacks * (1 + scale * noise.clamp(-2, 2))
+def _gains(stacks: Tensor, scale: float) -> Tensor:
+    """1 + scale·clip(N(0, 1), ±2) for each stack."""
+    return 1 + scale * torch.randn(len(stacks), 1, 1, 1, 1, device=stacks.device).clamp(-2, 2)
 
 
 def _pad(stacks: Tensor, width: int, mode: str = "constant") -> Tensor:
@@ -129,3 +136,7 @@ def _cut(stacks: Tensor, margin: int, corners: Tensor) -> Tensor:
     # Copying whole rows is several times faster than indexing each pixel.
     kept = stacks.flatten().unfold(0, width, 1).index_select(0, starts.flatten())
     return kept.view(*starts.shape, width)
+
+
+def random_intensity(stacks: Tensor, scale: float) -> Tensor:
+    return stacks * _gains(stacks, scale) if scale else stacks

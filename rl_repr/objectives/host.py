@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
-from rl_repr.networks.augment import AugmentationConfig, Augmented, augment
+from rl_repr.networks.augment import AugmentationConfig, Augmented, Draw, augment
 from rl_repr.networks.encoders import Encoder, Encoding
 from rl_repr.networks.heads import Head
 from rl_repr.optimization import frozen_copy, move_towards
@@ -20,7 +20,7 @@ class View(NamedTuple):
 
     pixels: Tensor
     inputs: Tensor
-    translation: Tensor | None
+    draw: Draw
     latent: Tensor
     frame_latents: Tensor | None
 
@@ -47,7 +47,8 @@ class Host:
 
     def augment(self, stacks: Tensor, like: View | None = None) -> Augmented:
         """A new draw for [B, F, C, H, W] bytes, except that it is translated `like` a view."""
-        return augment(stacks, self.augmentation, None if like is None else like.translation)
+        given = None if like is None else Draw(translation=like.draw.translation)
+        return augment(stacks, self.augmentation, given)
 
     def encode(self, inputs: Tensor) -> Encoding:
         """[B, F, C, H, W] floats."""

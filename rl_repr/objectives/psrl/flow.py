@@ -1,135 +1,132 @@
-"""Self-supervised correspondence (PSRL, section 3.1).
+"""The correspondence module C (PSRL, section 3.1), and warping by its flows.
 
 A flow c(a→b) lives on a's grid and points into b, so `warp(b, c)` resembles a. It has shape
-[N, 2, h, w], holds (x, y), and counts in latent cells.
+[N, 2, rows, columns], and holds (x, y).
 """
 
-from functools import partial
+import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
-# All pairs cost the square of this: for 35×35 cells, 12 GB at a batch of 512.
-_MOST_CELLS_FOR_ALL_PAIRS = 256
-# A CPU correlates a large batch in pieces, whose buffers are small enough to be used again.
-_CELLS_IN_A_PIECE = 2**15
+from rl_repr.networks.encoders import Encoder
+from rl_repr.networks.layers import Convolutions
+from rl_repr.objectives.psrl.correlation import Correlation
+
+_PIXELS_BETWEEN_VECTORS = 4
+# Motion by a fraction of a cell changes the volume's cosines little.
+_VOLUME_GAIN = 4
 
 
-class Correlation(nn.Module):
-    """The correlation volume of eq. 1. A small map multiplies all pairs of cells, and gathers."""
+class Grid(NamedTuple):
+    """Evenly spaced windows along one axis of a frame, measured in its pixels."""
 
-    pairs: Tensor
-    inside: Tensor
+    size: int
+    stride: float
+    field: float
 
-    def __init__(self, height: int, width: int, radius: int) -> None:
+    def centres(self) -> Tensor:
+        return (self.field - 1) / 2 + self.stride * torch.arange(self.size)
+
+
+def latent_grids(encoder: Encoder) -> tuple[Grid, Grid]:
+    """What the latent's rows and columns see. A user's cells are taken to tile the frame."""
+    convolutions = encoder.get_submodule("convolutions")
+
+    def grid(cells: int, pixels: int) -> Grid:
+        if not isinstance(convolutions, Convolutions):
+            return Grid(cells, pixels / cells, pixels / cells)
+        stride = math.prod(stride for _, _, stride in convolutions.layers)
+        field = 1
+        for _, kernel, step in reversed(convolutions.layers):
+            field = (field - 1) * step + kernel
+        return Grid(cells, stride, field)
+
+    rows, columns = map(grid, encoder.latent_shape[1:], encoder.stack_shape[2:])
+    return rows, columns
+
+
+class Resample(nn.Module):
+    """A flow at another grid's centres and in its cells: bilinear, repeating the border."""
+
+    down: Tensor
+    across: Tensor
+    cell: Tensor
+
+    def __init__(self, source: tuple[Grid, Grid], target: tuple[Grid, Grid]) -> None:
         super().__init__()
-        self.radius = radius
-        span = torch.arange(-radius, radius + 1)
-        y, x, dy, dx = torch.meshgrid(
-            torch.arange(height), torch.arange(width), span, span, indexing="ij"
-        )
-        inside = (y + dy >= 0) & (y + dy < height) & (x + dx >= 0) & (x + dx < width)
-        cell, neighbour = y * width + x, (y + dy) * width + x + dx
-        pairs = cell * height * width + neighbour * inside
-        self.register_buffer("pairs", pairs.flatten(), persistent=False)
-        self.register_buffer("inside", inside.flatten().float(), persistent=False)
+        for name, old, new in zip(("down", "across"), source, target, strict=True):
+            places = ((new.centres() - old.centres()[0]) / old.stride).clamp(0, old.size - 1)
+            shares = (1 - (places.unsqueeze(1) - torch.arange(old.size)).abs()).clamp(min=0)
+            self.register_buffer(name, shares, persistent=False)
+        cell = torch.tensor([target[1].stride, target[0].stride]).view(2, 1, 1)
+        self.register_buffer("cell", cell, persistent=False)
 
-    def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        """V(p, δ) = a(p)·b(p + δ), zero outside the map.
-
-        Args:
-            a, b: [N, d, h, w] latents.
-
-        Returns:
-            [N, (2·radius + 1)², h, w], with δ in row-major order.
-        """
-        count, _, height, width = a.shape
-        a, b = (latent.permute(0, 2, 3, 1) for latent in (a, b))  # [N, h, w, d]
-        if height * width <= _MOST_CELLS_FOR_ALL_PAIRS:
-            a, b = _standardise(a.flatten(1, 2), b.flatten(1, 2))
-            volume = (a @ b.mT).flatten(1).gather(1, self.pairs.expand(count, -1)) * self.inside
-        else:
-            whole = a.is_cuda or torch.compiler.is_compiling()
-            size = count if whole else max(_CELLS_IN_A_PIECE // (height * width), 1)
-            # The gradient cuts the windows again, which is cheaper than keeping them.
-            tiled = partial(checkpoint, _tiled, use_reentrant=False, preserve_rng_state=False)
-            pieces = zip(a.split(size), b.split(size), strict=True)
-            volume = torch.cat([tiled(*piece, self.radius) for piece in pieces])
-        return volume.view(count, height, width, -1).permute(0, 3, 1, 2)
-
-
-def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
-    """Multiply each square tile of [N, h, w, d] `a` with the window of `b` around it.
-
-    Windows hold each cell of `b` less than four times, where unfolding takes one for each offset.
-
-    Returns:
-        [N, h, w, (2·radius + 1)²].
-    """
-    _, height, width, depth = shape = a.shape
-    a, b = (cells.view(shape) for cells in _standardise(a.flatten(1, 2), b.flatten(1, 2)))
-    side, span = 2 * radius + 1, 4 * radius + 1  # of a tile, and of a window
-    below, beside = -height % side, -width % side
-    a = F.pad(a, (0, 0, 0, beside, 0, below))
-    b = F.pad(b, (0, 0, radius, radius + beside, radius, radius + below))
-    tiles = a.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3).flatten(3, 4)
-    cells = torch.arange(b.numel() // depth, device=b.device).view(b.shape[:3])
-    cells = cells.unfold(1, span, side).unfold(2, span, side).flatten()
-    windows = b.flatten(0, 2).index_select(0, cells).view(*tiles.shape[:3], -1, depth)
-    # The cell (y, x) of a tile meets its offset (dy, dx) at (y + dy, x + dx) of the window.
-    met = torch.arange(span**2, device=b.device).view(span, span)
-    met = met.unfold(0, side, 1).unfold(1, side, 1).reshape(side**2, side**2)
-    near = (tiles @ windows.mT).gather(4, met.expand(*tiles.shape[:4], -1))
-    near = near.unflatten(3, (side, side)).transpose(2, 3)
-    return near.reshape(*a.shape[:3], -1)[:, :height, :width]
-
-
-def _standardise(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Centre and scale [N, hw, d] cells. ReLU features all point one way, and no flow is learnt."""
-    mean = (a.mean(dim=1, keepdim=True) + b.mean(dim=1, keepdim=True)) / 2
-    return _unit(a - mean), _unit(b - mean)
-
-
-def _unit(cells: Tensor) -> Tensor:
-    # Two blank frames centre to rounding error, which the epsilon keeps from being magnified.
-    return cells * (cells.square().sum(dim=-1, keepdim=True) + 1e-8).rsqrt()
+    def forward(self, flow: Tensor) -> Tensor:
+        """[N, 2, rows, columns] in pixels."""
+        return self.down @ flow @ self.across.T / self.cell
 
 
 class FlowNetwork(nn.Module):
-    """From a correlation volume to a flow: three strided convolutions, then three refinements."""
+    """C: a correlation volume, three strided convolutions, and three refinements.
 
-    def __init__(self, offsets: int, width: int) -> None:
+    It has no biases, so where the volume is zero, as between equal frames, the flow is too.
+
+    Attributes:
+        grids: Of the flow's rows and columns. Each latent cell adds to the vectors in all of its
+            receptive field, so the flow is finer than the latent, and reaches the frame's edges.
+    """
+
+    cell: Tensor
+
+    def __init__(self, encoder: Encoder, radius: int) -> None:
         super().__init__()
-        self.contract = nn.ModuleList(
-            nn.Conv2d(inputs, width, 3, stride=2, padding=1) for inputs in (offsets, width, width)
-        )
+        width, offsets = encoder.latent_shape[0], (2 * radius + 1) ** 2
+        rows, columns = cells = latent_grids(encoder)
+        self.correlation = Correlation(rows.size, columns.size, radius)
+        self.contract = nn.ModuleList(_conv(inputs, width) for inputs in (offsets, width, width))
         self.refine = nn.ModuleList(
-            nn.Conv2d(width + 2 + skip, width, 3, padding=1) for skip in (width, width, offsets)
+            _conv(width + 2 + skip, width) for skip in (width, width, offsets)
         )
-        self.coarse_flows = nn.ModuleList(nn.Conv2d(width, 2, 3, padding=1) for _ in range(3))
-        self.flow = nn.Conv2d(width, 2, 3, padding=1)
-        # Start near no motion, but not at zero, which would stop gradients to the layers below.
-        with torch.no_grad():
-            for parameter in self.flow.parameters():
-                parameter.mul_(0.1)
+        self.coarse_flows = nn.ModuleList(_conv(width, 2) for _ in range(3))
 
-    def forward(self, volume: Tensor) -> Tensor:
-        """[N, offsets, h, w] to a [N, 2, h, w] flow."""
-        features, skips = volume, []
+        kernel, stride, self.grids = zip(*map(_subdivided, cells), strict=True)
+        self.output = nn.ConvTranspose2d(width, 2, kernel, stride, bias=False)
+        # Start near no motion, but not at zero, which would stop gradients to the layers below.
+        self.output.weight.data.mul_(0.1)
+        cell = torch.tensor([columns.stride, rows.stride]).view(2, 1, 1)
+        self.register_buffer("cell", cell, persistent=False)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        """c(a→b) in pixels, as fp32 on `grids`, from [N, d, h, w] latents."""
+        with torch.autocast(a.device.type, enabled=False):
+            features, skips = _VOLUME_GAIN * self.correlation(a.float(), b.float()), []
         for contract in self.contract:
             assert isinstance(contract, nn.Conv2d)
             skips.append(features)
             # On one cell the stride changes nothing, but oneDNN's bf16 gradient is then garbage.
-            stride = 2 if features.shape[3] > 1 else 1
-            features = F.conv2d(features, contract.weight, contract.bias, stride, padding=1).relu()
+            stride = 2 if max(features.shape[2:]) > 1 else 1
+            features = F.conv2d(features, contract.weight, stride=stride, padding=1).relu()
         for refine, coarse_flow in zip(self.refine, self.coarse_flows, strict=True):
             skip = skips.pop()
             coarse = torch.cat([features, coarse_flow(features)], dim=1)
             unpooled = F.interpolate(coarse, skip.shape[2:], mode="nearest-exact")
             features = refine(torch.cat([unpooled, skip.to(unpooled.dtype)], dim=1)).relu()
-        return self.flow(features).float()
+        return self.output(features).float().contiguous() * self.cell
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+
+
+def _subdivided(cells: Grid) -> tuple[int, int, Grid]:
+    """The vectors in a cell's field, those from one cell to the next, and the grid of all."""
+    step = max(round(cells.stride / _PIXELS_BETWEEN_VECTORS), 1)
+    pitch = cells.stride / step
+    span = max(round(cells.field / pitch), step)
+    return span, step, Grid((cells.size - 1) * step + span, pitch, cells.field - (span - 1) * pitch)
 
 
 def warp(source: Tensor, flow: Tensor) -> Tensor:
@@ -137,26 +134,26 @@ def warp(source: Tensor, flow: Tensor) -> Tensor:
 
     Args:
         source: [N, channels, h, w].
-        flow: [N, 2, h, w].
+        flow: [N, 2, h, w], in the source's cells.
     """
     height, width = source.shape[2:]
     x = flow[:, 0] + torch.arange(width, device=flow.device)
     y = flow[:, 1] + torch.arange(height, device=flow.device).unsqueeze(1)
+    if source.is_cuda and torch.are_deterministic_algorithms_enabled():
+        return _gathered(source, x, y)  # on a GPU, grid_sample's gradient does not repeat
     grid = torch.stack([x * (2 / (width - 1)), y * (2 / (height - 1))], dim=-1) - 1
     return F.grid_sample(source, grid, padding_mode="border", align_corners=True)
 
 
-def photometric_error(*, image: Tensor, source: Tensor, flow: Tensor) -> Tensor:
-    """The first term of eq. 2: [N] mean of |image − warp(source, flow)|.
-
-    Args:
-        image, source: [N, C, h, w] frames shrunk to the flow's size.
-        flow: [N, 2, h, w] from `image` into `source`.
-    """
-    return (image - warp(source, flow)).abs().mean(dim=(1, 2, 3))
-
-
-def roughness(flow: Tensor) -> Tensor:
-    """The Charbonnier term of eq. 2: [N] mean of √(Δ² + 10⁻⁶) over neighbouring cells."""
-    differences = torch.cat([flow.diff(dim=axis).flatten(1) for axis in (2, 3)], dim=1)
-    return (differences.square() + 1e-6).sqrt().mean(dim=1)
+def _gathered(source: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """[N, channels, h, w] `source` at [N, h, w] places, from their four neighbours."""
+    channels, height, width = source.shape[1:]
+    x, y = x.clamp(0, width - 1).unsqueeze(1), y.clamp(0, height - 1).unsqueeze(1)
+    left, top = x.detach().floor().clamp(max=width - 2), y.detach().floor().clamp(max=height - 2)
+    corner = (top.long() * width + left.long()).flatten(2).expand(-1, channels, -1)
+    upper_left, upper_right, lower_left, lower_right = (
+        source.flatten(2).gather(2, corner + offset).view(source.shape)
+        for offset in (0, 1, width, width + 1)
+    )
+    upper, lower = upper_left.lerp(upper_right, x - left), lower_left.lerp(lower_right, x - left)
+    return upper.lerp(lower, y - top)

@@ -10,20 +10,25 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rl_repr.errors import ConfigError
+from rl_repr.networks.augment import augment
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.transition import Transition
 from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
 from rl_repr.objectives.host import Context, Host, View
-from rl_repr.objectives.psrl.flow import (
-    Correlation,
-    FlowNetwork,
-    photometric_error,
+from rl_repr.objectives.psrl.flow import FlowNetwork, Resample, latent_grids, warp
+from rl_repr.objectives.psrl.photometric import (
+    Errors,
+    halved,
+    halved_grids,
+    photometric_errors,
     roughness,
-    warp,
 )
 
 if TYPE_CHECKING:
     from rl_repr.config import Config
+
+# Floors the divisor of L_c, for batches in which next to nothing moves.
+_LEAST_MEAN_CHANGE = 1e-4
 
 
 class PSRLConfig(ObjectiveConfig):
@@ -33,7 +38,15 @@ class PSRLConfig(ObjectiveConfig):
         "C+T+P", description="the paper's ablations; none is the augmentation-only control"
     )
     similarity_weight: float = Field(5, ge=0, description="α in eq. 7")
+    correspondence_weight: float = Field(1, ge=0, description="of L_c, its regularisers included")
+    still_weight: float = Field(
+        0.03, ge=0, description="of the error on pixels that did not change"
+    )
+    spill_weight: float = Field(0.1, ge=0, description="of the flow's length on those pixels")
     smoothness_weight: float = Field(0.01, ge=0, description="weight of the Charbonnier term")
+    shared_draw: bool = Field(
+        True, description="of the augmentation, for both stacks; only P alone can do without"
+    )
     radius: int = Field(3, ge=1, le=16, description="search range of the correlation, in cells")
 
     @property
@@ -49,7 +62,9 @@ class PSRLConfig(ObjectiveConfig):
         return "T" in self.terms or "P" in self.terms
 
     def unused(self) -> dict[str, str]:
-        names = [] if "C" in self.terms else ["smoothness_weight", "radius"]
+        of_flows = ["correspondence_weight", "still_weight", "spill_weight", "smoothness_weight"]
+        names = [] if "C" in self.terms else [*of_flows, "radius"]
+        names += [] if self.terms == "P" else ["shared_draw"]
         names += [] if self.has_similarity else ["similarity_weight"]
         names += [] if self.enabled else ["weight", "learning_rate"]
         return super().unused() | dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
@@ -74,8 +89,9 @@ class PSRL(Objective):
                 f"of {height}×{width} cells. Use an encoder that keeps 2×2 or more."
             )
         if "C" in config.terms:
-            self.correlation = Correlation(height, width, config.radius)
-            self.flow_network = FlowNetwork((2 * config.radius + 1) ** 2, depth)
+            self.flow = FlowNetwork(host.encoder, config.radius)
+            self.on_frames = Resample(self.flow.grids, halved_grids(*host.encoder.stack_shape[2:]))
+            self.on_latents = Resample(self.flow.grids, latent_grids(host.encoder))
         if "P" in config.terms:
             self.transition = Transition(depth, host.spec.actions)
         if config.has_similarity:
@@ -84,16 +100,23 @@ class PSRL(Objective):
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
         query, terms = context.query, self.config.terms
         stack = query.pixels.shape[1]
-        target = context.following()
+        # After a terminal step the next frame shows another life, or a game that has ended.
+        valid = context.valid[:, 0]
+        shared = self.config.shared_draw or "C" in terms
+        target = self._target(context) if shared else context.following()
         with torch.no_grad():
             target_projection = self.host.project(target.latent)
 
         loss = query.latent.new_zeros(len(query.latent))
         logged: dict[str, Tensor] = {}  # [B] each
+        metrics = {"projection_spread": spread(target_projection)}
         estimates: dict[str, Tensor] = {}  # of the target latent
         if "C" in terms:
-            flows, logged = self._correspondence(context, target)
-            loss = logged["photometric"] + self.config.smoothness_weight * logged["smoothness"]
+            flows, errors, rough = self._correspondence(context, target)
+            loss, logged = self._correspondence_loss(errors, rough, valid)
+            # Of the external flows alone, which span one step, as `rl-repr plot` measures it.
+            warped, unwarped = errors.warped[:, :stack].sum(), errors.unwarped[:, :stack].sum()
+            metrics["photometric_ratio"] = torch.where(unwarped > 0, warped.detach() / unwarped, 1)
         if "T" in terms:
             estimates["transform"] = self._transform(context, flows[:, :stack])
         if "P" in terms:
@@ -104,47 +127,75 @@ class PSRL(Objective):
             loss = loss + self.config.similarity_weight * sum(similarity.values())
             logged |= similarity
 
-        # After a terminal step the next frame shows another life, or a game that has ended.
-        valid = context.valid[:, 0]
-        metrics = {name: masked_mean(term, valid) for name, term in logged.items()}
-        if "C" in terms:
-            still = metrics.pop("photometric_without_flow")
-            # A batch in which nothing moved has no ratio; a huge one would swamp the logged mean.
-            metrics["photometric_ratio"] = torch.where(still > 0, metrics["photometric"] / still, 1)
-        metrics["projection_spread"] = spread(target_projection)
+        metrics |= {name: masked_mean(term, valid) for name, term in logged.items()}
         return loss * valid, metrics
 
-    def _correspondence(self, context: Context, target: View) -> tuple[Tensor, dict[str, Tensor]]:
-        """The flows of eq. 3 and the terms of eq. 4.
+    @torch.no_grad()
+    def _target(self, context: Context) -> View:
+        """The next stack under the query's own draw, so that only real motion tells them apart.
+
+        All its frames but the newest are then the query's, and are encoded already.
+        """
+        query, encoder = context.query, self.host.encoder
+        assert query.frame_latents is not None
+        assert isinstance(encoder, FrameEncoder)
+        newest = augment(context.stack(1)[:, -1:], self.host.augmentation, query.draw)
+        pixels = torch.cat([query.pixels[:, 1:], newest.pixels], dim=1)
+        inputs = torch.cat([query.inputs[:, 1:], newest.inputs], dim=1)
+        with self.host.autocast():
+            latents = torch.cat(
+                [query.frame_latents[:, 1:], encoder.encode_frames(newest.inputs)], dim=1
+            )
+            return View(pixels, inputs, query.draw, encoder.fuse(latents), latents)
+
+    def _correspondence(self, context: Context, target: View) -> tuple[Tensor, Errors, Tensor]:
+        """The flows of eq. 3, the internal one last, and what eq. 2 makes of each.
 
         Returns:
-            [B, F + 1, 2, h, w] flows, the internal one last, and [B] terms summed over them.
+            [B, F + 1, 2, rows, columns] flows, their [B, F + 1] errors, and their roughness.
         """
         query = context.query
         assert query.frame_latents is not None
         assert target.frame_latents is not None
-        batch = len(query.latent)
-
-        volume = self.correlation(*_pairs(query.frame_latents, target.frame_latents))
+        by_sample = (len(query.latent), -1)
         with self.host.autocast():
-            flows = self.flow_network(volume)
+            flows = self.flow(*_pairs(query.frame_latents, target.frame_latents))
 
-        size = query.latent.shape[2:]
-        image, source = _pairs(_shrink(query.pixels, size), _shrink(target.pixels, size))
-        per_flow = {
-            "photometric": photometric_error(image=image, source=source, flow=flows),
-            "photometric_without_flow": (image - source).abs().mean(dim=(1, 2, 3)),
-            "smoothness": roughness(flows),
+        clip = halved(torch.cat([query.pixels, target.pixels[:, -1:]], dim=1))
+        image, source = _pairs(clip[:, :-1], clip[:, 1:])
+        errors = photometric_errors(image=image, source=source, flow=self.on_frames(flows))
+        # Black pads an episode's first stacks, and no motion leads from it to a picture.
+        lit = (image.amax(dim=(1, 2, 3)) > 0) & (source.amax(dim=(1, 2, 3)) > 0)
+        counted = lit.view(by_sample) & context.valid[:, :1]
+        errors = Errors(*(error.view(by_sample) * counted for error in errors))
+        return flows.unflatten(0, by_sample), errors, roughness(flows).view(by_sample)
+
+    def _correspondence_loss(
+        self, errors: Errors, rough: Tensor, valid: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """[B] L_c of eq. 4, and its [B] terms."""
+        config = self.config
+        # Raw errors are so small that their gradients would drown in Adam's ε.
+        change = masked_mean(errors.unwarped.mean(dim=1), valid).clamp(min=_LEAST_MEAN_CHANGE)
+        terms = {
+            "photometric": (errors.warped + config.still_weight * errors.still).mean(dim=1)
+            / change,
+            "spill": errors.spill.mean(dim=1),
+            "smoothness": rough.mean(dim=1),
         }
-        sums = {name: term.view(batch, -1).sum(dim=1) for name, term in per_flow.items()}
-        return flows.unflatten(0, (batch, -1)), sums
+        loss = (
+            terms["photometric"]
+            + config.spill_weight * terms["spill"]
+            + config.smoothness_weight * terms["smoothness"]
+        )
+        return config.correspondence_weight * loss, terms
 
     def _transform(self, context: Context, external_flows: Tensor) -> Tensor:
         """The correspondence-aware transform: warp each frame latent one step on, then fuse."""
         latents = context.query.frame_latents
         assert latents is not None
         assert isinstance(self.host.encoder, FrameEncoder)
-        warped = warp(latents.flatten(0, 1).float(), external_flows.flatten(0, 1))
+        warped = warp(latents.flatten(0, 1).float(), self.on_latents(external_flows.flatten(0, 1)))
         with self.host.autocast():
             return self.host.encoder.fuse(warped.view_as(latents))
 
@@ -175,9 +226,3 @@ def _pairs(query: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     start = torch.cat([target, query[:, :1]], dim=1).flatten(0, 1).movedim(-1, 1)
     end = torch.cat([query, query[:, -1:]], dim=1).flatten(0, 1).movedim(-1, 1)
     return start.float(), end.float()
-
-
-def _shrink(pixels: Tensor, size: torch.Size) -> Tensor:
-    """Area-average [B, F, C, H, W] to [B, F, C, h, w]."""
-    shrunk = F.adaptive_avg_pool2d(pixels.flatten(1, 2), (size[0], size[1]))
-    return shrunk.unflatten(1, pixels.shape[1:3])
