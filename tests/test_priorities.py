@@ -197,7 +197,7 @@ def test_frequencies_and_weights_are_those_of_one_buffer_on_any_shards(layout, b
 
 def test_weights_multiply_each_samples_loss_before_averaging_and_leave_priorities_alone():
     settings = {"env.id": "Catch", "env.frame_size": 36, "agent.n_step": 1, "precision": "fp32"}
-    config = resolve("drq", preset="smoke", settings=settings | {"agent.reward_clip": None})
+    config = resolve("drq", preset="smoke", settings=settings | {"agent.scale_rewards": False})
     agent = build_agent(config, EnvSpec((1, 36, 36), actions=2), torch.device("cpu"))
     for parameter in agent.policy.head.parameters():
         torch.nn.init.zeros_(parameter)

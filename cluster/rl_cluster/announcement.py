@@ -18,9 +18,11 @@ def announcement(config: Config, plan: Plan, summary: dict[str, Any]) -> Iterato
     for role, found in placement["roles"].items():
         if "device" in found:
             precision = f", {found['precision']}" if "precision" in found else ""
+            path = f", {found['path']}" if found.get("path", "eager") != "eager" else ""
             node = f", on {found['host']}" if plan.placement.address else ""
-            yield f"  {role}: {found['device']}, {found['threads']} thread(s){precision}{node}"
-    size = f"{plan.replay_bytes / 1e9:.2f} GB"
+            hardware = f"{found['device']}, {found['threads']} thread(s)"
+            yield f"  {role}: {hardware}{precision}{path}{node}"
+    size = f"{plan.replay_bytes / 1e9:,.3g} GB"
     yield f"  replay: {len(plan.shard_envs)} shard(s), up to {size} within this budget"
     yield f"  metrics: {placement['metrics']}"
     if summary["departures"]:

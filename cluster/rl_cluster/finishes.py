@@ -9,8 +9,8 @@ from rl_repr.checkpoint_names import steps_of
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.documents import flatten
 
-_OF_A_FINISH = ("steps", "frames", "updates", "score", "weights_sha256", "departures")
-_OF_A_FINISH += ("restarts", "resumes", "earlier_learners", "code", "code_from", "code_changes")
+_OF_A_FINISH = ["steps", "frames", "updates", "score", "weights_sha256", "departures"]
+_OF_A_FINISH += ["restarts", "resumes", "earlier_learners", "code", "code_from", "code_changes"]
 
 
 def check_checkpoints_remain(directory: Path, summary: Mapping[str, Any]) -> None:

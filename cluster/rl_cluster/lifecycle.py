@@ -156,6 +156,7 @@ class Lifecycle:
             self._display.warn(text)
             earlier = self._directory.summary.get("notices", [])
             self._directory.summarise(notices=list(dict.fromkeys([*earlier, text])))
+            self._locate(self._team.learner)  # it may have left its fast path
 
     def _check_code(self) -> None:
         """A private Ray's new worker imports the user's files as they are now."""

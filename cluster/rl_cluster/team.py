@@ -49,8 +49,8 @@ class Team:
         }
         hardware = {"device": plan.placement.device, "threads": plan.placement.threads}
         replay = partial(make_replay, config, {ids: one.call for ids, one in self.shards.items()})
-        kind: tuple[Any, ...] = (Learner,) if precision is None else (PinnedLearner, precision)
-        self.learner = runtime.spawn("learner", *kind, config, spec, replay, **hardware)
+        kind, pin = (Learner, []) if precision is None else (PinnedLearner, [precision])
+        self.learner = runtime.spawn("learner", kind, *pin, config, spec, replay, **hardware)
         self.collectors = {
             env_ids: runtime.spawn(f"collector {index}", Collector, config, spec, ids, steps)
             for index, (env_ids, ids) in enumerate(self._groups.items())

@@ -82,10 +82,11 @@ def work_left(job: Job, out: Path) -> str:
     if summary.get("steps", 0) > job.config.steps:
         wanted, found = {"steps": job.config.steps}, {"steps": before.steps}
     if key := next((key for key in wanted | found if wanted.get(key) != found.get(key)), None):
-        keep = f", or add {key}={found.get(key)} so that all its runs anneal alike"
+        settable = key != "steps" and key in wanted and found.get(key) is not None
+        keep = f", or add {key}={found.get(key)} so that all its runs are alike"
         raise ConfigError(
             f"{directory} was run with {key}={found.get(key)}, but this sweep asks for "
-            f"{wanted.get(key)}. Choose another --out{keep * (key == _ANNEALED)}."
+            f"{wanted.get(key)}. Choose another --out{keep * settable}."
         )
     if summary.get("status") == "finished" and summary["steps"] == job.config.steps:
         return "finished"

@@ -78,7 +78,8 @@ class Table:
 
     def texts(self) -> list[list[str]]:
         """The header and the rows, each cell on one line."""
-        return [[*map(one_line, row)] for row in (self.header, *_told_apart(self.rows))]
+        rows = _told_apart(self.rows)
+        return [[*map(one_line, self.header)], *([*map(one_line, row)] for row in rows)]
 
 
 def _told_apart(rows: list[list[Cell]]) -> list[list[Cell]]:

@@ -17,8 +17,8 @@ _PUBLISHED_AS = {"der": "DER", "otrainbow": "OTRainbow", "curl": "CURL", "drq": 
 # PSRL takes SPR's RL settings. For any other method, DER is the benchmark's plain baseline.
 _STAND_INS, _BASELINE = {"psrl": "SPR"}, "DER"
 # These make another game. Any other setting only makes another agent for the same one.
-_PROTOCOL = ("action_repeat", "noop_max", "max_episode_frames", "sticky_actions")
-_PROTOCOL += ("full_action_space", "fire_on_reset")
+_PROTOCOL = ["action_repeat", "noop_max", "max_episode_frames", "sticky_actions"]
+_PROTOCOL += ["full_action_space", "fire_on_reset"]
 
 
 @dataclass(frozen=True)
