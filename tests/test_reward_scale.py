@@ -164,6 +164,27 @@ def test_the_warm_up_tries_every_action_so_that_its_pay_is_known(recipe):
     assert 10 < run.clips(range(36)).actions[:, 0].sum() < 26
 
 
+def test_exported_values_are_in_the_environments_units():
+    run = Pairing("der")
+    learn_from(run, [40, 0, 0], ends=True)
+    policy = run.agent.policy
+    policy.head.value.output.bias.data[-1] = 100  # all the mass is on the highest atom
+    values = policy.outputs(torch.zeros(1, *policy.encoder.latent_shape), None)["q_values"]
+    assert_close(values, torch.full((1, 3), 40.0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "scale", "steps"), [("der", 0.01, 1400), ("drq", 1000, 1400), ("ppo", 1000, 10_000)]
+)
+def test_ten_half_the_time_is_preferred_to_a_sure_one(train, recipe, scale, steps):
+    # At this seed, DER's noise alone never tries the second action.
+    experiment = {"env": choices.gamble(scale), "preset": "cpu", "steps": steps, "seed": 2}
+    settings = {"env.frame_size": 25 if recipe == "der" else 36}
+    run = train(recipe, **experiment, eval_episodes=400, settings=settings)
+    assert run.summary["score"]["mean"] / scale > 4  # of 5; the sure action gets 1
+
+
 def test_ppos_returns_hold_when_the_unit_has_moved_since_the_rollout_was_played():
     parts = Parts(env=choices.gamble(length=50))
     list(parts.agent.learn(parts.play()))

@@ -199,6 +199,12 @@ def test_an_atari_game_is_ours_with_a_life_an_episode_and_the_raw_score_at_its_e
     assert info["game_score"] == step.game.score >= 10 * sum(rewards)
 
 
+def test_another_tasks_rewards_are_not_clipped():
+    with closing(StackedEnv({"id": "scripted:Lives-v0"})) as env:
+        env.reset(seed=0)
+        assert [env.step(0)[1] for _ in range(4)] == [0, 0, 0, 7]
+
+
 def test_a_dmcontrol_task_has_its_papers_repeat_and_ends_by_a_time_limit():
     settings = {"env.frame_size": 32, "env.render_quality": "fast", "env.max_episode_frames": 24}
     with closing(StackedEnv({"id": "cartpole-swingup", "settings": settings})) as env:

@@ -25,6 +25,7 @@ from rl_repr.trained.saved_run import SavedRun
 
 RUNS = {
     "lives": ("psrl", "Catch", {"agent.eval_epsilon": 0.3}),
+    "padded": ("der", "Catch", {"env.frame_size": 40}),
     "history": ("tempal", "Breakout", {"env.max_episode_frames": 600}),
     "history alone": ("tempal", "Recall", {"tempal.branches": "history", "env.padding": "repeat"}),
     "crop and bounds": ("rad", "Reach", {"augmentation": "crop"}),

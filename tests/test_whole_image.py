@@ -72,3 +72,10 @@ def test_every_recipes_new_policy_sees_all_that_is_stored(recipe, env, preset):
 def test_the_benchmarks_keep_their_papers_latents(recipe, env, cells):
     encoder = resolve(recipe, settings={"env.id": env}).encoder.build((1, 1, 84, 84))
     assert encoder.latent_shape[1:] == (cells, cells)
+
+
+@pytest.mark.slow
+def test_a_cue_in_any_corner_is_learnt(train):
+    experiment = {"env": "choices:Corner-v0", "preset": "cpu", "steps": 1400, "eval_episodes": 100}
+    run = train("der", **experiment, settings={"env.frame_size": 40})
+    assert run.summary["score"]["mean"] >= 0.95  # seeing only the top left would give 0.5

@@ -22,7 +22,7 @@ def load_policy(
 
     Args:
         seed: For its random choices; by default the run's.
-        greedy: Make none: neither Rainbow's ε nor PPO's sampling.
+        greedy: Make none: neither Rainbow's ε and noise nor PPO's sampling.
     """
     return TrainedPolicy(SavedRun(directory, {"seed": seed}), greedy=greedy)
 
