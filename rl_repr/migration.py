@@ -1,6 +1,13 @@
 """Opening what an earlier release stored."""
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+_EARLIER_FLOW, _FLOW = "objectives.psrl.flow_network.", "objectives.psrl.flow."
 
 
 def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
@@ -11,7 +18,26 @@ def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
         "tempal.whole_image": "tempal.embedding_size" in stored,
         "agent.scale_rewards": "agent.kind" in stored and "agent.value_min" not in stored,
         "agent.eval_noise": bool(stored.get("agent.noisy_sigma")),
+        "objectives.psrl.shared_draw": stored.get("objectives.psrl.terms") == "P",
     }
-    return stored | {
-        key: False for key, applies in earlier.items() if applies and key not in stored
-    }
+    added: dict[str, Any] = {key: False for key, applies in earlier.items() if applies}
+    if ":" in str(stored.get("env.id")) and "env.frame_size" in stored:
+        added["env.channels"] = "picture"
+    return stored | {key: value for key, value in added.items() if key not in stored}
+
+
+def with_a_new_flow(
+    networks: Arrays, moments: Arrays, initial: Callable[[], Arrays]
+) -> tuple[Arrays, Arrays]:
+    """PSRL's earlier flow network learnt no motion and had another input, so it starts afresh.
+
+    Args:
+        initial: Gives the networks of a new agent.
+    """
+    if not any(name.startswith(_EARLIER_FLOW) for name in networks):
+        return networks, moments
+    networks, moments = (
+        {name: array for name, array in arrays.items() if _EARLIER_FLOW not in name}
+        for arrays in (networks, moments)
+    )
+    return networks | {name: x for name, x in initial().items() if name.startswith(_FLOW)}, moments

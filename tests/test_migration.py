@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import rl_cluster
 import rl_repr
@@ -15,6 +16,7 @@ from rl_repr.checkpoint import load_newest
 from rl_repr.migration import with_later_settings
 from rl_repr.recipes import resolve, schema
 from rl_repr.recipes.documents import dump, flatten, nest
+from stored_runs import as_released
 
 # What the release did on any environment. Its files name none of the settings that are False.
 AS_RELEASED = {
@@ -72,6 +74,47 @@ def test_a_released_encoder_embeds_as_it_did_in_a_run_that_sees_the_whole_image(
     narrower = {"tempal.encoder_from": new, "tempal.whole_image": False}
     with pytest.raises(rl_repr.ConfigError, match=r"Set tempal\.whole_image=true"):
         train("tempal", settings=SIZE | narrower)
+
+
+def with_the_released_flow_network(run):
+    """Its weights and moments had other names, and its last layer another shape and a bias."""
+    weights = ("correspondence_weight", "still_weight", "spill_weight")
+    as_released(run, without=[f"objectives.psrl.{name}" for name in weights])
+    for file in Path(run).glob("checkpoints/*/*.safetensors"):
+        arrays = safetensors.numpy.load_file(file)
+        arrays = {name.replace(".flow.", ".flow_network."): x for name, x in arrays.items()}
+        if arrays.pop("objectives.psrl.flow_network.output.weight", None) is not None:
+            arrays["objectives.psrl.flow_network.flow.weight"] = np.ones((2, 64, 3, 3), "f")
+            arrays["objectives.psrl.flow_network.flow.bias"] = np.ones(2, "f")
+        safetensors.numpy.save_file(arrays, file)
+        manifest = json.loads(file.with_name("manifest.json").read_bytes())
+        manifest["sha256"][file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
+        file.with_name("manifest.json").write_text(json.dumps(manifest | {"format": 2}))
+
+
+def test_a_released_psrl_run_keeps_all_but_its_flow_network(train):
+    run = train("psrl", steps=204, settings={"env.frame_size": 44})
+    with_the_released_flow_network(run.directory)
+    before = load_newest(run.directory / "checkpoints").arrays("networks")
+    assert rl_cluster.evaluate(run.directory, quiet=True) == run.summary["score"]
+    with pytest.raises(rl_repr.ConfigError, match="earlier flow"):
+        rl_cluster.plot(run.directory, kind="flow", steps=10)
+
+    rl_cluster.resume(run.directory, steps=205, inline=True, device="cpu", threads=1, quiet=True)
+    saved = load_newest(run.directory / "checkpoints")
+    after, moments = saved.arrays("networks"), saved.arrays("learner")
+    for name, array in after.items():
+        if f"optimizer/agent/{name}/step" in moments:
+            is_new = name.startswith("objectives.psrl.flow.")
+            assert moments[f"optimizer/agent/{name}/step"] == (2 if is_new else 10)
+            assert is_new or np.abs(array - before[name]).max() < 1e-3
+    assert rl_cluster.plot(run.directory, steps=10)["kind"] == "flow"
+
+
+def test_released_prediction_alone_keeps_its_targets_own_draw():
+    assert (
+        with_later_settings({"objectives.psrl.terms": "P"})["objectives.psrl.shared_draw"] is False
+    )
 
 
 @pytest.mark.parametrize(

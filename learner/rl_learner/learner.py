@@ -27,6 +27,7 @@ from rl_repr.hardware import (
     use_tf32,
     use_threads,
 )
+from rl_repr.migration import with_a_new_flow
 from rl_repr.optimization import drop_faded_moments
 from rl_repr.progress import tick
 from rl_repr.seeding import draw_seed, stream
@@ -119,6 +120,7 @@ class Learner:
         config, steps = self._config, rest["steps"]
         use_threads(self._threads)
         seed = draw_seed(stream(config.seed, "learner", since=steps))
+        networks, arrays = with_a_new_flow(networks, arrays, lambda: snapshot(self._agent))
         agent_state.restore(self._agent, networks, arrays, seed)
         agent_state.restore_groups(self._agent, rest.get("param_groups", {}))
         self._version = rest["version"]
