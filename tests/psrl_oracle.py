@@ -162,7 +162,7 @@ class Oracle:
         radius=3,
         correspondence_weight=1,
         still_weight=0.03,
-        spill_weight=0.1,
+        spill_weight=0.3,
         smoothness_weight=0.01,
         similarity_weight=5,
     ):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rl_repr.hardware import has_bf16
-from rl_repr.networks.augment import AugmentationConfig, random_intensity, random_shift
+from rl_repr.networks.augment import AugmentationConfig, augment, random_shift
 from rl_repr.networks.encoders import EncoderConfig
 from rl_repr.networks.latent_cache import LatentCache
 from rl_repr.networks.layers import FoldingConv2d, flatten, min_max, to_unit_range
@@ -77,7 +77,8 @@ def test_identical_stacks_get_independent_shifts_each_shared_by_its_frames():
 
 
 def test_intensity_draws_one_clipped_gain_for_each_stack():
-    gains = random_intensity(torch.ones(4000, 2, 3, 2, 2), scale=0.05).flatten(1)
+    ones = torch.ones(4000, 2, 3, 2, 2)
+    gains = augment(ones, AugmentationConfig(intensity=0.05)).inputs.flatten(1)
     assert gains.equal(gains[:, :1].expand_as(gains))
     assert [gains.min(), gains.max()] == pytest.approx([0.9, 1.1])
     # A standard normal clipped at ±2 has a standard deviation of 0.959.
@@ -88,9 +89,8 @@ def test_intensity_draws_one_clipped_gain_for_each_stack():
 def test_augmentation_leaves_its_inputs_alone_and_zero_switches_it_off(pad, scale):
     stored = torch.randint(256, (8, 4, 1, 12, 12), dtype=torch.uint8)
     original = stored.clone()
-    shifted = to_unit_range(random_shift(stored, pad))
-    before_intensity = shifted.clone()
-    brightened = random_intensity(shifted, scale)
+    shifted, brightened, draw = augment(stored, AugmentationConfig(shift=pad, intensity=scale))
+    before_intensity = augment(stored, AugmentationConfig(shift=pad), draw).pixels
     assert stored.equal(original)
     assert shifted.equal(before_intensity)
     assert shifted.allclose(original / 255) == (pad == 0)

@@ -136,7 +136,3 @@ def _cut(stacks: Tensor, margin: int, corners: Tensor) -> Tensor:
     # Copying whole rows is several times faster than indexing each pixel.
     kept = stacks.flatten().unfold(0, width, 1).index_select(0, starts.flatten())
     return kept.view(*starts.shape, width)
-
-
-def random_intensity(stacks: Tensor, scale: float) -> Tensor:
-    return stacks * _gains(stacks, scale) if scale else stacks

@@ -71,11 +71,17 @@ class Convolutions(nn.Sequential):
         return features
 
 
-def covering_size(frame_size: int, layers: Layers) -> int:
-    """The least size from `frame_size` up at which no layer drops a row."""
-    field, step = 1, 1  # the pixels that one cell sees, and those between two cells
+def receptive_field(layers: Layers) -> tuple[int, int]:
+    """The pixels that one cell sees along an axis, and those from one cell to the next."""
+    field, step = 1, 1
     for _, kernel, stride in layers:
         field, step = field + (kernel - 1) * step, step * stride
+    return field, step
+
+
+def covering_size(frame_size: int, layers: Layers) -> int:
+    """The least size from `frame_size` up at which no layer drops a row."""
+    field, step = receptive_field(layers)
     return frame_size + (field - frame_size) % step
 
 

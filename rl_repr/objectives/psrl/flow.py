@@ -4,7 +4,6 @@ A flow c(a→b) lives on a's grid and points into b, so `warp(b, c)` resembles a
 [N, 2, rows, columns], and holds (x, y).
 """
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -12,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl_repr.networks.encoders import Encoder
-from rl_repr.networks.layers import Convolutions
+from rl_repr.networks.layers import Convolutions, receptive_field
 from rl_repr.objectives.psrl.correlation import Correlation
 
 _PIXELS_BETWEEN_VECTORS = 4
@@ -38,10 +37,7 @@ def latent_grids(encoder: Encoder) -> tuple[Grid, Grid]:
     def grid(cells: int, pixels: int) -> Grid:
         if not isinstance(convolutions, Convolutions):
             return Grid(cells, pixels / cells, pixels / cells)
-        stride = math.prod(stride for _, _, stride in convolutions.layers)
-        field = 1
-        for _, kernel, step in reversed(convolutions.layers):
-            field = (field - 1) * step + kernel
+        field, stride = receptive_field(convolutions.layers)
         return Grid(cells, stride, field)
 
     rows, columns = map(grid, encoder.latent_shape[1:], encoder.stack_shape[2:])

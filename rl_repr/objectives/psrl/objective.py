@@ -42,7 +42,7 @@ class PSRLConfig(ObjectiveConfig):
     still_weight: float = Field(
         0.03, ge=0, description="of the error on pixels that did not change"
     )
-    spill_weight: float = Field(0.1, ge=0, description="of the flow's length on those pixels")
+    spill_weight: float = Field(0.3, ge=0, description="of the flow's length on those pixels")
     smoothness_weight: float = Field(0.01, ge=0, description="weight of the Charbonnier term")
     shared_draw: bool = Field(
         True, description="of the augmentation, for both stacks; only P alone can do without"
