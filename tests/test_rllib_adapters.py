@@ -276,7 +276,7 @@ def test_a_users_own_environment_must_give_the_stacks_that_were_promised():
     output = module((64, 64, 6)).forward_inference({Columns.OBS: torch.zeros(3, 64, 64, 6).byte()})
     assert output[Columns.ACTION_DIST_INPUTS].shape == (3, 5)
     for shape, dtype, reason in [
-        ((64, 64, 4), np.uint8, "not 2 grey or RGB frames"),
+        ((64, 64, 5), np.uint8, "not those of 2 frames"),
         ((64, 64, 2), np.float32, "as bytes"),
         ((2, 64, 64), np.uint8, "channels last"),
     ]:

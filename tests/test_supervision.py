@@ -15,6 +15,7 @@ from rl_cluster.runtimes.base import Fault, WorkerLost
 from rl_cluster.supervision import Supervisor
 from rl_cluster.watch import POLL_SECONDS, Pulse, Watch
 from rl_learner.checkpoint import Checkpoint
+from rl_repr.envs.trial import LEAST_STEPS
 from rl_repr.errors import BadData
 from test_resume import HERE
 
@@ -102,7 +103,8 @@ def test_on_ray_collectors_wait_for_a_slow_learner_whose_nan_then_stops_the_run(
         leads = []
         while summary()["steps"] < 60:
             wait_until(Path("updated").exists, process)
-            leads.append(Path("played").stat().st_size - 20 - Path("updated").stat().st_size)
+            played = Path("played").stat().st_size - LEAST_STEPS  # less the trial at start-up
+            leads.append(played - 20 - Path("updated").stat().st_size)
         Path("nan-loss").touch()
         assert process.wait() == 1
     assert 10 < max(leads) <= (2 + 1) * 5

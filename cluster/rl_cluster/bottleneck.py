@@ -72,8 +72,8 @@ def _advice(role: str, config: Config, plan: Plan, device: str) -> str:
 def _for_learner(config: Config, device: str) -> str:
     if not device.startswith("cuda"):
         return "Try a GPU (--device cuda), or more cores (--threads)."
-    refused = "cuda_graph" if config.users_classes else None
-    if off := [name for name, on in config.learner if not on and name != refused]:
+    useless = ("deterministic", "cuda_graph" if config.users_classes else None)
+    if off := [name for name, on in config.learner if not on and name not in useless]:
         return f"Try {' '.join(f'learner.{name}=true' for name in off)}."
     if config.precision != "bf16":
         return "Try precision=bf16, which takes an Ampere GPU or a newer one."

@@ -71,7 +71,7 @@ def resume(
                 f"{saved.path} has format 1, which holds only networks. It can be evaluated, but "
                 "not resumed."
             )
-        spec = checked_spec(config)
+        spec = checked_spec(config, checked.patience)
         if saved is None:
             provenance = Provenance.of_new_run(config)
         else:

@@ -79,7 +79,7 @@ def start(config: Config, path: Path | None, placement: Placement, *, quiet: boo
     ray_job.check_job(path or Path("runs"))
     if path is not None:
         check_vacant(path)
-    spec = checked_spec(config)
+    spec = checked_spec(config, placement.patience)
     plan = make_plan(config, spec, placement)
     reused_encoder(config, spec)  # to refuse a wrong one now
 

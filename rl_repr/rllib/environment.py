@@ -1,6 +1,7 @@
 """Our environments, under the papers' protocols, as RLlib expects them."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +10,8 @@ from pydantic import Field, ValidationError
 
 from rl_repr.envs import inspect_env
 from rl_repr.envs.group import EnvGroup
+from rl_repr.envs.gym import GymEnv
+from rl_repr.envs.trial import Trial
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import resolve
 from rl_repr.seeding import draw_seed
@@ -49,6 +52,9 @@ class StackedEnv(gym.Env):
         config = resolve(options.recipe, settings=options.settings | {"env.id": options.id})
         if config.env.observation != "pixels":
             raise ConfigError("Only pixel environments are offered to RLlib.")
+        if ":" in config.env.id:
+            with closing(GymEnv(config.env)) as env:
+                Trial(env).run()
         self._config, spec = config.env, inspect_env(config.env)
         clip = getattr(config.agent, "reward_clip", None)
         self._largest_reward = np.inf if clip is None or options.whole_games else clip

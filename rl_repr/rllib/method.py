@@ -127,11 +127,11 @@ class Method:
                 f"observations are {observations}. Our own environments give those."
             )
         frames = config.frames_seen if whole_history else config.env.frame_stack
-        if shape[2] not in (frames, 3 * frames):
+        if shape[2] % frames:
             fix = f"Stack {frames}" if whole_history else "Set env.frame_stack"
             fix += f", for our environments with env_config['frames'] = {frames}" * whole_history
             raise ConfigError(
-                f"An observation's {shape[2]} channels are not {frames} grey or RGB frames. {fix}."
+                f"An observation's {shape[2]} channels are not those of {frames} frames. {fix}."
             )
         if isinstance(actions, gym.spaces.Discrete) and actions.start == 0:
             width, continuous = int(actions.n), False

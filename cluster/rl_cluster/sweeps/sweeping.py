@@ -165,7 +165,7 @@ def _plans(left: list[Job], shared: Placement) -> dict[str, Plan]:
         kind = repr((config.env, config.agent.kind, config.encoder, config.objectives))
         try:
             if kind not in specs:
-                specs[kind] = checked_spec(config)
+                specs[kind] = checked_spec(config, shared.patience)
             own = {"collectors": min(shared.collectors or 1, config.groups)}
             plans[name] = make_plan(config, specs[kind], shared.model_copy(update=own))
         except ConfigError as error:
