@@ -1,6 +1,8 @@
 # Every target does its own set-up. PYTHON must be 3.11 or newer.
 PYTHON ?= python3
 VENV ?= .venv
+# Not `?=`: to a shell, the variable ENV names a start-up file.
+ENV := Track
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet
 CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
@@ -10,7 +12,7 @@ CAN_RENDER := from rl_repr.envs.rendering import load_suite; exit(bool(load_suit
 .PHONY: run test test-slow test-cluster lint install
 
 run: $(INSTALLED)
-	$(BIN)/rl-repr train psrl --env KungFuMaster --preset cpu --steps 4000 --eval-episodes 5
+	$(BIN)/python examples/first_run.py '$(ENV)'
 
 test: $(INSTALLED)
 	scripts/install-test-programs ip prometheus redis-server

@@ -9,7 +9,7 @@ from rl_repr.errors import ConfigError, nearest
 
 Family = Literal["atari", "dmc", "gym"]
 
-TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in ("Catch", "Recall", "Reach")}
+TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in ("Catch", "Recall", "Reach", "Track")}
 # The actions of the tasks whose learners can be timed where no emulator is installed.
 STAND_INS = {"Breakout": 4, "cartpole-swingup": 1}
 

@@ -142,6 +142,57 @@ class Reach(gym.Env[np.ndarray, np.ndarray]):
         return image
 
 
+class Track(gym.Env[np.ndarray, int]):
+    """Keep a paddle under a ball that bounces around: stay (0), left (1) or right (2).
+
+    A game is 100 steps. Each pays 1 right under the ball, falling to 0 at `REACH` pixels from it.
+    Following the ball scores about 90, and playing blind about 40. Both move a few pixels a step,
+    as an Atari game's sprites do, so there is a flow to learn.
+    """
+
+    STEPS = 100
+    PIXELS = 48
+    BALL = 12  # across
+    PADDLE = (16, 6)  # across and down
+    PADDLE_SPEED = 4
+    REACH = 16
+
+    def __init__(self) -> None:
+        self.observation_space = gym.spaces.Box(0, 255, (self.PIXELS, self.PIXELS), np.uint8)
+        self.action_space = gym.spaces.Discrete(3)
+        # The furthest that the ball's middle goes, as (x, y).
+        self._limits = np.array([self.PIXELS, self.PIXELS - self.PADDLE[1]]) - self.BALL // 2
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._ball = self.np_random.integers(self.BALL // 2, self._limits)
+        self._velocity = self.np_random.choice([-3, -2, 2, 3], size=2)
+        self._paddle, self._steps = self.PIXELS // 2, 0
+        return self._draw(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        half = self.PADDLE[0] // 2
+        moved = self._paddle + (0, -1, 1)[action] * self.PADDLE_SPEED
+        self._paddle = min(max(moved, half), self.PIXELS - half)
+        ahead = self._ball + self._velocity
+        self._velocity[(ahead < self.BALL // 2) | (ahead > self._limits)] *= -1
+        self._ball += self._velocity
+        self._steps += 1
+        reward = max(1 - abs(int(self._ball[0]) - self._paddle) / self.REACH, 0)
+        return self._draw(), reward, False, self._steps == self.STEPS, {}
+
+    def _draw(self) -> np.ndarray:
+        y, x = np.mgrid[: self.PIXELS, : self.PIXELS] + 0.5
+        image = np.full((self.PIXELS, self.PIXELS), 30, np.uint8)
+        image[np.hypot(x - self._ball[0], y - self._ball[1]) <= self.BALL / 2] = 255
+        width, height = self.PADDLE
+        image[-height:, self._paddle - width // 2 : self._paddle + width // 2] = 170
+        return image
+
+
 gym.register("Catch-v0", entry_point=f"{__name__}:Catch")
 gym.register("Recall-v0", entry_point=f"{__name__}:Recall")
 gym.register("Reach-v0", entry_point=f"{__name__}:Reach")
+gym.register("Track-v0", entry_point=f"{__name__}:Track")
