@@ -26,6 +26,7 @@ from rl_repr.networks.layers import Layers, convolved_shape
 from rl_repr.objectives import ObjectiveConfig
 from rl_repr.objectives.registry import objective_class
 from rl_repr.objectives.tempal import Embedder, TempAlConfig
+from rl_repr.plugins import load_class
 from rl_repr.settings import Probability, Settings
 
 AGENTS: dict[str, type[Settings]] = {"rainbow": RainbowConfig, "sac": SACConfig, "ppo": PPOConfig}
@@ -90,6 +91,9 @@ class Config(Settings):
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _after_loading, (self.users_classes,), self.__getstate__()
 
     @property
     def off_policy(self) -> bool:
@@ -314,6 +318,13 @@ class Config(Settings):
                 f"convolutions. Raise it to {least} or more."
             )
         return self
+
+
+def _after_loading(classes: list[str]) -> Config:
+    """Unpickling would import a user's module by itself, with the global generators unseeded."""
+    for name in classes:
+        load_class(name)
+    return Config.__new__(Config)
 
 
 def _least_size(layers: Layers, cells: int) -> int:

@@ -10,6 +10,12 @@ Arrays = dict[str, np.ndarray]
 _EARLIER_FLOW, _FLOW = "objectives.psrl.flow_network.", "objectives.psrl.flow."
 
 
+def is_of_an_earlier_run(file: dict[str, Any]) -> bool:
+    """Whether a recipe file is a 0.1.0 run's config.yaml, which spells out even the bookkeeping."""
+    spelt_out = {"log_every", "learner.overlap", "eval.envs", "checkpoint.keep"} <= file.keys()
+    return spelt_out and "learner.deterministic" not in file
+
+
 def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """A run's settings by dotted key, plus what it did in place of each that came after it."""
     # Only settings in effect are stored, so each is added only beside one that shows it to be.

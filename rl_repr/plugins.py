@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from rl_repr.envs.generators import GlobalGenerators
 from rl_repr.errors import ConfigError
 from rl_repr.settings import Settings
 
@@ -16,6 +17,11 @@ def look_in_current_directory() -> Path:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     return Path(here)
+
+
+def importing() -> GlobalGenerators:
+    """Import under this. A process does so once, for whoever comes first, so no seed may matter."""
+    return GlobalGenerators(0, "imports")
 
 
 def load_class(name: object, base: type[nn.Module] = nn.Module, settings: type = Settings) -> Any:
@@ -30,7 +36,8 @@ def load_class(name: object, base: type[nn.Module] = nn.Module, settings: type =
         )
     here = look_in_current_directory()
     try:
-        found = pkgutil.resolve_name(name)
+        with importing():
+            found = pkgutil.resolve_name(name)
     except Exception as error:
         hint = f" Its module, and what that imports, must be installed or lie in {here}."
         raise ConfigError(

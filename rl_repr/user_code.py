@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from rl_repr.plugins import look_in_current_directory
+from rl_repr.plugins import importing, look_in_current_directory
 
 # SHA-256 by file, named from its top package on: `my_loss.py`, `my_envs/maze.py`.
 Digests = dict[str, str]
@@ -22,6 +22,40 @@ Digests = dict[str, str]
 # A run's summary gives the versions of these.
 _LIBRARIES = {"rl_repr", "rl_actors", "rl_replay", "rl_learner", "rl_cluster"}
 _LIBRARIES |= {"torch", "numpy", "ray", "gymnasium", "ale_py", "dm_control", "mujoco"}
+
+
+class _Source(NamedTuple):
+    file: Path
+    data: bytes
+    imports: list[str]
+
+
+# Each module as it was when this process first took its digest.
+_first_read: dict[str, _Source] = {}
+
+
+def forget_edited_modules() -> None:
+    """Have edited modules, and those that import them, imported anew.
+
+    Python imports a module once, so a later run in this process would record code it never ran.
+    """
+    stale = {
+        module
+        for module, (file, data, _) in _first_read.items()
+        if file.is_file() and file.read_bytes() != data
+    }
+    while stale:
+        for module in stale:
+            del _first_read[module]
+            package, _, name = module.rpartition(".")
+            if sys.modules.pop(module, None) and package in sys.modules:
+                vars(sys.modules[package]).pop(name, None)
+        prefixes = tuple(f"{module}." for module in stale)
+        stale = {
+            module
+            for module, source in _first_read.items()
+            if any(f"{name}.".startswith(prefixes) for name in (module, *source.imports))
+        }
 
 
 def named_modules(settings: Mapping[str, Any]) -> list[str]:
@@ -54,9 +88,12 @@ def digests(settings: Mapping[str, Any]) -> Digests:
             continue
         data, is_package = file.read_bytes(), file.name.startswith("__init__.")
         package = module if is_package else module.rpartition(".")[0]
+        imports = list(_imports(data, package)) if file.suffix == ".py" else []
+        if module not in _first_read or _first_read[module].file != file:
+            _first_read[module] = _Source(file, data, imports)
+        left += imports
         if file.suffix == ".py":
             data = data.replace(b"\r\n", b"\n")  # a checkout on Windows is the same code
-            left += _imports(data, package)
         name = "/".join(filter(None, [*package.split("."), file.name]))
         found[name] = hashlib.sha256(data).hexdigest()
     return dict(sorted(found.items()))
@@ -76,7 +113,7 @@ def _entry_points(env_id: str) -> Iterator[str]:
     module, _, name = env_id.rpartition(":")
     if not module:
         return
-    with suppress(Exception):  # opening the environment says why it cannot be imported
+    with suppress(Exception), importing():  # opening the environment says why this fails
         importlib.import_module(module)
     for key, spec in gym.registry.items():
         if isinstance(spec.entry_point, str) and name in (key, key.rpartition("-v")[0]):

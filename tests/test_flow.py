@@ -61,6 +61,15 @@ def test_errors_are_kept_apart_for_pixels_that_changed_and_those_that_did_not(x,
     assert torch.cat(errors).tolist() == pytest.approx(expected, abs=1e-6)
 
 
+def test_a_change_in_one_plane_of_many_counts_as_one_in_rgb_does():
+    def unwarped(planes):
+        source = torch.zeros(1, planes, 2, 3)
+        image = torch.cat([source[:, 1:], torch.ones(1, 1, 2, 3)], dim=1)
+        return photometric_errors(image=image, source=source, flow=uniform_flow(0, 0)).unwarped
+
+    assert [unwarped(planes).item() for planes in (1, 3, 32)] == pytest.approx([1, 1 / 3, 1 / 3])
+
+
 def test_a_flow_is_read_between_its_vectors_and_in_the_new_grids_cells():
     # Vectors at pixels 1.5 and 5.5; columns wanted at 0.5, 2.5, 4.5 and 6.5, and a row at 3.5.
     vectors, columns, row = Grid(2, 4, 4), Grid(4, 2, 2), Grid(1, 8, 8)

@@ -38,7 +38,9 @@ def released(train, recipe):
             json.loads((folder / name).read_bytes()) for name in ("state.json", "manifest.json")
         )
         stored = flatten(state["settings"])
-        state["settings"] = nest([{key: stored[key] for key in stored.keys() - later}])
+        state["settings"] = nest(
+            [{key: stored[key] for key in stored.keys() - later - {"learner.deterministic"}}]
+        )
         data = json.dumps(state).encode()
         manifest["sha256"]["state.json"] = hashlib.sha256(data).hexdigest()
         (folder / "state.json").write_bytes(data)
@@ -55,6 +57,7 @@ def test_a_released_run_repeats_its_score_and_goes_on_as_it_began(train, recipe)
     ]
     assert rl_cluster.evaluate("old", quiet=True) == run.summary["score"]
     assert resolve("old/config.yaml").agent.reward_clip == 1
+    assert resolve("old/config.yaml") == resolve(run.directory / "config.yaml")
 
     placement = {"inline": True, "device": "cpu", "threads": 1, "quiet": True}
     old, new = (rl_cluster.resume(path, steps=256, **placement) for path in ("old", run.directory))

@@ -264,6 +264,12 @@ def test_the_logged_spreads_fall_to_zero_when_the_encoder_collapses():
     assert [collapsed[name] for name in names] == pytest.approx([0, 0], abs=1e-6)
 
 
+def test_a_broken_encoder_gives_a_loss_that_is_not_finite_and_no_crash():
+    agent = make_agent("C+T")
+    nn.init.constant_(agent.policy.encoder.convolutions[0].bias, float("nan"))
+    assert agent.update(make_clips(), WEIGHTS).metrics["loss/psrl"].isnan()
+
+
 def test_black_frames_give_bounded_gradients():
     agent, clips = make_agent(), make_clips()
     black = replace(clips, frames=torch.zeros_like(clips.frames))

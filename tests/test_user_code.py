@@ -1,17 +1,21 @@
 """The code behind a run: what is recorded, and what `resume`, sweeps and `report` make of it."""
 
 import json
+import pickle
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 import rl_cluster
+from conftest import read_metrics
 from invented_runs import invent
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr import ConfigError
 from rl_repr.analysis.report import Report
+from rl_repr.recipes import resolve
 from rl_repr.user_code import changed_files, digests
 from stored_runs import HERE, as_released, contents, edit_summary
 
@@ -187,3 +191,40 @@ def test_psrls_earlier_flow_loss_is_never_pooled_with_todays_nor_hidden_by_a_res
     ]
     shutil.copy("runs/old/config.yaml", "killed")  # as if before its next checkpoint
     assert len(rl_cluster.resume("killed", **HERE).summary["code_changes"]) == 1
+
+
+def test_a_later_run_in_one_process_trains_the_edited_code_that_it_records(train):
+    def loss():
+        run = train(steps=201, settings=OWN)
+        return next(line["loss/own"] for line in read_metrics(run.directory) if "loss/own" in line)
+
+    write(
+        {
+            "own_loss.py": "from own_helper import SCALE\n"
+            + LOSS.replace("from own_helper import SCALE", "")
+        }
+    )
+    assert loss() == 1
+    write({"own_helper.py": "SCALE = 20\n"})
+    assert loss() == 20
+
+
+def test_what_an_objectives_module_draws_at_import_is_the_same_in_a_worker():
+    settings = "\nclass Own(Loss.Config): ...\nLoss.Config = Own\n"
+    write({"own_loss.py": f"import random\nLEVEL = random.random()\n{LOSS}{settings}"})
+    config = pickle.dumps(resolve("der", settings=SETTINGS))
+    worker = (
+        "import pickle, sys; pickle.load(sys.stdin.buffer); print(sys.modules['own_loss'].LEVEL)"
+    )
+    level = subprocess.check_output([sys.executable, "-c", worker], input=config)
+    assert float(level) == sys.modules["own_loss"].LEVEL
+    assert pickle.loads(config) == resolve("der", settings=SETTINGS)
+
+
+def test_a_sweep_says_that_its_finished_runs_have_the_earlier_flow_loss(train, capsys):
+    small = {"env.frame_size": 50}
+    train("psrl", steps=8, settings=small, out="runs/psrl/Catch/seed0")
+    as_released("runs/psrl/Catch/seed0", without=["objectives.psrl.still_weight"])
+    same = {"env": "Catch", "preset": "smoke", "steps": 8, "settings": small}
+    rl_cluster.sweep("psrl", **same, seeds=2, out="runs", dry_run=True)
+    assert "PSRL's flow loss changed" in capsys.readouterr().err

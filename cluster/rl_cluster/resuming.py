@@ -23,6 +23,7 @@ from rl_repr.errors import ConfigError
 from rl_repr.hardware import Precision
 from rl_repr.recipes import schema
 from rl_repr.recipes.documents import flatten, nest
+from rl_repr.user_code import forget_edited_modules
 
 # The settings that a checkpoint does not depend on.
 _FREE = ("steps", "log_every", "eval", "checkpoint", "learner", "replay.beta_steps")
@@ -56,6 +57,7 @@ def resume(
         raise ConfigError(f"{path} holds no run. Name a directory that `train` wrote.")
     finishes.check_checkpoints_remain(path, read_summary(path))  # before even a lock is written
     stored_settings.check_whole(path)
+    forget_edited_modules()
     with closing(RunDirectory(path)) as owned:
         saved = load_newest_whole(owned.checkpoints, display.warn)
         config, summary = _settings(path, saved, steps), owned.summary

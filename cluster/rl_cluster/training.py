@@ -21,6 +21,7 @@ from rl_repr.errors import ConfigError
 from rl_repr.recipes import resolve
 from rl_repr.recipes.shorthand import spelt_out
 from rl_repr.stored_settings import check_recipe
+from rl_repr.user_code import forget_edited_modules
 
 
 class Run(NamedTuple):
@@ -69,6 +70,7 @@ def train(
     if twice := flags.keys() & given.keys():
         raise ConfigError(f"{min(twice)} is given twice, by its flag and as a setting. Keep one.")
     check_recipe(recipe)
+    forget_edited_modules()
     config = resolve(recipe, preset=preset, settings=given | flags, frames=frames)
     path = None if out is None else Path(out).expanduser()
     return start(config, path, Placement.from_flags(**placement), quiet=quiet)

@@ -45,6 +45,8 @@ def photometric_ratio(pairs: Pairs) -> float | None:
 
 def direction_cosine(pairs: Pairs) -> float | None:
     """The mean cosine of each block's flow with its match. None if no block has one."""
+    if min(pairs.later.shape[2:]) < _BLOCK:
+        return None
     cosines = []
     for piece in pairs.pieces():
         offsets, found = match_blocks(piece.later, piece.earlier)

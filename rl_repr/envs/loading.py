@@ -9,15 +9,14 @@ from gymnasium.envs.registration import get_env_id, load_env_creator
 from rl_repr.envs.generators import GlobalGenerators
 from rl_repr.envs.names import TOY_TASKS
 from rl_repr.errors import ConfigError
-from rl_repr.plugins import look_in_current_directory
+from rl_repr.plugins import importing, look_in_current_directory
 
 
 def load(env_id: str, seed: int, **arguments: Any) -> gym.Env:
     """A new environment. `seed` decides what its constructor draws from the global generators."""
     here, name = look_in_current_directory(), TOY_TASKS.get(env_id, env_id)
     try:
-        # A process imports once, for whichever environment comes first, so no seed may matter.
-        with GlobalGenerators(0, "imports"):
+        with importing():
             _import(name)
         with GlobalGenerators(seed, "construction"):
             return gym.make(name, disable_env_checker=True, **arguments)

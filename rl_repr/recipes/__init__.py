@@ -8,6 +8,7 @@ from typing import Any
 from rl_repr.config import Config
 from rl_repr.envs import names
 from rl_repr.errors import ConfigError, nearest
+from rl_repr.migration import is_of_an_earlier_run, with_later_settings
 from rl_repr.recipes import documents, library, schema
 from rl_repr.recipes.documents import Layer, nest
 from rl_repr.recipes.library import presets, recipes
@@ -187,4 +188,5 @@ def _read_recipe_argument(recipe: str | Path) -> Layer:
     path = Path(recipe)
     if isinstance(recipe, str) and path.name == recipe and not path.suffix:
         return {"recipe": recipe}
-    return spelt_out(documents.read(path))
+    layer = spelt_out(documents.read(path))
+    return with_later_settings(layer) if is_of_an_earlier_run(layer) else layer

@@ -83,7 +83,7 @@ def work_left(job: Job, out: Path) -> str:
         wanted, found = {"steps": job.config.steps}, {"steps": before.steps}
     if key := next((key for key in wanted | found if wanted.get(key) != found.get(key)), None):
         settable = key != "steps" and key in wanted and found.get(key) is not None
-        keep = f", or add {key}={found.get(key)} so that all its runs are alike"
+        keep = f", or add {key}={found.get(key)} so that its runs of this recipe are alike"
         raise ConfigError(
             f"{directory} was run with {key}={found.get(key)}, but this sweep asks for "
             f"{wanted.get(key)}. Choose another --out{keep * settable}."
@@ -98,6 +98,10 @@ def changed_since(directory: Path, code: user_code.Digests) -> list[str]:
     """The user's files in which `code` differs from what a run has recorded."""
     recorded = _newest_state(directory).get("provenance") or read_summary(directory)
     return user_code.changed_files(recorded.get("code", code), code)
+
+
+def has_earlier_flow_loss(directory: Path) -> bool:
+    return stored_settings.has_earlier_flow_loss(_settings_of(directory))
 
 
 def _experiment(config: Config) -> dict[str, Any]:

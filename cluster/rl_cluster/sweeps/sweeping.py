@@ -104,7 +104,9 @@ def _check_code(
             codes[kind] = code_of(config)
         changed = folder.changed_since(out / name, codes[kind]) if codes[kind] else []
         if results[name]["status"] == "finished":
-            outdated.update(changed)
+            outdated.update(
+                changed, ["PSRL's flow loss"] * folder.has_earlier_flow_loss(out / name)
+            )
         elif changed and not allowed:
             raise changed_code(out / name, changed)
     if outdated:

@@ -35,7 +35,7 @@ def latent_grids(encoder: Encoder) -> tuple[Grid, Grid]:
     convolutions = encoder.get_submodule("convolutions")
 
     def grid(cells: int, pixels: int) -> Grid:
-        if not isinstance(convolutions, Convolutions):
+        if type(convolutions) is not Convolutions:  # a subclass may have more layers
             return Grid(cells, pixels / cells, pixels / cells)
         field, stride = receptive_field(convolutions.layers)
         return Grid(cells, stride, field)
@@ -133,6 +133,7 @@ def warp(source: Tensor, flow: Tensor) -> Tensor:
         flow: [N, 2, h, w], in the source's cells.
     """
     height, width = source.shape[2:]
+    flow = flow.nan_to_num()  # NaN would crash the sampling, before the run could report it
     x = flow[:, 0] + torch.arange(width, device=flow.device)
     y = flow[:, 1] + torch.arange(height, device=flow.device).unsqueeze(1)
     if source.is_cuda and torch.are_deterministic_algorithms_enabled():

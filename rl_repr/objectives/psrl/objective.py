@@ -17,6 +17,7 @@ from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spr
 from rl_repr.objectives.host import Context, Host, View
 from rl_repr.objectives.psrl.flow import FlowNetwork, Resample, latent_grids, warp
 from rl_repr.objectives.psrl.photometric import (
+    LEAST_FRAME_SIZE,
     Errors,
     halved,
     halved_grids,
@@ -70,6 +71,10 @@ class PSRLConfig(ObjectiveConfig):
         return super().unused() | dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
 
     def refusal(self, run: Config) -> str | None:
+        if "C" in self.terms and run.encoder.type and run.env.frame_size < LEAST_FRAME_SIZE:
+            return (
+                f"a flow needs larger frames. Raise env.frame_size to {LEAST_FRAME_SIZE} or more."
+            )
         if run.encoder.fusion == "late":
             return None
         return "it needs a latent for each frame. Use the psrl recipe, or set encoder.fusion=late."

@@ -10,6 +10,7 @@ from rl_repr.objectives.psrl.flow import Grid, warp
 
 # Frames are compared at half size. The blur lets an edge pull on a flow from three pixels away.
 _WINDOW, _STRIDE = 6, 2
+LEAST_FRAME_SIZE = _WINDOW + _STRIDE
 _LEAST_CHANGE = 1e-3  # of a window's mean, where white is 1
 
 
@@ -45,8 +46,10 @@ def photometric_errors(*, image: Tensor, source: Tensor, flow: Tensor) -> Errors
         image, source: [N, C, h, w] halved frames.
         flow: [N, 2, h, w] from `image` into `source`.
     """
-    unwarped = (image - source).abs().mean(dim=1)
-    warped = (image - warp(source, flow)).abs().mean(dim=1)
+    # A mean over grey or RGB. Over many planes, one would dilute a sprite that lies in few.
+    planes = min(image.shape[1], 3)
+    unwarped = (image - source).abs().sum(dim=1) / planes
+    warped = (image - warp(source, flow)).abs().sum(dim=1) / planes
     changed = unwarped > _LEAST_CHANGE
     still = ~changed
     parts = warped * changed, unwarped * changed, warped * still, flow.abs().sum(dim=1) * still
