@@ -24,7 +24,6 @@ def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
         "tempal.whole_image": "tempal.embedding_size" in stored,
         "agent.scale_rewards": "agent.kind" in stored and "agent.value_min" not in stored,
         "agent.eval_noise": bool(stored.get("agent.noisy_sigma")),
-        "objectives.psrl.shared_draw": stored.get("objectives.psrl.terms") == "P",
     }
     added: dict[str, Any] = {key: False for key, applies in earlier.items() if applies}
     if ":" in str(stored.get("env.id")) and "env.frame_size" in stored:

@@ -26,7 +26,7 @@ class Draws:
     """The randomness of one update.
 
     Attributes:
-        clip, bootstrap: An `Augmentation` for each sample.
+        clip, target, bootstrap: An `Augmentation` for each sample. Only P has a `target`.
         online, evaluator, chooser: For each pass through the Q head, by layer name, the standard
             normal vectors of the layer's inputs and of its outputs.
     """
@@ -36,6 +36,7 @@ class Draws:
     online: dict
     evaluator: dict
     chooser: dict
+    target: list | None = None
 
 
 def shift(image, dy, dx):
@@ -160,7 +161,7 @@ class Oracle:
         *,
         terms,
         radius=3,
-        correspondence_weight=1,
+        correspondence_weight=2,
         still_weight=0.03,
         spill_weight=0.3,
         smoothness_weight=0.01,
@@ -316,7 +317,11 @@ class Oracle:
             next_frames, inputs = augment(clips.frames[:, 1:], draws.clip)
             next_z = [self.encode(frame) for frame in inputs]
             next_fused = self.fuse(next_z)
-            next_projection = self.project(next_fused)
+            targets = {"transform": next_fused}
+            if "P" in self.terms:
+                _, inputs = augment(clips.frames[:, 1:], draws.target)
+                targets["prediction"] = self.fuse([self.encode(frame) for frame in inputs])
+            projections = {name: self.project(latent) for name, latent in targets.items()}
 
         actions = clips.actions[:, 0].tolist()
         predicted, target = self.probabilities(fused, draws.online), self.rl_target(clips, draws)
@@ -339,8 +344,8 @@ class Oracle:
             estimates["prediction"] = self.transition(fused, actions)
         for name, estimate in estimates.items():
             weight, bias = self.layer("objectives.psrl.predictor")
-            similarity = cosine(self.project(estimate) @ weight.T + bias, next_projection)
-            distance = mean_distance(estimate, next_fused)
+            similarity = cosine(self.project(estimate) @ weight.T + bias, projections[name])
+            distance = mean_distance(estimate, targets[name])
             parts |= {f"{name}_cosine": -similarity, f"{name}_l1": distance}
             auxiliary = auxiliary + self.similarity_weight * (distance - similarity)
         parts["auxiliary"] = auxiliary

@@ -114,12 +114,6 @@ def test_a_released_psrl_run_keeps_all_but_its_flow_network(train):
     assert rl_cluster.plot(run.directory, steps=10)["kind"] == "flow"
 
 
-def test_released_prediction_alone_keeps_its_targets_own_draw():
-    assert (
-        with_later_settings({"objectives.psrl.terms": "P"})["objectives.psrl.shared_draw"] is False
-    )
-
-
 @pytest.mark.parametrize(
     ("recipe", "env"), every_recipe("Catch", "Reach") + every_recipe("Pong", "cartpole-swingup")
 )

@@ -86,8 +86,10 @@ def with_other_next_frame(clips, sample):
     return replace(clips, frames=frames)
 
 
-@pytest.mark.parametrize(("terms", "without_gradient"), [("C+T+P", 5), ("none", 4)])
-def test_an_update_encodes_nine_frames_a_sample_and_the_control_eight(terms, without_gradient):
+@pytest.mark.parametrize(
+    ("terms", "without_gradient"), [("C+T+P", 9), ("C+T", 5), ("P", 8), ("none", 4)]
+)
+def test_an_update_encodes_only_the_frames_that_its_terms_need(terms, without_gradient):
     agent, frames = make_agent(terms), {True: 0, False: 0}
 
     def count(module, inputs, output):
@@ -164,7 +166,8 @@ def test_only_the_query_stack_receives_a_gradient(monkeypatch):
     agent, clips, inputs = make_agent(), make_clips(), {}
     stacks = {
         "query": clips.frames[:, :-1],
-        "target": clips.frames[:, -1:],
+        "newest": clips.frames[:, -1:],
+        "target": clips.frames[:, 1:],
         "bootstrap": clips.bootstrap,
     }
 
@@ -178,6 +181,7 @@ def test_only_the_query_stack_receives_a_gradient(monkeypatch):
     monkeypatch.setattr("rl_repr.objectives.psrl.objective.augment", watched)
     gradients(agent, clips)
     assert inputs["query"].grad.any()
+    assert inputs["newest"].grad is None
     assert inputs["target"].grad is None
     assert inputs["bootstrap"].grad is None
 
@@ -236,16 +240,6 @@ def test_the_loss_is_the_same_for_faint_motion_as_for_bright():
     nn.init.zeros_(agent.objectives["psrl"].flow.output.weight)
     for clips in (bright, replace(bright, frames=bright.frames // 4)):
         assert logged(agent, clips)["psrl/photometric"] == pytest.approx(1, abs=0.01)
-
-
-@pytest.mark.parametrize("shared", [True, False])
-def test_prediction_alone_may_draw_its_target_apart(shared):
-    agent, encoded = make_agent("P", {"objectives.psrl.shared_draw": shared}), []
-    agent.policy.encoder.convolutions.register_forward_hook(lambda *x: encoded.append(len(x[2])))
-    logged(agent, make_clips())
-    assert sum(encoded) == 4 * (9 if shared else 12)
-    with pytest.raises(ConfigError, match="shared_draw does not apply"):
-        make_agent("C+P", {"objectives.psrl.shared_draw": shared})
 
 
 def test_spread_is_the_rms_distance_of_directions_from_their_mean():

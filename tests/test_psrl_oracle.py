@@ -45,6 +45,7 @@ def recover_draw(stack, shifted, brightened):
 def run_product(agent, clips):
     """The agent's loss, its update, and the random draws behind them."""
     stacks = {"clip": clips.frames[:, :-1], "bootstrap": clips.bootstrap}
+    stacks["target"] = clips.frames[:, 1:]
     augmentations, passes = {}, [{}, {}, {}]
 
     def record_augmentation(given, *arguments):

@@ -39,15 +39,12 @@ class PSRLConfig(ObjectiveConfig):
         "C+T+P", description="the paper's ablations; none is the augmentation-only control"
     )
     similarity_weight: float = Field(5, ge=0, description="α in eq. 7")
-    correspondence_weight: float = Field(1, ge=0, description="of L_c, its regularisers included")
+    correspondence_weight: float = Field(2, ge=0, description="of L_c, its regularisers included")
     still_weight: float = Field(
         0.03, ge=0, description="of the error on pixels that did not change"
     )
     spill_weight: float = Field(0.3, ge=0, description="of the flow's length on those pixels")
     smoothness_weight: float = Field(0.01, ge=0, description="weight of the Charbonnier term")
-    shared_draw: bool = Field(
-        True, description="of the augmentation, for both stacks; only P alone can do without"
-    )
     radius: int = Field(3, ge=1, le=16, description="search range of the correlation, in cells")
 
     @property
@@ -65,7 +62,6 @@ class PSRLConfig(ObjectiveConfig):
     def unused(self) -> dict[str, str]:
         of_flows = ["correspondence_weight", "still_weight", "spill_weight", "smoothness_weight"]
         names = [] if "C" in self.terms else [*of_flows, "radius"]
-        names += [] if self.terms == "P" else ["shared_draw"]
         names += [] if self.has_similarity else ["similarity_weight"]
         names += [] if self.enabled else ["weight", "learning_rate"]
         return super().unused() | dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
@@ -107,36 +103,38 @@ class PSRL(Objective):
         stack = query.pixels.shape[1]
         # After a terminal step the next frame shows another life, or a game that has ended.
         valid = context.valid[:, 0]
-        shared = self.config.shared_draw or "C" in terms
-        target = self._target(context) if shared else context.following()
-        with torch.no_grad():
-            target_projection = self.host.project(target.latent)
 
         loss = query.latent.new_zeros(len(query.latent))
         logged: dict[str, Tensor] = {}  # [B] each
-        metrics = {"projection_spread": spread(target_projection)}
-        estimates: dict[str, Tensor] = {}  # of the target latent
+        metrics: dict[str, Tensor] = {}
+        pairs: dict[str, tuple[Tensor, Tensor]] = {}  # estimates of the next latent, and targets
         if "C" in terms:
+            target = self._aligned_target(context)
             flows, errors, rough = self._correspondence(context, target)
             loss, logged = self._correspondence_loss(errors, rough, valid)
             # Of the external flows alone, which span one step, as `rl-repr plot` measures it.
             warped, unwarped = errors.warped[:, :stack].sum(), errors.unwarped[:, :stack].sum()
             metrics["photometric_ratio"] = torch.where(unwarped > 0, warped.detach() / unwarped, 1)
         if "T" in terms:
-            estimates["transform"] = self._transform(context, flows[:, :stack])
+            pairs["transform"] = self._transform(context, flows[:, :stack]), target.latent
         if "P" in terms:
+            # A draw of its own. A target that the query all but equals invites collapse.
+            target = context.following()
             with self.host.autocast():
-                estimates["prediction"] = self.transition(query.latent, context.actions[:, 0])
-        if estimates:
-            similarity = self._similarity(estimates, target.latent, target_projection)
+                predicted = self.transition(query.latent, context.actions[:, 0])
+            pairs["prediction"] = predicted, target.latent
+        if pairs:
+            similarity, metrics["projection_spread"] = self._similarity(pairs)
             loss = loss + self.config.similarity_weight * sum(similarity.values())
             logged |= similarity
+        else:
+            metrics["projection_spread"] = spread(self.host.project(target.latent))
 
         metrics |= {name: masked_mean(term, valid) for name, term in logged.items()}
         return loss * valid, metrics
 
     @torch.no_grad()
-    def _target(self, context: Context) -> View:
+    def _aligned_target(self, context: Context) -> View:
         """The next stack under the query's own draw, so that only real motion tells them apart.
 
         All its frames but the newest are then the query's, and are encoded already.
@@ -205,17 +203,19 @@ class PSRL(Objective):
             return self.host.encoder.fuse(warped.view_as(latents))
 
     def _similarity(
-        self, estimates: dict[str, Tensor], target: Tensor, projection: Tensor
-    ) -> dict[str, Tensor]:
-        """The [B] terms of eq. 6. All estimates pass through the same heads, as one batch."""
-        predictions = self.predictor(self.host.project(torch.cat(list(estimates.values()))))
+        self, pairs: dict[str, tuple[Tensor, Tensor]]
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """The [B] terms of eq. 6, and the targets' spread. The heads take all as one batch."""
+        estimates, targets = (torch.cat(side) for side in zip(*pairs.values(), strict=True))
+        with torch.no_grad():
+            projections = self.host.project(targets)
+        predictions = self.predictor(self.host.project(estimates))
+        cosines = F.cosine_similarity(predictions, projections, dim=1).chunk(len(pairs))
+        distances = (estimates - targets).abs().mean(dim=(1, 2, 3)).chunk(len(pairs))
         terms = {}
-        for (name, latent), prediction in zip(
-            estimates.items(), predictions.chunk(len(estimates)), strict=True
-        ):
-            terms[f"{name}_cosine"] = -F.cosine_similarity(prediction, projection, dim=1)
-            terms[f"{name}_l1"] = (latent - target).abs().mean(dim=(1, 2, 3))
-        return terms
+        for name, cosine, distance in zip(pairs, cosines, distances, strict=True):
+            terms |= {f"{name}_cosine": -cosine, f"{name}_l1": distance}
+        return terms, spread(projections)
 
 
 def _pairs(query: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
