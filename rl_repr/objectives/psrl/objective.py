@@ -212,7 +212,7 @@ class PSRL(Objective):
         predictions = self.predictor(self.host.project(estimates))
         cosines = F.cosine_similarity(predictions, projections, dim=1).chunk(len(pairs))
         distances = (estimates - targets).abs().mean(dim=(1, 2, 3)).chunk(len(pairs))
-        terms = {}
+        terms: dict[str, Tensor] = {}
         for name, cosine, distance in zip(pairs, cosines, distances, strict=True):
             terms |= {f"{name}_cosine": -cosine, f"{name}_l1": distance}
         return terms, spread(projections)
