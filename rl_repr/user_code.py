@@ -12,8 +12,6 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium as gym
-
 from rl_repr.plugins import importing, look_in_current_directory
 
 # SHA-256 by file, named from its top package on: `my_loss.py`, `my_envs/maze.py`.
@@ -113,6 +111,8 @@ def _entry_points(env_id: str) -> Iterator[str]:
     module, _, name = env_id.rpartition(":")
     if not module:
         return
+    import gymnasium as gym  # `bench` runs without it
+
     with suppress(Exception), importing():  # opening the environment says why this fails
         importlib.import_module(module)
     for key, spec in gym.registry.items():

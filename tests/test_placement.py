@@ -114,8 +114,9 @@ def test_collectors_play_the_learners_weights_exactly_lag_rounds_old(lag, versio
 
 
 def test_the_first_action_already_follows_the_given_weights():
-    config, spec = smoke()
-    arrays = {name: array * 0 for name, array in snapshot(build_policy(config, spec)).items()}
+    config, spec = smoke(**{"agent.epsilon_start": 0})
+    arrays = snapshot(build_policy(config, spec))
+    arrays = {name: array * (name == "support") for name, array in arrays.items()}
     for action in range(3):
         best = np.eye(3 * 51, dtype=np.float32)[action * 51 + 50] * 9
         weights = Weights(0, arrays | {"head.advantage.output.bias": best})

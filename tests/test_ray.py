@@ -23,7 +23,8 @@ from rl_repr.envs.toy import Catch
 class Gated(Catch):
     def step(self, action):
         pathlib.Path("home-seen").write_text(os.environ["HOME"])
-        while not pathlib.Path("go").exists():
+        # The trial before a run starts must pass, so only Ray's workers wait.
+        while "RAY_RAYLET_PID" in os.environ and not pathlib.Path("go").exists():
             time.sleep(0.1)
         return super().step(action)
 

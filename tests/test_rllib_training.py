@@ -84,7 +84,7 @@ def test_without_the_rl_loss_the_encoder_and_the_auxiliary_networks_still_move(p
         own_loss = getattr(owner, name)
         setattr(owner, name, lambda *args, **kwargs: 0 * own_loss(*args, **kwargs))
         before, after, metrics = train_once(algorithm)
-    heads = ["flow_network", "transition", "predictor"] if method == "psrl" else ["embedder.output"]
+    heads = ["flow.output", "transition", "predictor"] if method == "psrl" else ["embedder.output"]
     assert all(moved(before, after, part) for part in [ENCODER[method], *heads])
     assert not any(moved(before, after, part) for part in RL_ONLY[algorithm_name[-3:]])
     assert metrics[f"loss/{method}"] != 0

@@ -176,14 +176,14 @@ def test_drq_averages_two_targets_and_sums_the_loss_over_two_views():
 
 
 @pytest.mark.parametrize("augmentation", ["none", "crop", "translate", "shift+intensity"])
-def test_psrl_encodes_nine_frames_a_sample(augmentation):
+def test_psrl_encodes_ten_frames_a_sample(augmentation):
     run, frames = Pairing("psrl", {"augmentation": augmentation}, env="Reach"), []
     for encoder in (run.agent.policy.encoder, run.agent.target_encoder):
         encoder.convolutions.register_forward_hook(
             lambda _, x, y: frames.append((len(y), y.requires_grad))
         )
     assert "loss/actor" in run.update()
-    assert frames == [(8 * 3, True), (8 * 3, False), (8 * 3, False)]
+    assert frames == [(8 * 3, True), (8 * 3, False), (8 * 3, False), (8, False)]
 
 
 @pytest.mark.parametrize(

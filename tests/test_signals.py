@@ -43,7 +43,9 @@ def test_sigterm_saves_everything_and_a_resume_goes_on_from_there():
     assert steps_of_optimizers(after) == halves | {"critic": updates, "objectives.curl": updates}
     old, new = before.arrays("networks"), after.arrays("networks")
     # Two steps of Adam at 10⁻³, for each of two optimisers, move nothing far.
-    assert 0 < max(abs(new[name] - old[name]).max() for name in old) < 0.02
+    [count] = (name for name in old if name.endswith("scale.count"))
+    assert old[count] < new[count] <= old[count] + 2 * 8  # the rewards of two batches
+    assert 0 < max(abs(new[name] - old[name]).max() for name in old.keys() - {count}) < 0.02
     assert 0 < abs(new["log_temperature"] - old["log_temperature"]) < 3e-4
     assert (stored(after)[0].frames[:stop] == stored(before)[0].frames).all()
 
@@ -72,6 +74,9 @@ def test_ctrl_c_on_ray_saves_leaves_no_worker_and_resumes_inline_with_its_priori
         Checkpoint(checkpoints()[-1]).arrays("learner")["index/masses"],
     )
     assert len(set(old)) > 40
+    # Each environment's slots, of which the smaller budget has fewer.
+    new = new.reshape(2, -1)
+    old = old.reshape(2, -1)[:, : new.shape[1]]
     assert 0 < (old != new).sum() <= 8 + 1  # one batch, and the step that became whole
 
 

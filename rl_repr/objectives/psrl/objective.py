@@ -118,7 +118,7 @@ class PSRL(Objective):
         if "T" in terms:
             pairs["transform"] = self._transform(context, flows[:, :stack]), target.latent
         if "P" in terms:
-            # A draw of its own. A target that the query all but equals invites collapse.
+            # Under a draw of its own, as in SPR: only the flow needs its frames to line up.
             target = context.following()
             with self.host.autocast():
                 predicted = self.transition(query.latent, context.actions[:, 0])
