@@ -1,13 +1,11 @@
-# Every target does its own set-up. PYTHON must be 3.11 or newer.
-PYTHON ?= python3
+# Every target does its own set-up. It finds a suitable Python, unless PYTHON names one.
 VENV ?= .venv
 # Not `?=`: to a shell, the variable ENV names a start-up file.
 ENV := Track
 BIN := $(VENV)/bin
-PIP := $(BIN)/pip install --quiet
-CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 INSTALLED := $(VENV)/.installed
-CAN_RENDER := from rl_repr.envs.rendering import load_suite; exit(bool(load_suite()[1]))
+CAN_RENDER := from rl_repr import envs; envs.inspect_env(envs.EnvConfig(id="cartpole-swingup"))
 
 .PHONY: run test test-slow test-cluster lint install
 
@@ -36,12 +34,10 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-ifeq ($(shell uname -s)$(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU'),Linux0)
-	@# PyPI's torch for Linux brings gigabytes of CUDA. Try pip's own sources first, for mirrors.
-	$(PIP) --no-deps $(CPU_TORCH) 2>/dev/null || \
-		$(PIP) --no-deps $(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu
-endif
-	$(PIP) --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -c '$(CAN_RENDER)' || scripts/install-renderers
+	scripts/install-python $(VENV)
+	scripts/install-torch $(BIN)/pip
+	$(PIP) --editable '.[dev]'
+	@# From Python 3.13 on, the line above leaves it out. See pyproject.toml.
+	$(PIP) --no-deps dm-control
+	$(BIN)/python -c '$(CAN_RENDER)' 2>/dev/null || scripts/install-renderers
 	touch $@

@@ -1,10 +1,12 @@
 """Atari, DMControl, any Gymnasium task, and toy tasks, behind one small interface."""
 
 from contextlib import closing
+from importlib.util import find_spec
 
 from rl_repr.envs import names
 from rl_repr.envs.base import Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
+from rl_repr.errors import ConfigError
 from rl_repr.progress import tick
 
 __all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
@@ -17,6 +19,7 @@ def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
         seed: For what a user's constructor draws. `reset` seeds the games.
     """
     tick()
+    check_installed(config.id)
     if config.family == "atari":
         from rl_repr.envs.atari import AtariEnv, FilmedAtariEnv
 
@@ -28,6 +31,16 @@ def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
     from rl_repr.envs.gym import GymEnv
 
     return GymEnv(config, filmed=filmed, seed=seed)
+
+
+def check_installed(env_id: str) -> None:
+    """Refuse a DMControl task without dm_control, which pip leaves out from Python 3.13 on."""
+    if names.family(env_id) == "dmc" and find_spec("dm_control") is None:
+        raise ConfigError(
+            f"{env_id} needs dm-control, which is not installed. From Python 3.13 on, pip cannot "
+            "bring it along, because it requires labmaze. These tasks do not use labmaze, so run: "
+            "pip install --no-deps dm-control==1.0.54"
+        )
 
 
 def inspect_env(config: EnvConfig) -> EnvSpec:

@@ -4,7 +4,6 @@ import re
 from functools import cache
 from typing import Literal
 
-from rl_repr.envs.rendering import load_suite
 from rl_repr.errors import ConfigError, nearest
 
 Family = Literal["atari", "dmc", "gym"]
@@ -12,6 +11,29 @@ Family = Literal["atari", "dmc", "gym"]
 TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in ("Catch", "Recall", "Reach", "Track")}
 # The actions of the tasks whose learners can be timed where no emulator is installed.
 STAND_INS = {"Breakout": 4, "cartpole-swingup": 1}
+
+# Listed here, since dm_control takes seconds to import and may not be installed.
+_DMC_DOMAINS = {
+    "acrobot": "swingup swingup_sparse",
+    "ball_in_cup": "catch",
+    "cartpole": "balance balance_sparse swingup swingup_sparse two_poles three_poles",
+    "cheetah": "run",
+    "dog": "stand walk trot run fetch",
+    "finger": "spin turn_easy turn_hard",
+    "fish": "upright swim",
+    "hopper": "stand hop",
+    "humanoid": "stand walk run run_pure_state",
+    "humanoid_CMU": "stand walk run",
+    "lqr": "lqr_2_1 lqr_6_2",
+    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
+    "pendulum": "swingup",
+    "point_mass": "easy hard",
+    "quadruped": "walk run escape fetch",
+    "reacher": "easy hard",
+    "stacker": "stack_2 stack_4",
+    "swimmer": "swimmer6 swimmer15",
+    "walker": "stand walk run",
+}
 
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/)?(\w+?)(?:(?:NoFrameskip|Deterministic)?-v\d)?")
 _DMC_ID = re.compile(r"(?:dm_control/)?(.*?)(?:-v\d)?", re.DOTALL)
@@ -27,7 +49,7 @@ def atari_roms() -> dict[str, str]:
 
 def dmc_tasks() -> list[str]:
     """Every task of the suite, as `domain-task`."""
-    return ["-".join(task) for task in load_suite()[0].ALL_TASKS]
+    return [f"{domain}-{task}" for domain, tasks in _DMC_DOMAINS.items() for task in tasks.split()]
 
 
 def canonical_id(name: str) -> str:
@@ -41,7 +63,6 @@ def canonical_id(name: str) -> str:
     match = _ATARI_ID.fullmatch(name)
     if match and (game := known.get(_letters(match[1]))):
         return game
-    # Only now, since importing the suite takes seconds.
     tasks = {_letters(task): task for task in dmc_tasks()}
     if task := tasks.get(_letters(_DMC_ID.sub(r"\1", name))):
         return task
