@@ -209,7 +209,11 @@ class Config(Settings):
     @classmethod
     def _agent_of_its_kind(cls, value: Any) -> Any:
         """A plain union would report a fault against every agent."""
-        return AGENTS[value["kind"]].model_validate(value) if isinstance(value, dict) else value
+        if not isinstance(value, dict):
+            return value
+        if (kind := str(value.get("kind"))) not in AGENTS:
+            raise ValueError(f"agent.kind cannot be {kind}: it should be {' or '.join(AGENTS)}.")
+        return AGENTS[kind].model_validate(value)
 
     @field_validator("encoder", mode="before")
     @classmethod

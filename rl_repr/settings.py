@@ -1,6 +1,6 @@
 """The base of every typed group of settings."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -13,11 +13,13 @@ from pydantic import (
     field_validator,
 )
 
+from rl_repr.spelling import listed_name, whole_number
+
 
 def _one_fault(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     """A plain union would report a fault against each of its members."""
     try:
-        return validate(value)
+        return validate(listed_name(value, ["auto"]))
     except ValidationError:
         raise ValueError("it should be auto, true or false") from None
 
@@ -39,9 +41,14 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _booleans_are_not_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         assert info.field_name is not None
         annotation = cls.model_fields[info.field_name].annotation
         if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise ValueError("this setting is not a true-or-false switch")
+        if get_origin(annotation) is Literal:
+            return listed_name(value, get_args(annotation))
+        # Pydantic alone would read the text "0-1" as -1.
+        if annotation in (int, int | None) and isinstance(value, str | float):
+            return whole_number(value)
         return value

@@ -132,3 +132,49 @@ def test_a_copy_is_known_to_be_cut_but_a_file_written_by_hand_may_end_anywhere()
     refused("remove its first line", lambda: rl_cluster.train("mine.yaml", **HERE))
     Path("mine.yaml").write_text("".join(lines[:20]))
     assert rl_cluster.sweep("mine.yaml", dry_run=True)[0]["status"] == "new"
+
+
+@pytest.mark.parametrize("text", ["[]", "null", "3", "{}"])
+def test_a_summary_that_holds_nothing_is_written_anew(finished, text):
+    (RUN / "summary.json").write_text(text)
+    assert "summary.json is damaged" in Report([RUN]).set_apart[0].reason
+    assert rl_cluster.status(RUN) == []
+    assert resume().summary["score"] == finished.summary["score"]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"steps": "28"},
+        {"score": []},
+        {"score": None},
+        {"score": {"mean": 1}},
+        {"placement": {"roles": {"learner": "cpu"}}},
+        {"earlier_finishes": [{}]},
+        {"checkpoint": None},
+        {"resumes": 0},
+        {"code": []},
+    ],
+    ids=str,
+)
+def test_a_summary_with_a_wrong_entry_is_refused_and_kept(entry):
+    edit_summary(RUN, **entry)
+    refused(f"summary.json is damaged.*{min(entry)}", resume, lambda: resume(40), lambda: sweep(28))
+
+
+@pytest.mark.parametrize("text", ["[]", "null"])
+def test_other_files_that_hold_the_wrong_json_cost_no_run(finished, text):
+    newest = newest_first(RUN / "checkpoints")[0]
+    for file in (newest / "state.json", RUN / ".heartbeat", RUN / "metrics.jsonl"):
+        file.write_text(f"{text}\n")
+    assert [run["status"] for run in (*sweep(28), *rl_cluster.status(RUN))] == ["finished"] * 2
+    assert resume().summary["steps"] == 28
+    assert (RUN / "metrics-lost.jsonl").read_text() == f"{text}\n"
+
+
+def test_limits_bind_what_is_typed_but_not_what_a_run_has_stored(finished, monkeypatch):
+    refused("steps cannot be .*: the limit", lambda: resume(10**18))
+    refused("episodes cannot be .*: the limit", lambda: rl_cluster.evaluate(RUN, episodes=10**9))
+    monkeypatch.setattr("rl_repr.recipes.limits.LIMITS", {"steps": 1, "eval.episodes": 1})
+    assert rl_cluster.evaluate(RUN, quiet=True)["returns"] == finished.summary["score"]["returns"]
+    assert resume().summary["steps"] == 28

@@ -45,7 +45,8 @@ def finish_of(summary: Mapping[str, Any], saved: Checkpoint) -> dict[str, Any]:
     """
     settings = flatten(saved.state["settings"])
     settings |= {"steps": summary["steps"], "eval.episodes": summary["score"]["episodes"]}
-    learner = summary["placement"]["roles"]["learner"]
-    learner = {key: learner[key] for key in ("device", "precision")}
     kept = {key: summary[key] for key in _OF_A_FINISH if key in summary}
-    return kept | {"placement": {"roles": {"learner": learner}}, "settings": settings}
+    if learner := summary.get("placement", {}).get("roles", {}).get("learner"):
+        learner = {key: learner[key] for key in ("device", "precision")}
+        kept["placement"] = {"roles": {"learner": learner}}
+    return kept | {"settings": settings}

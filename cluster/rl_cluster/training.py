@@ -20,7 +20,6 @@ from rl_repr.config import Config
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import resolve
 from rl_repr.recipes.shorthand import spelt_out
-from rl_repr.stored_settings import check_recipe
 from rl_repr.user_code import forget_edited_modules
 
 
@@ -69,7 +68,6 @@ def train(
     flags = {key: value for key, value in flags.items() if value is not None}
     if twice := flags.keys() & given.keys():
         raise ConfigError(f"{min(twice)} is given twice, by its flag and as a setting. Keep one.")
-    check_recipe(recipe)
     forget_edited_modules()
     config = resolve(recipe, preset=preset, settings=given | flags, frames=frames)
     path = None if out is None else Path(out).expanduser()

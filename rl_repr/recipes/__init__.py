@@ -9,12 +9,14 @@ from rl_repr.config import Config
 from rl_repr.envs import names
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.migration import is_of_an_earlier_run, with_later_settings
-from rl_repr.recipes import documents, library, schema
+from rl_repr.recipes import documents, endings, library, schema
 from rl_repr.recipes.documents import Layer, nest
 from rl_repr.recipes.library import presets, recipes
+from rl_repr.recipes.limits import check_limits
 from rl_repr.recipes.shorthand import spelt_out
+from rl_repr.spelling import listed_name
 
-__all__ = ["departures", "presets", "recipes", "resolve"]
+__all__ = ["departures", "presets", "read_file", "recipes", "resolve"]
 
 
 def resolve(
@@ -46,7 +48,9 @@ def resolve(
         raise ConfigError("Give the budget once: --steps or --frames, not both.")
     if "recipe" not in file:
         raise ConfigError(f"{recipe} must name the recipe it builds on, such as `recipe: psrl`.")
-    name, file_preset = file.pop("recipe"), file.pop("preset", "paper")
+    name = listed_name(file.pop("recipe"), recipes())
+    file_preset = listed_name(file.pop("preset", "paper"), presets())
+    preset = listed_name(preset, presets())
     if preset == "paper" != file_preset:
         raise ConfigError(
             f"--preset paper cannot undo the {file_preset} preset of {recipe}. "
@@ -80,7 +84,14 @@ def resolve(
     # A file may repeat a recipe's value that a later layer has made idle, as config.yaml does.
     chosen = [key for key, value in file.items() if value != (defaults | base).get(key)]
     _refuse_unused([*chosen, *given], schema.unused(config), config)
+    check_limits(documents.flatten(config.model_dump()))
     return config
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """The mapping in a user's recipe or sweep file."""
+    endings.check_recipe(path)
+    return documents.read(path)
 
 
 def departures(config: Config) -> dict[str, Any]:
@@ -188,5 +199,10 @@ def _read_recipe_argument(recipe: str | Path) -> Layer:
     path = Path(recipe)
     if isinstance(recipe, str) and path.name == recipe and not path.suffix:
         return {"recipe": recipe}
-    layer = spelt_out(documents.read(path))
+    layer = spelt_out(read_file(path))
+    if "recipes" in layer:
+        raise ConfigError(
+            f"{path} has `recipes`, as a sweep file does. Give it to `rl-repr sweep`, or name one "
+            "`recipe`."
+        )
     return with_later_settings(layer) if is_of_an_earlier_run(layer) else layer

@@ -1,6 +1,7 @@
 """Settings as text: YAML files and `key=value` arguments, read the same way."""
 
 import io
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.reader import Reader, ReaderError
+from ruamel.yaml.tokens import ScalarToken
 
 from rl_repr.errors import ConfigError
 
@@ -21,25 +24,71 @@ _MOST_BYTES = 1_000_000
 _MOST_LEVELS = 16
 _MOST_VALUES = 5000
 
+# Tabs that indent a line's content, or else any one tab.
+_TABS = re.compile(r"(?<![^\r\n])( *\t[ \t]*+)(?=[^\s#])|\t")
 
-def parse(text: str | bytes, source: str) -> Any:
+
+def parse(data: str | bytes, source: str) -> Any:
     """Read YAML 1.2, in which `1e-4` is a number and a repeated key is an error."""
+    if len(data) > _MOST_BYTES:
+        raise ConfigError(f"{source} is over 1 MB, which is more than any recipe needs.")
+    text = data if isinstance(data, str) else _decoded(data, source)
     try:
-        _check_size(text, source)
-        return YAML(typ="safe", pure=True).load(text)
+        # ruamel.yaml takes no tab between tokens, though YAML does.
+        spaced = _TABS.sub(lambda found: found[1] or " ", text)
+        _check_size(spaced, source)
+        loaded = YAML(typ="safe", pure=True).load_all(_with_quoted_tabs(spaced, text))
+        found = [document for document in loaded if document is not None]
     except ConfigError:
         raise
     except (YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or error
+        if mark and text[mark.index : mark.index + 1] == "\t":
+            problem = "it is indented with a tab. Indent with spaces."
         raise ConfigError(f"{source} is not valid YAML{place}: {problem}") from error
+    if len(found) > 1:
+        raise ConfigError(
+            f"{source} holds {len(found)} YAML documents. Remove the `---` between them, or give "
+            "each a file of its own."
+        )
+    return found[0] if found else None
 
 
-def _check_size(text: str | bytes, source: str) -> None:
+def _decoded(data: bytes, source: str) -> str:
+    try:
+        return data.decode(str(Reader(data).encoding))
+    except ReaderError as error:
+        # Its position counts bytes if they do not decode, and else characters.
+        if error.encoding == "unicode":
+            line = data.decode(errors="replace").count("\n", 0, error.position) + 1
+            fault = "a control character. Remove that, and save"
+        else:
+            line = data.count(b"\n", 0, error.position) + 1
+            fault = "a byte of another encoding, such as cp1252. Save"
+        raise ConfigError(
+            f"{source} is not UTF-8 text: line {line} has {error.character:#04x}, {fault} "
+            "the file as UTF-8."
+        ) from error
+
+
+def _with_quoted_tabs(spaced: str, text: str) -> str:
+    """`spaced`, but with quoted and block scalars as they are in `text`."""
+    if spaced == text:
+        return text
+    letters = list(spaced)
+    for token in YAML(typ="safe", pure=True).scan(spaced):
+        if isinstance(token, ScalarToken) and not token.plain:
+            start, end = token.start_mark.index, token.end_mark.index
+            if token.style in "|>":  # its text begins on the next line
+                start += len(spaced[start:end].splitlines()[0])
+            letters[start:end] = text[start:end]
+    return "".join(letters)
+
+
+def _check_size(text: str, source: str) -> None:
     """Count values as aliases would multiply them, and stop before any is built."""
-    if len(text) > _MOST_BYTES:
-        raise ConfigError(f"{source} is over 1 MB, which is more than any recipe needs.")
     values, sizes = 0, dict[str | None, int]()
     unclosed: list[tuple[str | None, int]] = []  # anchors, and the values before each
     for event in YAML(typ="safe", pure=True).parse(text):

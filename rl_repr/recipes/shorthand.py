@@ -6,11 +6,14 @@ from typing import Any
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.networks.augment import USUAL_AMOUNTS
 from rl_repr.recipes.documents import Layer, flatten
+from rl_repr.spelling import listed_name
 
 
 def spelt_out(settings: Mapping[str, Any]) -> Layer:
     """A user's settings by dotted key. A key that is written out beats its shorthand."""
     layer, implied = flatten(settings), {}
+    if isinstance(layer.get("env"), list):
+        raise ConfigError("env is a list, but a run has one environment. A sweep takes several.")
     if isinstance(layer.get("env"), str):
         implied["env.id"] = layer.pop("env")
     if isinstance(layer.get("augmentation"), str):
@@ -19,7 +22,7 @@ def spelt_out(settings: Mapping[str, Any]) -> Layer:
 
 
 def _augmentation(text: str) -> Layer:
-    chosen = {part.strip() for part in text.split("+")}
+    chosen = {listed_name(part.strip(), ["none", *USUAL_AMOUNTS]) for part in text.split("+")}
     if unknown := chosen - {"none", *USUAL_AMOUNTS}:
         raise ConfigError(
             f"Unknown augmentation {min(unknown)!r}; the nearest is "

@@ -1,6 +1,5 @@
 """A sweep's directory: who owns it, and how far each of its runs has come."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,15 +8,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rl_cluster.finishes import check_checkpoints_remain
-from rl_cluster.run_directory import check_vacant, read_summary, walk
+from rl_cluster.run_directory import check_vacant, walk
 from rl_cluster.sweeps.grid import Job
-from rl_learner.checkpoint import CHECKPOINTS
 from rl_repr import stored_settings, user_code
+from rl_repr.checkpoint import CHECKPOINTS, load_newest
 from rl_repr.config import Config
 from rl_repr.errors import ConfigError
-from rl_repr.migration import with_later_settings
 from rl_repr.recipes import schema
 from rl_repr.recipes.documents import Layer, flatten, nest
+from rl_repr.summary import read_summary
 
 _LOCK, _STOP = ".sweep.lock", ".sweep.stop"
 _ANNEALED = "replay.beta_steps"
@@ -116,11 +115,10 @@ def _experiment(config: Config) -> dict[str, Any]:
 def _settings_of(directory: Path) -> Layer:
     """A checkpoint's JSON reads much faster than the YAML."""
     tree = _newest_state(directory).get("settings")
-    return with_later_settings(flatten(tree)) if tree else stored_settings.read(directory)
+    return flatten(tree) if tree else stored_settings.read(directory)
 
 
 def _newest_state(directory: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        newest = max((directory / CHECKPOINTS).glob("step-*"))
-        return json.loads((newest / "state.json").read_bytes())
+    with suppress(ConfigError):  # `resume` deals with a damaged one
+        return load_newest(directory / CHECKPOINTS).state
     return {}

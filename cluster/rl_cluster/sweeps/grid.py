@@ -5,6 +5,8 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,10 +17,11 @@ from pydantic import Field, ValidationError, field_validator
 from rl_repr.config import Config
 from rl_repr.envs.names import canonical_id
 from rl_repr.errors import ConfigError, nearest
-from rl_repr.recipes import documents, recipes, resolve, schema
+from rl_repr.recipes import documents, presets, read_file, recipes, resolve, schema
 from rl_repr.recipes.documents import Layer, flatten
+from rl_repr.recipes.limits import check_limits
 from rl_repr.settings import Settings
-from rl_repr.stored_settings import check_recipe
+from rl_repr.spelling import listed_name, whole_number
 
 _HERE = Path(__file__).parent
 _MOST_RUNS = 10_000
@@ -53,21 +56,27 @@ class Grid(Settings):
     @field_validator("seeds", mode="before")
     @classmethod
     def _count_range_or_list(cls, value: Any) -> Any:
-        if not isinstance(value, int | str):
-            return value
-        if ends := re.fullmatch(r"(\d+)-(\d+)", text := str(value).strip()):
-            seeds = range(int(ends[1]), int(ends[2]) + 1)
-        elif "," in text:
-            return [part for part in text.strip("[]").split(",") if part.strip()]
-        else:
-            seeds = range(int(text) if text.isdecimal() else 0)
-        if not seeds or seeds[_MOST_RUNS:]:
-            raise ValueError(
-                f"give a count up to {_MOST_RUNS:,}, a range such as 0-9 (or 7-7), or a list"
-            )
-        return list(seeds)
+        """A number alone is a count. In a list it is a seed."""
+        if isinstance(value, str) and re.search(r"[-,\[]", value):
+            value = [part for part in value.strip(" []").split(",") if part.strip()]
+        if isinstance(value, int | float | str):
+            value = [f"0-{int(value) - 1}" if str(value).strip().isdecimal() else ""]
+        return (
+            [seed for part in value for seed in _seeds(part)] if isinstance(value, list) else value
+        )
 
 
+def _seeds(part: Any) -> range:
+    """One seed, or a range with both its ends."""
+    ends = re.fullmatch(r"(\d+) *- *(\d+)", str(part).strip())
+    with suppress(ValueError):
+        first, last = map(whole_number, ends.groups() if ends else (part, part))
+        if 0 <= first <= last < first + _MOST_RUNS:
+            return range(first, last + 1)
+    raise ValueError(f"give a count up to {_MOST_RUNS:,}, a range such as 0-9 (or 7-7), or a list")
+
+
+@cache
 def suites() -> dict[str, list[str]]:
     return documents.read(_HERE / "suites.yaml")
 
@@ -83,13 +92,13 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
     Args:
         source: A sweep file, a shipped one's name, or recipes with commas between them.
     """
+    source = listed_name(source, tables())
     file = tables().get(str(source), Path(source).expanduser())
-    check_recipe(file)
-    document = documents.read(file) if file.suffix and "," not in str(source) else None
+    document = read_file(file) if file.suffix and "," not in str(source) else None
     near = nearest(str(source), [*tables(), *recipes()])
     if document is None and "," not in str(source) and near in tables():
         raise ConfigError(f"Unknown sweep or recipe {source!r}; the nearest is {near!r}.")
-    if document is None or "recipe" in document:  # a recipe file is no sweep file
+    if document is None or _is_recipe_file(document):
         document, file = {"recipes": str(source)}, Path()
     given = {key: value for key, value in flags.items() if value is not None}
     if given.keys() & {"steps", "frames"}:
@@ -98,12 +107,26 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
         grid = Grid.model_validate(document | {"settings": document.get("settings") or {}} | given)
     except ValidationError as error:
         raise ConfigError(_explained(error, source)) from None
-    named = [str(file.parent / name) if Path(name).suffix else name for name in grid.recipes]
-    for recipe in named:
-        check_recipe(recipe)
+    named = [
+        str(file.parent / name) if Path(name).suffix else listed_name(name, recipes())
+        for name in grid.recipes
+    ]
     name = file.stem or "+".join(Path(recipe).stem for recipe in named)
+    preset = listed_name(grid.preset, presets())
     changes = {"recipes": named, "settings": flatten(grid.settings) | flatten(settings)}
-    return _safe(f"{name}-{grid.preset}" if grid.preset else name), grid.model_copy(update=changes)
+    grid = grid.model_copy(update=changes | {"preset": preset})
+    return _safe(f"{name}-{preset}" if preset else name), grid
+
+
+def _is_recipe_file(document: Mapping[str, Any]) -> bool:
+    """A file with `recipe` may instead be a sweep's, which lacks an s."""
+    of_sweeps = Grid.model_fields.keys() - Config.model_fields.keys()
+    several = any(
+        isinstance(value, list)
+        or (isinstance(value, str) and ("," in value or value.lower() in suites()))
+        for value in document.values()
+    )
+    return "recipe" in document and not several and not of_sweeps & document.keys()
 
 
 def _explained(error: ValidationError, source: str | Path) -> str:
@@ -112,10 +135,13 @@ def _explained(error: ValidationError, source: str | Path) -> str:
     if fault["type"] == "extra_forbidden":
         return (
             f"{source} has the unknown key {key}; the nearest is "
-            f"{nearest(key, Grid.model_fields)}. A run's own settings go under `settings`."
+            f"{nearest(key, Grid.model_fields)}. A sweep file's keys are "
+            f"{', '.join(Grid.model_fields)}, and a run's own settings go under `settings`."
         )
     if fault["type"] == "missing":
         return f"{source} must list its `recipes`, such as `recipes: [psrl, spr]`."
+    if key in ("steps", "frames", "preset") and isinstance(fault["input"], list):
+        return f"{key} cannot be a list: a sweep has one. Only `settings` holds further axes."
     return f"{key} cannot be {fault['input']!r}: {fault['msg'].removeprefix('Value error, ')}."
 
 
@@ -140,10 +166,15 @@ def jobs(grid: Grid) -> list[Job]:
     for name, config in _cells(grid, envs, axes):
         if cells.setdefault(name, tree := schema.as_tree(config)) != tree:
             raise ConfigError(f"Two different runs would both be named {name}. Rename one's file.")
+    # Values such as 3 and 3.0 give one run, which keeps the first one's name.
+    names: dict[str, str] = {}
+    for name, tree in cells.items():
+        names.setdefault(json.dumps(tree, sort_keys=True), name)
+    check_limits({"seed": max(seeds)})
     return [
-        Job(f"{name}/seed{seed}", schema.validate(tree | {"seed": seed}))
+        Job(f"{name}/seed{seed}", schema.validate(cells[name] | {"seed": seed}))
         for seed in seeds
-        for name, tree in cells.items()
+        for name in names.values()
     ]
 
 
@@ -157,20 +188,33 @@ def _environment(name: str, known: Mapping[str, Any]) -> str:
 def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[str, Config]]:
     for env, recipe, values in product(envs, grid.recipes, product(*axes.values())):
         varied = dict(zip(axes, values, strict=True))
-        parts = [f"{key}={_text(value)}" for key, value in sorted(varied.items())]
-        method = ",".join([Path(recipe).stem, *parts])
         flags = {"env.id": env, "steps": grid.steps}
         settings = grid.settings | varied | {k: v for k, v in flags.items() if v is not None}
         try:
             config = resolve(recipe, preset=grid.preset, settings=settings, frames=grid.frames)
         except ConfigError as error:
+            method = _method(recipe, varied)
             raise ConfigError(f"{method}{f' on {env}' if env else ''}: {error}") from None
         if grid.eval_frames and "eval.every" not in settings:
             every = max(grid.eval_frames // config.env.action_repeat, 1)
             config = config.model_copy(
                 update={"eval": config.eval.model_copy(update={"every": every})}
             )
-        yield f"{_safe(method)}/{_safe(config.env.id)}", config
+        resolved = flatten(config.model_dump())
+        usual = {key: _usual_spelling(x, resolved.get(key)) for key, x in varied.items()}
+        yield f"{_safe(_method(recipe, usual))}/{_safe(config.env.id)}", config
+
+
+def _usual_spelling(value: Any, resolved: Any) -> Any:
+    """So that `100k` and `BF16` find the directories of `100000` and `bf16`."""
+    if isinstance(value, str) and type(resolved) is int:
+        return resolved
+    return listed_name(value, [resolved])
+
+
+def _method(recipe: str, varied: Layer) -> str:
+    parts = [f"{key}={_text(value)}" for key, value in sorted(varied.items())]
+    return ",".join([Path(recipe).stem, *parts])
 
 
 def _text(value: Any) -> str:

@@ -4,72 +4,21 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from rl_repr import stored_settings, user_code
 from rl_repr.errors import ConfigError
 from rl_repr.migration import with_later_settings
 from rl_repr.recipes import schema
 from rl_repr.recipes.documents import Layer
+from rl_repr.summary import Summary, checked, entries_of
 
 EARLIER_FLOW_LOSS, UNRECORDED = "earlier flow loss", "code unrecorded"
 
 _LINE = TypeAdapter(dict[str, float])
 _CURVES = ("steps", "frames", "train/score", "train/games", "eval/mean")
-
-
-class _Score(BaseModel):
-    mean: FiniteFloat
-    std: float | None = None
-    returns: list[float] = []
-
-
-class _CodeChange(BaseModel):
-    steps: int
-    changed: list[str]
-    before: str
-
-
-class _Finish(BaseModel, extra="allow"):
-    """Its other entries are the summary's, as they were then."""
-
-    steps: int
-    frames: int
-    settings: Layer
-
-
-class Summary(BaseModel):
-    """The entries of `summary.json` that a report uses."""
-
-    status: str
-    recipe: str
-    env: str
-    seed: int
-    steps: int
-    frames: int
-    score: _Score | None
-    preset: str = "paper"
-    departures: dict[str, Any] = {}
-    restarts: int = 0
-    resumes: list[Any] = []
-    placement: dict[str, Any] = {}
-    earlier_learners: list[dict[str, Any]] = []
-    earlier_finishes: list[_Finish] = []
-    code: dict[str, str] | None = None
-    code_from: int = 0
-    code_changes: list[_CodeChange] = []
-
-    @property
-    def learners(self) -> list[str]:
-        """Each device and precision that the run has trained on, such as `cpu bf16`."""
-        last = self.placement.get("roles", {}).get("learner", {})
-        names = (
-            " ".join(str(learner[key]) for key in ("device", "precision") if key in learner)
-            for learner in (*self.earlier_learners, last)
-        )
-        return list(dict.fromkeys(names))
 
 
 class Run(NamedTuple):
@@ -139,10 +88,10 @@ def read_runs(directories: Iterable[Path]) -> tuple[list[Run], list[SetApart]]:
 
 
 def _read(directory: Path, name: str) -> Iterator[Run]:
-    summary, lines = _summary(directory / "summary.json"), _lines(directory / "metrics.jsonl")
+    summary, lines = checked(entries_of(directory)), _lines(directory / "metrics.jsonl")
     identity = summary.model_dump(include={"recipe", "preset", "env", "seed"})
     for finish in summary.earlier_finishes:
-        then = _checked({"status": "finished", **identity, **finish.model_dump()})
+        then = checked({"status": "finished", **identity, **finish.model_dump()})
         so_far = [line for line in lines if line["steps"] <= finish.steps]
         yield _finished(name, then, with_later_settings(finish.settings), so_far)
     yield _finished(name, summary, stored_settings.read(directory), lines)
@@ -162,25 +111,6 @@ def _finished(name: str, summary: Summary, settings: Layer, lines: list[dict[str
         settings["replay.beta_steps"] = None
     experiment = {key: value for key, value in settings.items() if schema.shapes_results(key)}
     return Run(name, summary, summary.score.mean, experiment, lines)
-
-
-def _summary(file: Path) -> Summary:
-    try:
-        entries = json.loads(file.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {file.name}: {error.strerror}.") from error
-    except ValueError as error:
-        raise ConfigError(f"{file.name} is not JSON: {error}.") from None
-    return _checked(entries)
-
-
-def _checked(entries: Any) -> Summary:
-    try:
-        return Summary.model_validate(entries)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
-        raise ConfigError(f"summary.json is damaged at {key!r}: {fault['msg']}.") from None
 
 
 def _lines(file: Path) -> list[dict[str, float]]:

@@ -1,0 +1,37 @@
+"""The largest numbers that a run may be given. Beyond them it would overflow or never end.
+
+They bind what is typed, not the types, so that every stored run still opens. Sizes of images and
+networks are bounded by their types, and replay's by the machine's memory.
+"""
+
+from rl_repr.errors import ConfigError
+from rl_repr.recipes.documents import Layer
+from rl_repr.recipes.schema import Schema
+
+LIMITS = {
+    "seed": 2**128,  # numpy's own entropy
+    "steps": 10**12,  # a checkpoint's name has twelve digits
+    "eval.episodes": 100_000,
+    "env.action_repeat": 1000,
+    "env.noop_max": 10_000,
+    "agent.n_step": 10_000,
+    "agent.updates_per_step": 1000,
+    "agent.epochs": 1000,
+    "tempal.window": 10_000,
+    "tempal.pretraining_updates": 10_000_000,
+    "tempal.updates_per_rollout": 10_000,
+}
+# Any other fits an int64, or with room to spare a float32.
+_LARGEST = {int: 10**18, float: 1e30}
+_OURS = Schema({}).fields.keys()
+
+
+def check_limits(settings: Layer) -> None:
+    """A user's own classes set their own."""
+    for key, value in settings.items():
+        if key in _OURS and type(value) in _LARGEST:
+            most = LIMITS.get(key, _LARGEST[type(value)])
+            if abs(value) > most:
+                raise ConfigError(
+                    f"{key} cannot be {value}: the limit is {most:,}. Choose a smaller number."
+                )
