@@ -6,22 +6,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import TypeAdapter, ValidationError
 
 from rl_cluster.monitoring.boards import URL_VARIABLE
 from rl_cluster.placement import Placement
-from rl_repr.errors import ConfigError
 from rl_repr.hardware import Device
-from rl_repr.recipes import documents
+from rl_repr.spelling import whole_number
 
 
 def _whole_number(text: str | int) -> int:
-    """Flags take numbers as settings do: `1e5` and `100_000` too."""
+    """Flags take numbers as settings do: `1e5` and `100k` too."""
     try:
-        value = documents.parse(str(text), "It")
-        return TypeAdapter(int).validate_python(str(value) if isinstance(value, bool) else value)
-    except (ConfigError, ValidationError):
-        raise typer.BadParameter(f"{text!r} is not a whole number.") from None
+        return whole_number(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}.") from None
 
 
 def count(help_text: str) -> Any:
