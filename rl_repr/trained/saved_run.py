@@ -15,6 +15,7 @@ from rl_repr.networks.encoders import Encoder
 from rl_repr.objectives.tempal import Embedder
 from rl_repr.recipes import schema
 from rl_repr.recipes.documents import flatten, nest
+from rl_repr.recipes.limits import check_limits
 
 
 class SavedRun:
@@ -37,6 +38,7 @@ class SavedRun:
         self.settings = flatten(self.checkpoint.state["settings"])
         given = {key: value for key, value in (changes or {}).items() if value is not None}
         self.config = schema.validate(nest([self.settings, given]) | {"objectives": {}})
+        check_limits({k: x for k, x in flatten(self.config.model_dump()).items() if k in given})
         self.steps: int = self.checkpoint.state["steps"]
         self.finished = self.steps == self.config.steps
 
