@@ -23,6 +23,7 @@ from rl_repr.errors import ConfigError
 from rl_repr.hardware import Precision
 from rl_repr.recipes import schema
 from rl_repr.recipes.documents import flatten, nest
+from rl_repr.recipes.limits import check_limits
 from rl_repr.user_code import forget_edited_modules
 
 # The settings that a checkpoint does not depend on.
@@ -123,6 +124,7 @@ def _settings(directory: Path, saved: Checkpoint | None, steps: int | None) -> C
             f"{known.get(min(changed))!r}. Change it back; only {', '.join(_FREE)} may change."
         )
     config = schema.validate(nest([settings, free, {} if steps is None else {"steps": steps}]))
+    check_limits({key: x for key, x in schema.in_effect(config).items() if x != known.get(key)})
     if saved is not None and config.steps < saved.state["steps"]:
         raise ConfigError(
             f"--steps {config.steps} is below the {saved.state['steps']:,} steps already taken. "
