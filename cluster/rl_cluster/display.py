@@ -64,7 +64,9 @@ class Bar:
         self._progress.update(task.id, completed=done)
         parts = [f"{done:,}/{task.total:,.0f} {self._unit}"]
         if not task.finished and task.speed and task.time_remaining is not None:
-            parts += [f"{task.speed:,.1f}/s", f"{timedelta(seconds=task.time_remaining)} left"]
+            parts.append(f"{task.speed:,.1f}/s")
+            if task.time_remaining < timedelta.max.total_seconds():
+                parts.append(f"{timedelta(seconds=task.time_remaining)} left")
         task.fields["state"] = state = ", ".join(filter(None, [*parts, note]))
         due = task.finished or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES
         if self._progress.disable and due:
