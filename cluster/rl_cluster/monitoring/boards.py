@@ -49,7 +49,7 @@ class DirectoryBoard:
             return self._request.exists() and self._request.read_text() == report.start
 
     def reports(self) -> list[Report]:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, TypeError):
             posted, report = json.loads(self._heartbeat.read_bytes())
             return [Report(**report | {"heartbeat_age": max(time.time() - posted, 0)})]
         return []
