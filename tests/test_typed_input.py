@@ -59,6 +59,7 @@ def test_tabs_in_quoted_and_block_text_stay():
         ("# ééééééééé\n\n\x1a" + FILE, "utf-8", "line 3 has 0x1a, a control character"),
         (FILE.replace("  ", "\t"), "utf-8", "line 5: it is indented with a tab"),
         (FILE.replace("  loss", "  \tloss"), "utf-8", "line 6: it is indented with a tab"),
+        (FILE.replace("env: ", "env:\u00a0"), "utf-8", "line 2: it has a no-break space"),
         (FILE + "---\nseed: 3\n", "utf-8", "holds 2 YAML documents"),
         (FILE + "seed: 0-1\n", "utf-8", "seed cannot be '0-1'"),
         (FILE.replace("20000", "20,000"), "utf-8", "steps cannot be '20,000'.*20_000"),

@@ -47,6 +47,9 @@ def parse(data: str | bytes, source: str) -> Any:
         problem = getattr(error, "problem", None) or error
         if mark and text[mark.index : mark.index + 1] == "\t":
             problem = "it is indented with a tab. Indent with spaces."
+        elif pasted := re.search(r"(?m)^[^#\n]*?(^|[:-]) *\u00a0", text):
+            place = f" at line {len(text[: pasted.end()].splitlines())}"
+            problem = "it has a no-break space, as pasted text may. Type a plain one."
         raise ConfigError(f"{source} is not valid YAML{place}: {problem}") from error
     if len(found) > 1:
         raise ConfigError(

@@ -4,6 +4,8 @@ They bind what is typed, not the types, so that every stored run still opens. Si
 networks are bounded by their types, and replay's by the machine's memory.
 """
 
+import math
+
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.documents import Layer
 from rl_repr.recipes.schema import Schema
@@ -23,6 +25,7 @@ LIMITS = {
 }
 # Any other fits an int64, or with room to spare a float32.
 _LARGEST = {int: 10**18, float: 1e30}
+_MOST_IN_AN_IMAGE = 4096 * 4096 * 3
 _OURS = Schema({}).fields.keys()
 
 
@@ -35,3 +38,12 @@ def check_limits(settings: Layer) -> None:
                 raise ConfigError(
                     f"{key} cannot be {value}: the limit is {most:,}. Choose a smaller number."
                 )
+
+
+def check_image_size(env_id: str, shape: tuple[int, ...]) -> None:
+    """Of a user's observation. Resizing a larger one would take longer than learning from it."""
+    if math.prod(shape) > _MOST_IN_AN_IMAGE:
+        raise ConfigError(
+            f"{env_id} observes images of shape {shape}, and the limit is {_MOST_IN_AN_IMAGE:,} "
+            "numbers, as in 4096 × 4096 RGB. Render them smaller: the agent sees env.frame_size."
+        )
