@@ -6,7 +6,7 @@
 #
 # `ray down` deletes the machines, and with them the runs. Fetch those first.
 cluster_name: rl-repr
-max_workers: 8
+max_workers: 32
 idle_timeout_minutes: 10
 
 provider:
@@ -27,11 +27,12 @@ available_node_types:
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}]
   collectors:
     min_workers: 1
-    max_workers: 8
-    resources: {CPU: 8}  # cores; the machine counts two threads for each
+    max_workers: 32
+    resources: {CPU: 2}  # cores; the machine counts two threads for each
     node_config:
-      InstanceType: c7i.4xlarge
-      ImageId: resolve:ssm:/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
+      InstanceType: c7i.xlarge  # 4 vCPUs, since a new account's quota for spot machines is 5
+      # Canonical's account, and a name for resolve-images. The head may not use `resolve:ssm:`.
+      ImageId: 099720109477/ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-*
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 50, VolumeType: gp3}}]
       InstanceMarketOptions: {MarketType: spot}  # a lost collector is replaced
 
@@ -54,18 +55,22 @@ file_mounts:
 rsync_exclude: [__pycache__, .env]
 
 setup_commands:
-  - sudo apt-get -qq update && sudo apt-get -qq --yes install make python3-venv
+  - sudo cloud-init status --wait || true  # SSH opens before it has set up apt's sources
+  - ~/rl_repr/scripts/install-packages make python3-venv
   - ~/rl_repr/cluster/install-node
   - grep -qs rl_repr/.venv ~/.bashrc || echo 'PATH=~/rl_repr/.venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:
+  - ~/rl_repr/scripts/install-packages g++ python3-dev  # for learner.compile
   - ~/rl_repr/.venv/bin/pip install boto3  # for the autoscaler
+  - &resolve ~/rl_repr/.venv/bin/python ~/rl_repr/cluster/resolve-images ~/ray_bootstrap_config.yaml
 
 # Port 6390, since a Redis may have Ray's usual 6379. Without an empty URL, Ray reports that
-# reporting is off.
+# reporting is off. Without the words `ray start`, it warns that it will launch no workers.
 head_start_ray_commands:
+  - *resolve  # again, since `ray up --restart-only` sends a new file and skips the set-up
   - ray stop
   - >-
-    RAY_USAGE_STATS_REPORT_URL= ~/rl_repr/cluster/start-ray
+    : ray start; RAY_USAGE_STATS_REPORT_URL= ~/rl_repr/cluster/start-ray
     --head --port=6390 --dashboard-port=8265 --disable-usage-stats
     --autoscaling-config=$HOME/ray_bootstrap_config.yaml
 

@@ -39,11 +39,12 @@ setup_commands:
   - grep -qs rl_repr/.venv ~/.bashrc || echo 'PATH=~/rl_repr/.venv/bin:$PATH' >> ~/.bashrc
 
 # Port 6390, since a Redis may have Ray's usual 6379. Only Ray's first autoscaler can start
-# machines of this kind. Without an empty URL, Ray reports that reporting is off.
+# machines of this kind. Without an empty URL, Ray reports that reporting is off. Without the words
+# `ray start`, it warns that it will launch no workers.
 head_start_ray_commands:
   - ray stop
   - >-
-    RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL= ~/rl_repr/cluster/start-ray
+    : ray start; RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL= ~/rl_repr/cluster/start-ray
     --head --port=6390 --dashboard-port=8265 --disable-usage-stats
     --autoscaling-config=$HOME/ray_bootstrap_config.yaml
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from ray.autoscaler._private import commands as launcher
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from rl_cluster.monitoring.exporter import METRICS, TARGETS
@@ -37,8 +38,15 @@ def test_a_cluster_file_suits_ray_and_installs_the_same_on_every_node(name):
     assert file["file_mounts"] == CLUSTERS["cluster.yaml"]["file_mounts"]
 
 
-def test_a_nodes_python_and_ray_are_pinned():
-    assert re.search(r"^version=3\.\d+\.\d+$", (ROOT / "cluster/install-node").read_text(), re.M)
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_ray_up_does_not_warn_that_no_workers_will_start(name, monkeypatch):
+    monkeypatch.setattr(launcher.cli_logger, "warning", lambda text, *_: pytest.fail(text))
+    launcher.warn_about_bad_start_command(CLUSTERS[name]["head_start_ray_commands"])
+
+
+def test_workers_are_sent_the_heads_python_version_and_ray_is_pinned():
+    record = re.search(r"^record=(.+)/[^/]+$", (ROOT / "cluster/install-node").read_text(), re.M)
+    assert record[1] in CLUSTERS["cluster.yaml"]["file_mounts"].values()
     assert re.search(r"^ray==[\d.]+$", (ROOT / "constraints.txt").read_text(), re.M)
 
 
@@ -91,7 +99,7 @@ def test_the_image_is_built_from_what_a_node_gets_and_is_given_shared_memory():
     lines = (DEPLOY / "Dockerfile").read_text().splitlines()
     copied = {part for line in lines if line.startswith("COPY") for part in line.split()[1:-1]}
     mounted = set(CLUSTERS["cluster.yaml"]["file_mounts"].values())
-    assert copied == mounted - {"Makefile", "scripts", "deploy"}
+    assert copied - {"deploy/entrypoint"} == mounted - {"Makefile", "scripts", "deploy"}
     assert SERVICES["rl-repr"]["shm_size"] == "8gb"
 
 
