@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from processes import role, running, summary, wait_until
-from rl_cluster.monitoring.exporter import METRICS
+from rl_cluster.monitoring.exporter import METRICS, targets_folder
 from rl_cluster.stopwatch import Stopwatch, charged_to
 from servers import DEPLOY, free_port, listens, needs, prometheus
 
@@ -142,6 +142,21 @@ def test_a_port_is_free_again_when_its_run_ends(train):
     urls = [train(steps=4, metrics_port=port).summary["placement"]["metrics"] for _ in range(2)]
     assert urls == [f"http://127.0.0.1:{port}/metrics"] * 2
     assert not listens(port)
+
+
+def test_targets_go_under_tmpdir_unless_prometheus_has_its_folder(tmp_path, monkeypatch):
+    shared, job = tmp_path / "tmp/rl-repr-targets", tmp_path / "job"
+    job.mkdir()
+    monkeypatch.setattr("rl_cluster.monitoring.exporter.TARGETS", str(shared))
+    monkeypatch.setattr("tempfile.tempdir", None)  # it remembers the first TMPDIR that it saw
+    monkeypatch.setenv("TMPDIR", str(job))
+    monkeypatch.delenv("RL_REPR_TARGETS")
+    assert targets_folder() == job / "rl-repr-targets"
+
+    shared.mkdir(parents=True)
+    assert targets_folder() == shared
+    monkeypatch.setenv("RL_REPR_TARGETS", "~/mine")
+    assert targets_folder() == Path.home() / "mine"
 
 
 def test_a_run_that_cannot_tell_prometheus_of_itself_warns_and_goes_on(train, targets, capsys):

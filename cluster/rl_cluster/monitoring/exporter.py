@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,7 @@ from rl_learner.checkpoint import newest_first
 from rl_repr.errors import ConfigError
 
 TARGETS_VARIABLE = "RL_REPR_TARGETS"
-TARGETS = "/tmp/rl-repr-targets"
+TARGETS = "/tmp/rl-repr-targets"  # where the shipped Prometheus looks
 
 # A name that ends in _total is a counter of this process's work, which no rollback lowers.
 METRICS = {
@@ -68,7 +69,7 @@ class Exporter:
     @contextmanager
     def serving(self, live: Live, display: Display) -> Iterator[None]:
         """A killed run leaves its target behind, and Prometheus then reports it as down."""
-        folder = Path(os.environ.get(TARGETS_VARIABLE) or TARGETS).expanduser()
+        folder = targets_folder()
         target, self._live = folder / f"{live.id}.json", live
         try:
             if not folder.exists():
@@ -107,6 +108,19 @@ class Exporter:
             self._server.socket.shutdown(socket.SHUT_RDWR)  # wakes it from half a second's sleep
         self._server.shutdown()
         self._server.server_close()
+
+
+def targets_folder() -> Path:
+    """Prometheus cannot follow a TMPDIR that differs by user or job, so its own folder goes first.
+
+    Whoever sets up Prometheus makes that folder. Without it, a run needs no /tmp.
+    """
+    if chosen := os.environ.get(TARGETS_VARIABLE):
+        return Path(chosen).expanduser()
+    with suppress(OSError):
+        if Path(TARGETS).is_dir():
+            return Path(TARGETS)
+    return Path(tempfile.gettempdir(), Path(TARGETS).name)
 
 
 def _kind(name: str) -> str:
