@@ -2,6 +2,12 @@
 # metrics on loopback; every service listens there too, unless REDIS_BIND says otherwise.
 name: rl-repr
 
+x-targets: &targets
+  type: bind
+  source: ${RL_REPR_TARGETS:-/tmp/rl-repr-targets}
+  target: /tmp/rl-repr-targets
+  bind: {create_host_path: false}  # Docker would make it writable by root alone
+
 services:
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -15,11 +21,7 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
-      - type: bind
-        source: ${RL_REPR_TARGETS:-/tmp/rl-repr-targets}
-        target: /tmp/rl-repr-targets
-        read_only: true
-        bind: {create_host_path: false}  # Docker would make it writable by root alone
+      - {<<: *targets, read_only: true}
 
   grafana:
     image: grafana/grafana:12.1.0
@@ -56,7 +58,7 @@ services:
         requirepass "$$REDIS_PASSWORD"
         END
 
-  rl-repr:
+  rl-repr: &train
     profiles: [train]
     build: {context: .., dockerfile: deploy/Dockerfile}
     network_mode: host
@@ -67,7 +69,15 @@ services:
     environment: [RL_REPR_REDIS_URL]
     volumes:
       - ..:/home/work/project
-      - ${RL_REPR_TARGETS:-/tmp/rl-repr-targets}:/tmp/rl-repr-targets
+      - *targets
+
+  # A service of its own, since Docker refuses to start this one on a machine without a GPU.
+  rl-repr-gpu:
+    <<: *train
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
 
 volumes:
   prometheus:
