@@ -1,19 +1,18 @@
-"""What this machine offers: threads, memory, a GPU and bf16."""
+"""How torch computes on this hardware: its threads, allocator, precision and kernels."""
 
 import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
 from typing import Literal
 
-import psutil
 import torch
 
+from rl_repr import mps
 from rl_repr.errors import ConfigError
+from rl_repr.machine import usable_cores
 
-Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "tf32", "bf16"]
 
 # Batches of 32 to 512 small images gain little from more.
@@ -23,14 +22,6 @@ _MOST_DEFAULT_THREADS = 8
 def default_threads() -> int:
     """The learner's thread count."""
     return min(usable_cores(), _MOST_DEFAULT_THREADS)
-
-
-def usable_cores() -> int:
-    """The physical cores that this process may use."""
-    limits = [psutil.cpu_count(logical=False) or 1]
-    if psutil.LINUX:
-        limits.append(len(psutil.Process().cpu_affinity()))
-    return min(limits)
 
 
 def use_threads(count: int) -> None:
@@ -52,21 +43,11 @@ def keep_freed_memory(*, largest: int = 32 * 2**20, total: int = 2**30) -> None:
         libc.mallopt(trim_threshold, total)
 
 
-def pick_device(request: Device) -> torch.device:
-    """The GPU if there is one and it is wanted."""
-    if request == "cuda" and not torch.cuda.is_available():
-        raise ConfigError(
-            f"--device cuda was asked for, but torch {torch.__version__} sees no GPU here. "
-            "Use --device cpu, or install a CUDA build of torch on a machine with a GPU."
-        )
-    return torch.device("cuda" if request != "cpu" and torch.cuda.is_available() else "cpu")
-
-
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is native here. Emulated, it is several times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def wants_bf16(request: Precision, device: torch.device) -> bool:
@@ -94,7 +75,7 @@ def gpu_kernels(device: torch.device, *, deterministic: bool) -> Iterator[None]:
 
     torch's switches are the whole process's, so they are put back afterwards.
     """
-    if device.type != "cuda":
+    if not (device.type == "cuda" or mps.is_mps(device)):
         yield
         return
     benchmark, mode = torch.backends.cudnn.benchmark, torch.get_deterministic_debug_mode()
@@ -103,7 +84,8 @@ def gpu_kernels(device: torch.device, *, deterministic: bool) -> Iterator[None]:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read at the first product
         torch.use_deterministic_algorithms(True)  # cuDNN's choices and the compiler's follow it
     try:
-        yield
+        with mps.ContiguousOperands() if mps.is_mps(device) else nullcontext():
+            yield
     except RuntimeError as error:
         kernel, refused, _ = str(error).partition(" does not have a deterministic implementation")
         if not (deterministic and refused):
@@ -116,19 +98,3 @@ def gpu_kernels(device: torch.device, *, deterministic: bool) -> Iterator[None]:
         torch.backends.cudnn.benchmark = benchmark
         if deterministic:
             torch.use_deterministic_algorithms(mode > 0, warn_only=mode == 1)
-
-
-def memory_limit(root: Path = Path("/")) -> int:
-    """Bytes that this process may use: the machine's memory or a lower cgroup limit."""
-    limits = [psutil.virtual_memory().total]
-    files = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # cgroup v2 and v1
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controller, name = line.split(":", 2)
-        if controller in files:
-            own = Path(name.lstrip("/"))
-            for group in (own, *own.parents):
-                file = root / "sys/fs/cgroup" / controller / group / files[controller]
-                with suppress(OSError, ValueError):  # no file, or "max"
-                    limits.append(int(file.read_text()))
-    return min(limits)

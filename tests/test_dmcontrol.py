@@ -8,14 +8,20 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import rl_cluster
 from conftest import read_metrics, run_command
-from rl_repr.envs import make_env, names
+from rl_actors import Collector
+from rl_cluster.renderer import RenderingEvaluator
+from rl_repr import ConfigError
+from rl_repr.envs import make_env, names, rendering
 from rl_repr.envs.rendering import VARIABLES, load_suite
 from rl_repr.recipes import resolve
+from stored_runs import HERE, contents
 
 # The first task of each domain; the slow test has them all.
 DOMAINS = {task.partition("-")[0]: task for task in reversed(names.dmc_tasks())}
@@ -189,3 +195,109 @@ def test_psrl_on_headless_ray_workers_gives_the_inline_weights(train):
     assert (on_ray["placement"]["runtime"], on_ray["updates"]) == ("ray", 31)
     assert on_ray["weights_sha256"] == inline["weights_sha256"]
     assert on_ray["score"] == inline["score"]
+    actors = [on_ray["placement"]["roles"][name] for name in ("evaluator", "collector 1")]
+    assert {actor["renderer"] for actor in actors} == {on_ray["renderer"]}
+
+
+BRIEF = {
+    "env": "cartpole-swingup",
+    "steps": 2,
+    "eval_episodes": 1,
+    "settings": {"env.max_episode_frames": 16, "env.frame_size": 36},
+}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """A stand-in for a machine's renderers: the first, unless another of them is preferred."""
+    offered = ["NVIDIA", "llvmpipe"]
+
+    def in_use():
+        renderer = rendering._preferred if rendering._preferred in offered else offered[0]
+        return {"renderer": renderer, "backend": "egl"}
+
+    def render(_, height, width, camera):
+        return np.zeros((height, width, 3), np.uint8)
+
+    load_suite()
+    monkeypatch.setattr("dm_control.mujoco.Physics.render", render)  # a context is slow to make
+    monkeypatch.setattr(rendering, "in_use", in_use)
+    monkeypatch.setattr(rendering, "_preferred", None)
+    return offered
+
+
+def test_a_run_keeps_its_renderer_until_it_is_asked_not_to(train, machine, cli):
+    run = train("sac", **BRIEF)
+    assert run.summary["renderer"] == "NVIDIA"
+    machine.remove("NVIDIA")
+    before = contents(run.directory)
+    with pytest.raises(ConfigError, match=r"is NVIDIA, but .* llvmpipe.*--new-renderer"):
+        rl_cluster.resume(run.directory, steps=3, **HERE)
+    assert contents(run.directory) == before
+
+    scored = cli("eval", run.directory, "--json")
+    assert "is NVIDIA, but this machine renders with llvmpipe" in scored.stderr
+    assert json.loads(scored.stdout)["training_renderer"] == "NVIDIA"
+
+    flags = ("--steps", 3, "--inline", "--threads", 1, "--device", "cpu", "--new-renderer")
+    assert cli("resume", run.directory, *flags).returncode == 0
+    machine.insert(0, "NVIDIA")
+    later = rl_cluster.resume(run.directory, steps=4, **HERE).summary
+    assert later["renderer"] == "llvmpipe"
+    assert later["earlier_renderers"] == [{"renderer": "NVIDIA", "steps": 2}]
+    assert rl_cluster.evaluate(run.directory, quiet=True) == later["score"]
+
+
+def test_nodes_with_different_renderers_all_take_the_software_one(train, machine, monkeypatch):
+    without_a_gpu = {"device": "cpu", "threads": 1, "renderer": "llvmpipe", "backend": "osmesa"}
+    monkeypatch.setattr(RenderingEvaluator, "hardware", lambda _: without_a_gpu)
+    summary = train("sac", **BRIEF).summary
+    assert summary["renderer"] == summary["placement"]["roles"]["collector 0"]["renderer"]
+    assert (summary["renderer"], summary["restarts"]) == ("llvmpipe", 0)
+
+
+def test_a_replacement_with_another_renderer_ends_the_run(train, machine, monkeypatch):
+    def lose_the_gpu(*_):
+        machine.remove("NVIDIA")
+        raise MemoryError
+
+    monkeypatch.setattr(Collector, "collect", lose_the_gpu)
+    with pytest.raises(ConfigError, match=r"is NVIDIA, but .* llvmpipe"):
+        train("sac", **BRIEF)
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("preferred", "backend"), [(None, "egl"), ("llvmpipe", "osmesa"), ("AMD", "egl")]
+)
+def test_the_backend_that_has_the_runs_renderer_is_taken(monkeypatch, preferred, backend):
+    has = {"egl": "NVIDIA", "osmesa": "llvmpipe"}
+    monkeypatch.delenv("MUJOCO_GL", raising=False)
+    monkeypatch.setattr(rendering, "_try", lambda one: {"renderer": has[one], "variables": one})
+    monkeypatch.setattr(rendering, "_preferred", preferred)
+    assert rendering._choose_backend() == (backend, None)
+
+
+@pytest.mark.parametrize(
+    ("visible", "cuda_ids", "index"),
+    [("1", [2, 0, 1, None], 2), ("2", [0, None, None, None], 0), ("0", [None, 1, 0, None], 2)],
+)
+def test_egl_takes_the_card_that_cuda_is_given(monkeypatch, visible, cuda_ids, index):
+    if rendering.in_use()["backend"] != "egl":
+        pytest.skip("needs EGL")
+    monkeypatch.delenv("MUJOCO_EGL_DEVICE_ID", raising=False)
+    for name, value in (("MUJOCO_GL", "egl"), ("PYOPENGL_PLATFORM", "egl")):
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    from mujoco.egl import egl_ext as egl
+
+    driver = {
+        "eglQueryDevicesEXT": lambda: list(range(4)),
+        "eglQueryDeviceAttribEXT": lambda device, _: cuda_ids[device],
+        "eglGetPlatformDisplayEXT": lambda _, device, __: SimpleNamespace(address=device),
+        "eglInitialize": lambda *_: egl.EGL_TRUE,
+        "eglGetError": lambda: egl.EGL_SUCCESS,
+    }
+    for name, function in driver.items():
+        monkeypatch.setattr(egl, name, function)
+    assert rendering._egl_device() == {"MUJOCO_EGL_DEVICE_ID": str(index)}

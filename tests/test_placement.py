@@ -12,7 +12,6 @@ from rl_cluster.schedule import rounds
 from rl_cluster.team import Team
 from rl_repr.agents import build_policy
 from rl_repr.envs import inspect_env
-from rl_repr.hardware import memory_limit
 from rl_repr.recipes import resolve
 from rl_repr.weights import Weights, snapshot
 
@@ -133,18 +132,3 @@ def test_no_two_environments_of_two_seeds_share_a_random_stream():
             balls.add(chunk.frames[:, 0, 0].tobytes())
             actions.add(chunk.actions.tobytes())
     assert (len(balls), len(actions)) == (8, 8)
-
-
-@pytest.mark.parametrize(
-    ("membership", "file"),
-    [
-        ("0::/job/step", "job/memory.max"),
-        ("4:memory:/job", "memory/job/memory.limit_in_bytes"),
-    ],
-)
-def test_a_containers_memory_limit_counts(tmp_path, membership, file):
-    files = {"proc/self/cgroup": membership, f"sys/fs/cgroup/{file}": "1000000\n"}
-    for name, text in (files | {"sys/fs/cgroup/memory.max": "max\n"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert memory_limit(tmp_path) == 1_000_000

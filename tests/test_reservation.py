@@ -10,12 +10,14 @@ from unittest.mock import patch
 
 import pytest
 import ray
+import torch
 from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 
 from rl_cluster.placement import Placement, make_plan
 from rl_cluster.runtimes import census
-from rl_cluster.runtimes.reservation import reserved
+from rl_cluster.runtimes.census import _gpu_faults
+from rl_cluster.runtimes.reservation import _cards, reserved
 from rl_cluster.runtimes.shipping import gathered
 from rl_repr import ConfigError
 from rl_repr.envs import inspect_env
@@ -53,6 +55,15 @@ def names(tmp_path_factory):
         yield ids
 
 
+@pytest.fixture(autouse=True)
+def faults(monkeypatch):
+    """What torch says of each node's GPU. By default it can use them."""
+    found = {}
+    monkeypatch.setattr(census, "_gpu_faults", lambda nodes, _: {n: found.get(n) for n in nodes})
+    monkeypatch.setattr("rl_cluster.runtimes.reservation._cards", lambda *_: {})
+    return found
+
+
 def plan(gigabytes=0.1, lag=1, **flags):
     config = resolve("der", settings={"env.id": "Catch", "envs": 8, "lag": lag})
     placement = Placement(**{"address": "auto", "collectors": 1, "wait": 1} | flags)
@@ -71,6 +82,34 @@ def test_the_learner_takes_the_gpu_with_its_shards_and_collectors_spread_over_th
         found = seats(reservation, names)
     assert {found[name] for name in ("learner", "evaluator", "shard 0", "shard 1")} == {"gpu"}
     assert Counter(found[f"collector {index}"] for index in range(4)) == {"head": 2, "cpu": 2}
+    assert reservation.device == "cuda"  # so the learner cannot fall back on the CPU
+
+
+def test_actors_beside_the_learner_render_on_its_card(names):
+    with reserved(plan(), print) as reservation:
+        reservation = replace(reservation, cards=_cards(reservation.group, 1))
+        assert [names[node] for node in reservation.cards] == ["gpu"]
+        assert reservation.card("evaluator") == {"CUDA_VISIBLE_DEVICES": "0"}
+        assert reservation.card("collector 0") == reservation.card("learner") == {}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch could use the declared GPU")
+def test_a_gpu_that_torch_cannot_use_is_not_reserved_and_the_run_says_so(names, faults):
+    (node,), said = (node for node in names if names[node] == "gpu"), []
+    faults |= _gpu_faults([node], "auto")
+    with reserved(plan(), said.append) as reservation:
+        assert (reservation.gpus, seats(reservation, names)["learner"]) == (0, "head")
+    assert ["trains on the CPU" in line and "Ray counts a GPU" in line for line in said] == [True]
+    with pytest.raises(ConfigError, match=r"--device cuda cannot be used: on .* Ray counts a GPU"):
+        reserved(plan(device="cuda"), print).__enter__()
+
+
+def test_a_learner_waits_for_a_sound_gpu_and_takes_no_other(names, faults, monkeypatch):
+    faults |= dict.fromkeys(names, "the driver is too old.")
+    rented = {"max_workers": 9, "resources": {"CPU": 8, "GPU": 1, "memory": GB}}
+    monkeypatch.setattr(census, "_worker_types", lambda: [rented])
+    with pytest.raises(ConfigError, match="found no room"):
+        reserved(plan(), print).__enter__()
 
 
 def test_a_collector_that_takes_turns_with_the_learner_sits_beside_it(names):

@@ -7,11 +7,12 @@ from typing import Any
 
 from rl_actors import Evaluator
 from rl_cluster.display import Display
+from rl_cluster.renderer import prefer_renderer_of
 from rl_cluster.runtimes.base import Fault, Worker
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.config import Config
 from rl_repr.digits import score_text
-from rl_repr.envs import inspect_env
+from rl_repr.envs import inspect_env, rendering
 from rl_repr.envs.group import Camera
 from rl_repr.trained.saved_run import SavedRun
 from rl_repr.weights import Weights
@@ -36,18 +37,28 @@ def evaluate(
         video: An `.mp4`, `.webm` or `.gif` file to write of the first game.
 
     Returns:
-        `mean`, `std` and `returns`, with the settings that they were measured under.
+        `mean`, `std` and `returns`, with the settings that they were measured under. If this
+        machine lacks the run's renderer, also the `renderer` used and the `training_renderer`.
     """
     run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed}, step)
     config, weights = run.config, run.checkpoint.policy_weights()
+    display, renderers = Display(quiet=quiet), {}
+    trained = prefer_renderer_of(run.checkpoint)
+    if trained and (here := rendering.in_use().get("renderer", trained)) != trained:
+        renderers = {"renderer": here, "training_renderer": trained}
+        display.warn(
+            f"The run's renderer is {trained}, but this machine renders with {here}. Its pixels "
+            "differ, so the score may too."
+        )
     with _filming(video) as camera, inline_runtime() as runtime:
         evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
         try:
-            score = play_games(evaluator, weights, config, Display(quiet=quiet), camera=camera)
+            score = play_games(evaluator, weights, config, display, camera=camera)
         except Fault as fault:
             raise fault.error from fault.error.__cause__
         evaluator.kill()
     score |= {"checkpoint": "final" if run.finished else "unfinished", "steps": run.steps}
+    score |= renderers
     return score if video is None else score | {"video": str(video)}
 
 

@@ -23,7 +23,7 @@ from rl_cluster.trainer import Surroundings, Trainer
 from rl_learner.checkpoint import Checkpoint, load_newest_whole, newest_first
 from rl_learner.encoder_reuse import reused_encoder
 from rl_repr.config import Config
-from rl_repr.envs import EnvSpec
+from rl_repr.envs import EnvSpec, rendering
 from rl_repr.recipes import departures
 from rl_repr.user_code import changed_files
 from rl_repr.weights import sha256
@@ -96,19 +96,37 @@ class Lifecycle:
                     fault, reached, self._tally, f"Going back to step {self._tally.steps:,}."
                 )
 
+    def _start_team(self) -> Team:
+        """The first team's precision and renderer are the run's from then on."""
+        provenance, directory = self._provenance, self._directory
+        run = (self._runtime, self._config, self._spec, self._plan, self._tally.steps)
+        self._team = team = Team(*run, provenance.precision, provenance.renderer)
+        self._locate(*team.workers)
+        roles = directory.summary["placement"]["roles"]
+        renderers = {role["renderer"] for role in roles.values() if "renderer" in role}
+        if len(renderers) > 1:
+            self._display.say(
+                f"The nodes render with {' and '.join(sorted(renderers))}, whose pixels differ, "
+                f"so all will use {rendering.SOFTWARE}."
+            )
+            provenance.renderer = rendering.SOFTWARE
+            team.kill()
+            return self._start_team()
+        provenance.precision = roles["learner"]["precision"]
+        provenance.renderer = team.renderer = min(renderers, default=None)
+        directory.summarise(renderer=provenance.renderer)
+        return team
+
     def _start_trainer(self, saved: Checkpoint | None) -> Trainer:
         config, directory, display = self._config, self._directory, self._display
-        provenance = self._provenance
-        self._team = team = Team(
-            self._runtime, config, self._spec, self._plan, self._tally.steps, provenance.precision
-        )
-        self._locate(*team.workers)
-        provenance.precision = directory.summary["placement"]["roles"]["learner"]["precision"]
+        provenance, team = self._provenance, self._start_team()
         if not self._announced:
             self._announced = True
             for line in announcement(config, self._plan, directory.summary):
                 display.say(line)
             display.say(f"  writing to {directory.path}")
+        if self._plan.device_warning:
+            self._notice(self._plan.device_warning)
 
         start = START if saved is None else saving.restore(team, config, saved)
         if start.replay_from:

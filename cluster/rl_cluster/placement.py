@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypedDict, Unpack
 
+import torch
 from pydantic import Field, SecretStr, ValidationError
 
 from rl_cluster import ray_job
 from rl_cluster.watch import PATIENCE
 from rl_repr.config import Config
+from rl_repr.devices import Device, choose_device
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import Device, default_threads, memory_limit, pick_device, wants_bf16
+from rl_repr.hardware import wants_bf16
+from rl_repr.machine import memory_limit, usable_cores
 from rl_repr.settings import Settings
 
 # A step's action, reward, flags, version and priority, rounded up.
@@ -86,12 +89,14 @@ class Plan:
     """A placement that suits a configuration.
 
     Attributes:
+        placement: On this machine its device is decided. On a cluster the reservation decides it.
         collector_groups: Each collector's group ids.
         shard_envs: Each shard's environment ids.
         replay_bytes: The most that replay takes within the budget.
         replay_settings: The settings that decide that.
         takes_turns: One collector alternates with the learner, so they are best on one node.
         user_modules: Those that the settings name.
+        device_warning: Why `auto` has passed over this machine's GPU.
     """
 
     placement: Placement
@@ -101,6 +106,7 @@ class Plan:
     replay_settings: str
     takes_turns: bool
     user_modules: list[str]
+    device_warning: str | None
 
     @property
     def cpus(self) -> float:
@@ -120,7 +126,7 @@ class Plan:
 
 def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
     """Share out the work, and refuse what cannot run before any worker starts."""
-    collectors = placement.collectors or min(config.groups, default_threads())
+    collectors = placement.collectors or min(config.groups, usable_cores())
     if collectors > config.groups:
         raise ConfigError(
             f"--collectors {collectors} exceeds the {config.groups} group(s) of environments. "
@@ -129,6 +135,11 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
         )
     step_bytes = math.prod(spec.frame_shape) * spec.frame_dtype.itemsize + _BYTES_BESIDE_FRAME
     step_bytes += 4 * spec.actions * spec.continuous
+    warning = None
+    if placement.address is None:
+        device, warning = choose_device(placement.device)
+        wants_bf16(config.precision, torch.device(device))
+        placement = placement.model_copy(update={"device": device})
     plan = Plan(
         placement,
         collector_groups=_split(config.groups, collectors),
@@ -137,10 +148,10 @@ def make_plan(config: Config, spec: EnvSpec, placement: Placement) -> Plan:
         replay_settings=_replay_settings(config),
         takes_turns=collectors == 1 and config.lag == 0,
         user_modules=_user_modules(config),
+        device_warning=warning,
     )
     if placement.address is None:
         plan.check_memory(memory_limit(), "this machine")
-        wants_bf16(config.precision, pick_device(placement.device))
     return plan
 
 

@@ -5,8 +5,9 @@ from typing import Any
 from rl_learner import Learner
 from rl_repr import hardware
 from rl_repr.config import Config
+from rl_repr.devices import Device, pick_device
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import Device, Precision
+from rl_repr.hardware import Precision
 
 
 class PinnedLearner(Learner):
@@ -20,7 +21,7 @@ class PinnedLearner(Learner):
 
 def pinned(config: Config, precision: Precision, device: Device) -> Config:
     """The settings for a learner on this machine, if it can compute in that precision."""
-    found = hardware.pick_device(device)
+    found = pick_device(device)
     bf16 = hardware.has_bf16(found)  # on a GPU, TF32 came with it
     if not {"bf16": bf16, "tf32": bf16 and found.type == "cuda"}.get(precision, True):
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""The code and the precision that have made a run's weights. Neither changes unasked."""
+"""The code, precision and renderer that have made a run's weights. None changes unasked."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -24,12 +24,14 @@ class Provenance:
         code_from: The step before which the user's code went unrecorded.
         code_changes: Each one's `steps`, what `changed`, and the code's short digest `before`.
         precision: What the next learner must use. None leaves that to the settings.
+        renderer: What the next actors must draw DMControl's pixels with. None leaves that to them.
     """
 
     code: Digests
     code_from: int = 0
     code_changes: list[dict[str, Any]] = field(default_factory=list)
     precision: Precision | None = None
+    renderer: str | None = None
 
     @classmethod
     def of_new_run(cls, config: Config) -> "Provenance":

@@ -13,6 +13,7 @@ from rl_cluster.placement import Placement, PlacementFlags, make_plan
 from rl_cluster.precision import pinned
 from rl_cluster.preflight import checked_spec
 from rl_cluster.provenance import Provenance
+from rl_cluster.renderer import check_renderer, prefer_renderer_of
 from rl_cluster.run_directory import RunDirectory, read_summary
 from rl_cluster.runtimes import open_runtime
 from rl_cluster.training import Run
@@ -35,6 +36,7 @@ def resume(
     *,
     steps: int | None = None,
     precision: Precision | None = None,
+    new_renderer: bool = False,
     allow_changed_code: bool = False,
     quiet: bool = False,
     **placement: Unpack[PlacementFlags],
@@ -44,6 +46,7 @@ def resume(
     Args:
         steps: A new budget, for the whole run.
         precision: In place of the one that the run has trained in; `auto` chooses anew.
+        new_renderer: Choose DMControl's renderer anew, in place of the one that the run has used.
         allow_changed_code: Go on although the user's modules have changed, and mark the run.
 
     Raises:
@@ -74,6 +77,8 @@ def resume(
                 f"{saved.path} has format 1, which holds only networks. It can be evaluated, but "
                 "not resumed."
             )
+        if saved is not None and not new_renderer:
+            prefer_renderer_of(saved)
         spec = checked_spec(config, checked.patience)
         if saved is None:
             provenance = Provenance.of_new_run(config)
@@ -89,6 +94,12 @@ def resume(
         provenance.precision, here = precision or provenance.precision, config
         if provenance.precision and checked.address is None:
             here = pinned(config, provenance.precision, checked.device)
+        if new_renderer and provenance.renderer:
+            earlier = {"renderer": provenance.renderer, "steps": start}
+            summary["earlier_renderers"] = [*summary.get("earlier_renderers", []), earlier]
+            provenance.renderer = None
+        if provenance.renderer and checked.address is None:
+            check_renderer(provenance.renderer)
         plan = make_plan(here, spec, checked)
         with (
             closing(Monitor(checked)) as monitor,

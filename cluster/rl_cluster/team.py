@@ -7,6 +7,7 @@ from typing import Any
 from rl_actors import Collector, Evaluator
 from rl_cluster.placement import Plan
 from rl_cluster.precision import PinnedLearner
+from rl_cluster.renderer import RenderingCollector, RenderingEvaluator, sees_rendered_pixels
 from rl_cluster.runtimes.base import Runtime, Worker
 from rl_learner import Learner
 from rl_replay import PriorityIndex, Shard, ShardedReplay, Streams
@@ -22,6 +23,7 @@ class Team:
     Args:
         steps: Those taken before this team, where its collectors begin.
         precision: The learner's, in place of the setting.
+        renderer: The actors'. Set the attribute once they have chosen one, for their replacements.
     """
 
     def __init__(
@@ -32,8 +34,10 @@ class Team:
         plan: Plan,
         steps: int = 0,
         precision: Precision | None = None,
+        renderer: str | None = None,
     ) -> None:
         self._runtime, self._config, self.spec = runtime, config, spec
+        self.renderer = renderer
         self._groups = {config.envs_of(ids): ids for ids in plan.collector_groups}
         layout = {"frame_shape": spec.frame_shape, "frame_dtype": spec.frame_dtype}
         self.shards = {
@@ -52,10 +56,17 @@ class Team:
         kind, pin = (Learner, []) if precision is None else (PinnedLearner, [precision])
         self.learner = runtime.spawn("learner", kind, *pin, config, spec, replay, **hardware)
         self.collectors = {
-            env_ids: runtime.spawn(f"collector {index}", Collector, config, spec, ids, steps)
+            env_ids: self._spawn_actor(f"collector {index}", Collector, ids, steps)
             for index, (env_ids, ids) in enumerate(self._groups.items())
         }
-        self.evaluator = runtime.spawn("evaluator", Evaluator, config, spec)
+        self.evaluator = self._spawn_actor("evaluator", Evaluator)
+
+    def _spawn_actor(self, name: str, kind: type, *args: Any) -> Worker:
+        args = (self._config, self.spec, *args)
+        if not sees_rendered_pixels(self._config):
+            return self._runtime.spawn(name, kind, *args)
+        kind = RenderingCollector if kind is Collector else RenderingEvaluator
+        return self._runtime.spawn(name, kind, self.renderer, *args)
 
     @property
     def workers(self) -> list[Worker]:
@@ -76,14 +87,14 @@ class Team:
 
     def replace_collector(self, env_ids: range, steps: int) -> Worker:
         """A new one, with new games, that goes on after the run's first `steps` steps."""
-        old, arguments = self.collectors[env_ids], (self._config, self.spec, self._groups[env_ids])
+        old, groups = self.collectors[env_ids], self._groups[env_ids]
         old.kill()
-        self.collectors[env_ids] = self._runtime.spawn(old.name, Collector, *arguments, steps)
+        self.collectors[env_ids] = self._spawn_actor(old.name, Collector, groups, steps)
         return self.collectors[env_ids]
 
     def replace_evaluator(self) -> Worker:
         self.evaluator.kill()
-        self.evaluator = self._runtime.spawn("evaluator", Evaluator, self._config, self.spec)
+        self.evaluator = self._spawn_actor("evaluator", Evaluator)
         return self.evaluator
 
     def close(self) -> None:

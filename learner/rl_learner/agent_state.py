@@ -99,4 +99,6 @@ def generators(agent: Agent) -> dict[str, torch.Generator]:
     found = [("global", torch.default_generator), *agent.generators().items()]
     if agent.device.type == "cuda":
         found.append(("global", torch.cuda.default_generators[torch.cuda.current_device()]))
+    elif agent.device.type == "mps":
+        found.append(("global", torch.mps._get_default_mps_generator()))
     return {f"generator/{name}/{one.device.type}": one for name, one in found}

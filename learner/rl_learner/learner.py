@@ -16,14 +16,13 @@ from rl_learner.transfers import transfers_to
 from rl_repr.agents import build_agent
 from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
 from rl_repr.config import Config
+from rl_repr.devices import Device, pick_device
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import Diverged
 from rl_repr.hardware import (
-    Device,
     default_threads,
     gpu_kernels,
     keep_freed_memory,
-    pick_device,
     use_tf32,
     use_threads,
 )

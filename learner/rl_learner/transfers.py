@@ -16,7 +16,8 @@ class Transfers:
         self._device = device
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device, non_blocking=True)
+        # CUDA stages the bytes before it returns. MPS would read them after the array has gone.
+        return torch.from_numpy(array).to(self._device, non_blocking=self._device.type == "cuda")
 
     def download(self, module: nn.Module) -> Callable[[], dict[str, np.ndarray]]:
         """Start copying the module's state as it is now. Call the result to wait."""

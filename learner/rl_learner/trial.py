@@ -133,9 +133,13 @@ def _first_row_repeated(tensor: Tensor) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(row)
 
 
+def _exact(tensor: Tensor) -> Tensor:
+    return (tensor.cpu() if tensor.is_mps else tensor).double()
+
+
 def _distances(found: Outcome, expected: Outcome) -> dict[str, float]:
     return {
-        name: (found[name].double() - value.double()).norm().item()
+        name: (_exact(found[name]) - _exact(value)).norm().item()
         for name, value in expected.items()
     }
 
@@ -143,7 +147,7 @@ def _distances(found: Outcome, expected: Outcome) -> dict[str, float]:
 def _sizes(outcome: Outcome) -> dict[str, float]:
     """What each error is a share of. Integers, such as a generator's state, must be exact."""
     floats = (name for name, value in outcome.items() if value.is_floating_point())
-    norms = {name: outcome[name].double().norm().item() for name in floats}
+    norms = {name: _exact(outcome[name]).norm().item() for name in floats}
     largest: dict[str, float] = defaultdict(float)
     for name, norm in norms.items():
         largest[_kind(name)] = max(largest[_kind(name)], norm)

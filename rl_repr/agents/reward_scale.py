@@ -48,7 +48,7 @@ class RewardScale(nn.Module):
         """
         before, count = self.unit.clone(), (returns != 0).sum()
         self.count.add_(count)
-        surprise = returns.double().square().sum() - count * self.mean_square
+        surprise = returns.to(self.mean_square.dtype).square().sum() - count * self.mean_square
         self.mean_square.add_(surprise / self.count.clamp(min=1))
         self.count.clamp_(max=_MEMORY)
         self.unit.copy_(self.mean_square.sqrt())

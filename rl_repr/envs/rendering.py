@@ -1,9 +1,13 @@
-"""Choosing MuJoCo's OpenGL backend, which it fixes for good when it is first imported.
+"""Choosing MuJoCo's OpenGL backend and EGL device, which it fixes for good when it is imported.
+
+A *renderer* is what decides the pixels: one of Mesa's software rasterisers, by name, or else the
+GPU's maker. The backend is only the way to it: llvmpipe draws the same through EGL and OSMesa.
 
 Run as a script, this file tries the backend that MUJOCO_GL names.
 """
 
 import importlib
+import json
 import os
 import subprocess
 import sys
@@ -13,42 +17,69 @@ from unittest.mock import patch
 
 # What a user may set to choose for themselves.
 VARIABLES = ("MUJOCO_GL", "MUJOCO_EGL_DEVICE_ID", "PYOPENGL_PLATFORM")
+SOFTWARE = "llvmpipe"  # which any Linux machine can have
 
 _LIBRARIES = {
     "egl": "libEGL with a driver (on Debian and Ubuntu: apt install libegl1 libgl1-mesa-dri)",
     "osmesa": "libOSMesa (on Debian and Ubuntu: apt install libosmesa6)",
 }
 
+_preferred: str | None = None
+
+
+def prefer(renderer: str | None) -> None:
+    """Take that renderer if this machine has it, unless the suite is loaded already."""
+    global _preferred
+    _preferred = renderer
+
 
 @cache
 def load_suite() -> tuple[Any, str | None]:
     """`dm_control.suite`, and the reason if it cannot render here."""
-    backend, problem = _choose_backend()
+    variables, problem = _choose_backend()
     # Put back afterwards, so that workers on other machines choose for themselves.
-    with patch.dict(os.environ, {"MUJOCO_GL": backend} if backend else {}):
+    with patch.dict(os.environ, variables):
         from dm_control import _render, suite
 
         # Somebody imported it first, as RLlib does, and it chose the backend that needs a display.
-        if backend and _render.BACKEND == "glfw" and not os.environ.get("DISPLAY"):
+        if variables and _render.BACKEND == "glfw" and not os.environ.get("DISPLAY"):
             importlib.reload(_render)
     return suite, problem
 
 
-def _choose_backend() -> tuple[str | None, str | None]:
-    if chosen := os.environ.get("MUJOCO_GL"):
-        if (fault := _try(chosen)) is None:
-            return chosen, None
-        needs = f" It needs {_LIBRARIES[chosen]}." if chosen in _LIBRARIES else ""
-        return "off", f"MUJOCO_GL={chosen} cannot render here: {fault}.{needs} Or unset MUJOCO_GL."
-    if sys.platform != "linux":
-        return None, None
-    if working := next((backend for backend in _LIBRARIES if _try(backend) is None), None):
-        return working, None
-    return "off", f"DMControl cannot render here. It needs {' or '.join(_LIBRARIES.values())}."
+@cache
+def in_use() -> dict[str, str]:
+    """This process's `renderer`, with its `backend` and full name. Empty if it cannot render."""
+    return {} if load_suite()[1] else _describe()
 
 
-def _try(backend: str) -> str | None:
-    """The backend's fault. A failed import cannot be undone, so another process makes it."""
+def _choose_backend() -> tuple[dict[str, str], str | None]:
+    """The variables to import dm_control under, and the problem if no backend works."""
+    chosen, off = os.environ.get("MUJOCO_GL"), {"MUJOCO_GL": "off"}
+    if not chosen and sys.platform != "linux":
+        return {}, None
+    working = []
+    for backend in [chosen] if chosen else _LIBRARIES:
+        if isinstance(found := _try(backend), dict):
+            if _preferred in (None, found["renderer"]):
+                return found["variables"], None
+            working.append(found["variables"])
+        elif chosen:
+            needs = f" It needs {_LIBRARIES[chosen]}." if chosen in _LIBRARIES else ""
+            return (
+                off,
+                f"MUJOCO_GL={chosen} cannot render here: {found}.{needs} Or unset MUJOCO_GL.",
+            )
+    if working:
+        return working[0], None
+    return off, f"DMControl cannot render here. It needs {' or '.join(_LIBRARIES.values())}."
+
+
+def _try(backend: str) -> dict[str, Any] | str:
+    """Its `renderer` and `variables`, or its fault.
+
+    A failed import cannot be undone, so another process makes it.
+    """
     trial = subprocess.run(
         [sys.executable, "-P", __file__],
         env=os.environ | {"MUJOCO_GL": backend},
@@ -56,14 +87,43 @@ def _try(backend: str) -> str | None:
         text=True,
         check=False,
     )
-    if trial.returncode == 0:
-        return None
+    if trial.returncode == 0:  # a driver may print too
+        return dict(json.loads(next(x for x in trial.stdout.splitlines() if x.startswith("{"))))
     return (trial.stderr.strip().splitlines() or [f"status {trial.returncode}"])[-1].rstrip(".")
 
 
-if __name__ == "__main__":
+def _egl_device() -> dict[str, str]:
+    """dm_control takes EGL's first device. MuJoCo's own choice follows CUDA_VISIBLE_DEVICES."""
+    if os.environ["MUJOCO_GL"] != "egl" or "MUJOCO_EGL_DEVICE_ID" in os.environ:
+        return {}
+    import mujoco.egl  # type: ignore[import-untyped]
+
+    egl, wanted = mujoco.egl.egl_ext, mujoco.egl.create_initialized_egl_device_display()
+    for index, device in enumerate(egl.eglQueryDevicesEXT()):
+        display = egl.eglGetPlatformDisplayEXT(egl.EGL_PLATFORM_DEVICE_EXT, device, None)
+        if wanted and display and display.address == wanted.address:
+            return {"MUJOCO_EGL_DEVICE_ID": str(index)}
+    return {}
+
+
+def _describe() -> dict[str, str]:
+    from dm_control import _render
     from dm_control.mujoco import Physics
+    from OpenGL import GL
 
     physics = Physics.from_xml_string("<mujoco/>")
     physics.render(8, 8)
+    with physics.contexts.gl.make_current() as context:
+        maker, name, version = (
+            context.call(GL.glGetString, what).decode()
+            for what in (GL.GL_VENDOR, GL.GL_RENDERER, GL.GL_VERSION)
+        )
     physics.free()
+    renderer = name.split()[0] if name.startswith((SOFTWARE, "softpipe")) else maker.split()[0]
+    return {"renderer": renderer, "backend": _render.BACKEND, "opengl": f"{name}, {version}"}
+
+
+if __name__ == "__main__":
+    choice = {"MUJOCO_GL": os.environ["MUJOCO_GL"]} | _egl_device()
+    os.environ.update(choice)
+    print(json.dumps(_describe() | {"variables": choice}))

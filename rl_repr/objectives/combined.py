@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_repr.acceleration import compilable
+from rl_repr.mps import to_device
 from rl_repr.objectives.base import Objective, ObjectiveConfig
 from rl_repr.objectives.host import Context, Host
 from rl_repr.objectives.registry import objective_class
@@ -30,8 +31,9 @@ class Objectives(nn.Module):
         for name, config in configs.items():
             assert host is not None
             objective = objective_class(name, config.type)(config, host)
+            objective.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             # Not `add_module`, which refuses a name that is also a method's, such as "forward".
-            self._modules[name] = objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._modules[name] = to_device(objective, device)
             if config.learning_rate is not None:
                 trained = nn.ModuleList([host.encoder, host.head, objective]).parameters()
                 self._optimizers[name] = fused_adam(trained, learning_rate=config.learning_rate)

@@ -15,7 +15,8 @@ from rl_cluster.preflight import checked_spec
 from rl_repr.config import Config
 from rl_repr.envs import EnvSpec, names
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import usable_cores, use_threads
+from rl_repr.hardware import use_threads
+from rl_repr.machine import usable_cores
 from rl_repr.recipes import resolve
 from rl_repr.recipes.shorthand import spelt_out
 
@@ -67,8 +68,10 @@ def bench(
     plan = make_plan(config, spec, where)
 
     display, threads = Display(quiet=quiet), torch.get_num_threads()
+    if plan.device_warning:
+        display.warn(plan.device_warning)
     measures: dict[str, Callable[[], dict[str, Any]]] = {
-        "learner": lambda: learner.measure(config, spec, where, seconds),
+        "learner": lambda: learner.measure(config, spec, plan.placement, seconds),
         "replay": lambda: replay.measure(config, spec, seconds),
         "environment": lambda: environment.measure(config, spec, seconds),
         "end-to-end": lambda: end_to_end.measure(config, spec, plan, seconds, display),

@@ -9,7 +9,7 @@ import typer
 
 from rl_cluster.monitoring.boards import URL_VARIABLE
 from rl_cluster.placement import Placement
-from rl_repr.hardware import Device
+from rl_repr.devices import Device
 from rl_repr.spelling import whole_number
 
 
@@ -49,7 +49,9 @@ _PLACEMENT = {
     "shards": Annotated[int, count("Replay shards; at most one an environment is used.")],
     "inline": Annotated[bool, typer.Option("--inline", help="One process, without Ray.")],
     "address": Annotated[str | None, typer.Option(help="Join this Ray cluster, such as auto.")],
-    "device": Annotated[Device, typer.Option(help="The learner's device.")],
+    "device": Annotated[
+        Device, typer.Option(help="The learner's; auto is cuda if that works, else cpu.")
+    ],
     "threads": Annotated[
         int | None, count("The learner's threads [default: its cores; in a sweep, 1].")
     ],

@@ -79,6 +79,9 @@ def resume(
     precision: Annotated[
         Precision | None, typer.Option(help="The learner's, from here on [default: the run's].")
     ] = None,
+    new_renderer: Annotated[
+        bool, typer.Option("--new-renderer", help="Choose DMControl's renderer anew.")
+    ] = False,
     allow_changed_code: AllowChangedCode = False,
     as_json: Json = False,
     **placement: Any,
@@ -89,6 +92,7 @@ def resume(
             directory,
             steps=steps,
             precision=precision,
+            new_renderer=new_renderer,
             allow_changed_code=allow_changed_code,
             **placement,
         )

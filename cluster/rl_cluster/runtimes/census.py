@@ -1,17 +1,23 @@
 """A cluster's nodes: those that are here, those that `ray up` promised, and those it may add."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rl_cluster.placement import WAIT, Placement
+from rl_repr.devices import Device, falling_back, gpu_fault, refusal
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import documents
 
 Resources = dict[str, float]
+
+SECONDS_TO_ANSWER = 120  # a cold node takes long to import torch
 
 
 def living_nodes() -> dict[str, Resources]:
@@ -37,14 +43,48 @@ def await_nodes(placement: Placement, say: Callable[[str], None]) -> None:
         time.sleep(0.5)
 
 
-def nodes_at_most() -> list[Resources]:
+def unusable_gpus(device: Device, say: Callable[[str], None]) -> list[str]:
+    """The nodes on which Ray counts GPUs that torch cannot use. If that leaves none, say why.
+
+    A node that is silent or has yet to join counts as sound, and its learner checks for itself.
+    """
+    counted = [node for node, has in living_nodes().items() if has.get("GPU") and device != "cpu"]
+    faults = {node: why for node, why in _gpu_faults(counted, device).items() if why is not None}
+    if faults and not any(node.get("GPU") for node in nodes_at_most(faults)):
+        node, why = next(iter(faults.items()))
+        host = next(one["NodeManagerHostname"] for one in ray.nodes() if one["NodeID"] == node)
+        why = f"on {host}, where Ray counts a GPU, {why or 'torch sees none that it can use.'}"
+        if device != "auto":
+            raise refusal(device, why)
+        say(f"Warning: {falling_back(why)}")
+    return list(faults)
+
+
+def _gpu_faults(nodes: list[str], device: Device) -> dict[str, str | None]:
+    """A task that asks for no GPU sees them all, and need not wait for one."""
+    ask: Any = ray.remote(num_cpus=0, max_calls=1)(gpu_fault)
+    asked = {
+        ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(
+            device
+        ): node
+        for node in nodes
+    }
+    faults = {}
+    for answer in ray.wait(list(asked), num_returns=len(asked), timeout=SECONDS_TO_ANSWER)[0]:
+        with suppress(RayError):
+            faults[asked[answer]] = ray.get(answer)
+    return faults
+
+
+def nodes_at_most(without_gpus: Collection[str] = ()) -> list[Resources]:
     """Each node's resources, once an autoscaler has added all that it may."""
-    living = list(living_nodes().values())
+    living = living_nodes()
+    living |= {node: living[node] | {"GPU": 0} for node in without_gpus if node in living}
     kinds = [kind for kind in _worker_types() if kind.get("resources")]
     rented = [dict(kind["resources"]) for kind in kinds for _ in range(kind["max_workers"])]
     if len(rented) < len(living):
-        return living
-    return [living_nodes()[ray.get_runtime_context().get_node_id()], *rented]
+        return list(living.values())
+    return [living[ray.get_runtime_context().get_node_id()], *rented]
 
 
 def _worker_types() -> list[dict[str, Any]]:

@@ -8,26 +8,29 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import ray
-
 from rl_cluster.placement import COLLECTOR_CPUS, LEARNER_CPUS, Plan
 from rl_cluster.runtimes.base import Runtime
 from rl_cluster.runtimes.census import await_nodes
 from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
 from rl_cluster.runtimes.ray_worker import RayWorker
 from rl_cluster.runtimes.reservation import reserved
+from rl_repr.devices import Device
 from rl_repr.envs import rendering
 
 
 @dataclass(frozen=True)
 class _RayRuntime:
     options: Callable[[str], dict[str, Any]]  # Ray's, for the worker of that name
-    runtime_env: dict[str, Any]
+    variables: Callable[[str], dict[str, str]]  # for its environment
+    device: Device  # the learner's, now that Ray has been asked for it
     patience: float
     workers: dict[str, RayWorker] = field(default_factory=dict)  # the newest of each name
 
     def spawn(self, name: str, kind: type, *args: Any, **kwargs: Any) -> RayWorker:
-        options = self.options(name) | {"runtime_env": self.runtime_env}
+        variables = self.variables(name)
+        options = self.options(name) | {"runtime_env": {"env_vars": variables} if variables else {}}
+        if name == "learner":
+            kwargs["device"] = self.device
         self.workers[name] = RayWorker(name, self.patience, options, kind, args, kwargs)
         return self.workers[name]
 
@@ -39,20 +42,23 @@ class _RayRuntime:
 @contextmanager
 def ray_runtime(plan: Plan, say: Callable[[str], None]) -> Iterator[Runtime]:
     """A private local Ray, or the cluster at the plan's address."""
-    placement, runtime_env = plan.placement, {}
+    placement = plan.placement
     with ExitStack() as cleanup:
         if placement.address is None:
-            cleanup.enter_context(private_ray(math.ceil(plan.cpus)))
-            has_gpu = placement.device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0
-            options: Callable[[str], dict[str, Any]] = partial(_local_options, gpus=int(has_gpu))
+            gpus = int(placement.device != "cpu")
+            cleanup.enter_context(private_ray(math.ceil(plan.cpus), gpus))
+            options = partial(_local_options, gpus=gpus)
+            runtime = _RayRuntime(options, lambda _: {}, placement.device, placement.patience)
         else:
             cleanup.enter_context(existing_ray(placement.address, plan.user_modules))
             await_nodes(placement, say)
-            options = cleanup.enter_context(reserved(plan, say)).options
+            room = cleanup.enter_context(reserved(plan, say))
             # A private Ray's workers inherit these, but a cluster's do not.
             chosen = {name: os.environ[name] for name in rendering.VARIABLES if name in os.environ}
-            runtime_env = {"env_vars": chosen} if chosen else {}
-        yield cleanup.enter_context(closing(_RayRuntime(options, runtime_env, placement.patience)))
+            runtime = _RayRuntime(
+                room.options, lambda name: chosen | room.card(name), room.device, placement.patience
+            )
+        yield cleanup.enter_context(closing(runtime))
 
 
 def _local_options(name: str, *, gpus: int) -> dict[str, Any]:

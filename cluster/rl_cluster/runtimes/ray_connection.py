@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import ray
@@ -17,20 +16,22 @@ from ray.exceptions import AuthenticationError
 
 from rl_cluster import ray_job
 from rl_cluster.runtimes.janitor import janitor
+from rl_cluster.runtimes.ray_directory import ray_directory
 from rl_cluster.runtimes.shipping import gathered
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import memory_limit
+from rl_repr.machine import memory_limit
 
 # Ray reads its token once per process. Supplying one keeps it from writing ~/.ray/auth_token.
 _TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def private_ray(cpus: int) -> Iterator[None]:
+def private_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
     """A Ray for one run, which listens on loopback alone and contacts nothing.
 
     Left alone, Ray listens on every interface, finds its address by a route to a public DNS
-    server, and asks the cloud metadata service where it is.
+    server, and asks the cloud metadata service where it is. It also counts cards that torch
+    cannot use.
     """
     if ray.is_initialized():
         raise ConfigError(
@@ -48,10 +49,7 @@ def private_ray(cpus: int) -> Iterator[None]:
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     with ExitStack() as cleanup:
-        # Short, since a socket's path may not pass 107 bytes.
-        private = cleanup.enter_context(
-            TemporaryDirectory(prefix="rl-", dir="/tmp", ignore_cleanup_errors=True)
-        )
+        private, made = cleanup.enter_context(ray_directory())
         # No setting stops the metadata query, but Ray skips it if its HOME holds this file.
         Path(private, "ray_bootstrap_config.yaml").write_text("{}")
         cleanup.enter_context(patch.dict(os.environ, children))
@@ -63,6 +61,7 @@ def private_ray(cpus: int) -> Iterator[None]:
             ray.init(
                 address="local",
                 num_cpus=cpus,
+                num_gpus=gpus,
                 include_dashboard=False,
                 logging_level=logging.WARNING,
                 runtime_env={"env_vars": workers},
@@ -71,7 +70,8 @@ def private_ray(cpus: int) -> Iterator[None]:
             )
         finally:
             os.environ.update(workers)
-        cleanup.enter_context(janitor(private))
+        for directory in made:
+            cleanup.enter_context(janitor(directory))
         yield
 
 

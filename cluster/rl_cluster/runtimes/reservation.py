@@ -5,13 +5,15 @@ deadlock. A run keeps its group through rollbacks.
 """
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
@@ -19,7 +21,14 @@ from ray.util.scheduling_strategies import (
 )
 
 from rl_cluster.placement import COLLECTOR_CPUS, LEARNER_CPUS, WAIT, Plan
-from rl_cluster.runtimes.census import Resources, living_nodes, nodes_at_most
+from rl_cluster.runtimes.census import (
+    SECONDS_TO_ANSWER,
+    Resources,
+    living_nodes,
+    nodes_at_most,
+    unusable_gpus,
+)
+from rl_repr.devices import Device
 from rl_repr.errors import ConfigError
 
 _PROMPT_SECONDS = 15  # within which a busy Ray grants a group that fits
@@ -28,11 +37,13 @@ _NODE = "ray.io/node-id"
 
 @dataclass(frozen=True)
 class Reservation:
-    """`bundles` gives each worker's bundle, by name."""
+    """`bundles` gives each worker's bundle by name, and `cards` the learner's GPU by its node."""
 
     group: PlacementGroup
     bundles: dict[str, int]
     gpus: float
+    device: Device
+    cards: dict[str, str]
 
     def options(self, name: str) -> dict[str, Any]:
         """Where to start that worker. The group, not the actor, holds its CPUs and memory."""
@@ -47,23 +58,34 @@ class Reservation:
         gpus = self.gpus if role == "learner" else 0
         return {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": strategy}
 
+    def card(self, name: str) -> dict[str, str]:
+        """The variable by which an actor on the learner's node renders on the learner's GPU."""
+        if not (self.cards and name.startswith(("collector", "evaluator"))):
+            return {}
+        node = ray.util.placement_group_table(self.group)["bundles_to_node_id"][self.bundles[name]]
+        return {"CUDA_VISIBLE_DEVICES": self.cards[node]} if node in self.cards else {}
+
 
 @contextmanager
 def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
-    nodes, placement = nodes_at_most(), plan.placement
-    wanted = placement.device == "cuda" or (placement.device == "auto" and _total(nodes, "GPU"))
+    placement, device = plan.placement, plan.placement.device
+    unusable = unusable_gpus(device, say)
+    nodes = nodes_at_most(unusable)
+    if device == "auto" and _total(nodes, "GPU"):
+        device = "cuda"  # so that the learner fails, with the cause, if it cannot use the card
+    wanted = device in ("cuda", "mps")
     gpus = math.floor(10_000 / placement.runs_per_gpu) / 10_000 if wanted else 0  # Ray's precision
     patient = bool(placement.wait) or (placement.wait is None and len(nodes) > len(living_nodes()))
     _check_room(plan, gpus, nodes, patient=patient)
     bundles, places = _lay_out(plan, gpus, nodes)
     strategy = "PACK" if plan.takes_turns else "SPREAD"
 
-    for selectors in _preferences(plan, gpus, len(bundles)):
+    for selectors in _preferences(plan, gpus, len(bundles), unusable):
         if group := _granted(bundles, strategy, bundle_label_selector=selectors):
             break
     if group is None and patient:
         say("Waiting for room on the cluster.")
-        group = _granted(bundles, strategy, placement.wait or WAIT)
+        group = _granted(bundles, strategy, placement.wait or WAIT, bundle_label_selector=selectors)
     if group is None:
         raise ConfigError(
             f"The cluster found no room for this run, whose learner needs {bundles[0]['CPU']:g} "
@@ -71,9 +93,23 @@ def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
             f"beside {len(plan.collector_groups)} collector(s). Raise --wait to queue for longer."
         )
     try:
-        yield Reservation(group, places, gpus)
+        yield Reservation(
+            group, places, gpus, device, _cards(group, gpus) if device == "cuda" else {}
+        )
     finally:
         ray.util.remove_placement_group(group)
+
+
+def _cards(group: PlacementGroup, gpus: float) -> dict[str, str]:
+    """Ray tells only a worker inside the learner's bundle which card that holds."""
+    inside = PlacementGroupSchedulingStrategy(group, 0)
+    ask: Any = ray.remote(num_cpus=0, num_gpus=gpus, scheduling_strategy=inside)(
+        lambda: (ray.get_runtime_context().get_node_id(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    )
+    with suppress(RayError):
+        node, cards = ray.get(ask.remote(), timeout=SECONDS_TO_ANSWER)
+        return {node: cards} if cards else {}
+    return {}
 
 
 def _lay_out(
@@ -108,20 +144,23 @@ def _lay_out(
     return [{key: n for key, n in bundle.items() if n} for bundle in bundles], places
 
 
-def _preferences(plan: Plan, gpus: float, bundles: int) -> Iterator[list[dict[str, str]]]:
+def _preferences(
+    plan: Plan, gpus: float, bundles: int, unusable: list[str]
+) -> Iterator[list[dict[str, str]]]:
     """The nodes that each bundle may take, from the best choice to any at all.
 
     A CPU learner stays with the driver, which saves it. Collectors keep off the learners' nodes.
     """
     nodes, here = living_nodes(), ray.get_runtime_context().get_node_id()
     collectors = len(plan.collector_groups)
-    others = [{} if gpus else {_NODE: here}] + [{}] * (bundles - collectors - 1)
+    learner = {_NODE: f"!in({','.join(unusable)})"} if gpus and unusable else {}
+    others = [learner if gpus else {_NODE: here}] + [{}] * (bundles - collectors - 1)
     taken = [node for node, has in nodes.items() if has.get("GPU")] if gpus else [here]
     if 0 < len(taken) < len(nodes) and not plan.takes_turns:
         yield others + [{_NODE: f"!in({','.join(taken)})"}] * collectors
     if len(nodes) > 1 and not gpus:
         yield others + [{}] * collectors
-    yield [{}] * bundles
+    yield [learner] + [{}] * (bundles - 1)
 
 
 def _granted(

@@ -6,8 +6,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
-import torch
-
 from rl_cluster import ray_job
 from rl_cluster.display import Display
 from rl_cluster.interruption import listening_for_stop
@@ -19,9 +17,10 @@ from rl_cluster.run_directory import read_summary
 from rl_cluster.sweeps import folder
 from rl_cluster.sweeps.grid import Job, jobs, read_grid
 from rl_cluster.sweeps.pool import Pool
+from rl_repr.devices import choose_device, gpu_count
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import memory_limit, usable_cores
+from rl_repr.machine import memory_limit, usable_cores
 from rl_repr.user_code import Digests
 
 _DRIVER_BYTES = 10**9  # with room to write a checkpoint
@@ -128,6 +127,11 @@ def _run(
 ) -> dict[str, dict[str, Any]]:
     ray_job.check_job(out)
     Monitor(shared).close()  # to refuse a wrong host or URL once, not in every run
+    if shared.address is None:
+        device, warning = choose_device(shared.device)
+        shared = shared.model_copy(update={"device": device})
+        if warning:
+            display.warn(warning)
     plans, results = _plans(left, shared), {}
     parallel = parallel or _default_parallel(shared, list(plans.values()))
     with (
@@ -182,8 +186,8 @@ def _default_parallel(shared: Placement, plans: list[Plan]) -> int:
     if shared.inline:
         return 1
     by_memory = memory_limit() // (max(plan.replay_bytes for plan in plans) + 3 * _DRIVER_BYTES)
-    gpus = 0 if shared.device == "cpu" else torch.cuda.device_count()
-    by_device = gpus * shared.runs_per_gpu or usable_cores() // (shared.threads or 1)
+    by_gpus = gpu_count(shared.device) * shared.runs_per_gpu
+    by_device = by_gpus or usable_cores() // (shared.threads or 1)
     return max(min(by_device, by_memory), 1)
 
 
@@ -195,12 +199,18 @@ def _cluster(shared: Placement, cpus: float, display: Display) -> Iterator[dict[
         return
     import ray
 
-    from rl_cluster.runtimes.census import await_nodes
+    from rl_cluster.runtimes.census import await_nodes, unusable_gpus
     from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
 
-    threads = (shared.threads or 1) * cpus  # no less than every learner's
-    with existing_ray(shared.address) if shared.address else private_ray(math.ceil(threads)):
+    cpus = math.ceil((shared.threads or 1) * cpus)  # no less than every learner's threads
+    with (
+        existing_ray(shared.address)
+        if shared.address
+        else private_ray(cpus, gpu_count(shared.device))
+    ):
         await_nodes(shared, display.say)
+        if shared.address:
+            unusable_gpus(shared.device, display.say)  # a run would say it only in its log
         yield {"address": ray.get_runtime_context().gcs_address, "nodes": 1, "wait": _FOR_EVER}
 
 

@@ -22,6 +22,7 @@ from rl_repr.agents.ppo.losses import (
 from rl_repr.agents.ppo.policy import PPOPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Rollout
+from rl_repr.mps import to_device
 from rl_repr.networks.augment import centre
 from rl_repr.networks.layers import gather_stacks, to_unit_range
 from rl_repr.objectives import Context, Host
@@ -68,7 +69,7 @@ class PPO(OnPolicyAgent):
         self.augmentation = config.augmentation
         self.future_frames = config.clip_spec.future
         # Dropout or batch statistics would move the ratio off 1 before any update.
-        self.policy = policy = PPOPolicy(config, spec).to(device).eval()
+        self.policy = policy = to_device(PPOPolicy(config, spec), device).eval()
         self.host = None
         if policy.encoder is not None and policy.head is not None:
             self.host = Host(policy.encoder, policy.head, spec, config.augmentation, self.autocast)

@@ -15,6 +15,7 @@ from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
 from rl_repr.agents.rainbow.policy import RainbowPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
+from rl_repr.mps import to_device
 from rl_repr.networks.heads import Noise
 from rl_repr.objectives import Context, Host, View, spread
 from rl_repr.objectives.combined import Objectives
@@ -36,7 +37,7 @@ class Rainbow(OffPolicyAgent):
         self.config = config.agent
         self.noise = torch.Generator(device).manual_seed(draw_seed(stream(config.seed, "noise")))
 
-        self.policy = policy = RainbowPolicy(config, spec).to(device)
+        self.policy = policy = to_device(RainbowPolicy(config, spec), device)
         self.host = Host(policy.encoder, policy.head, spec, config.augmentation, self.autocast)
         # A target that is copied after every update is the online network itself.
         self.target = frozen_copy(policy) if self.config.target_period > 1 else None

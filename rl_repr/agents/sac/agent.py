@@ -17,6 +17,7 @@ from rl_repr.agents.sac.networks import Critic
 from rl_repr.agents.sac.policy import SACPolicy
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
+from rl_repr.mps import to_device
 from rl_repr.objectives import Context, Host, View, spread
 from rl_repr.objectives.combined import Objectives
 from rl_repr.optimization import descend, frozen_copy, fused_adam, move_towards
@@ -42,7 +43,7 @@ class SAC(OffPolicyAgent):
         self.target_encoder, self.target_critic = frozen_copy(encoder), frozen_copy(self.critic)
         self.log_temperature = nn.Parameter(torch.tensor([math.log(agent.initial_temperature)]))
         self.scale = RewardScale(measured=agent.scale_rewards)
-        self.to(device)
+        to_device(self, device)
         host = Host(encoder, self.critic, spec, config.augmentation, self.autocast)
         self.host = host.with_target(self.target_encoder, self.target_critic)
         self.objectives = Objectives(config.enabled_objectives, self.host, device)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rl_repr import mps
 from rl_repr.networks.encoders import Encoder
 from rl_repr.networks.layers import Convolutions, receptive_field
 from rl_repr.objectives.psrl.correlation import Correlation
@@ -138,6 +139,8 @@ def warp(source: Tensor, flow: Tensor) -> Tensor:
     y = flow[:, 1] + torch.arange(height, device=flow.device).unsqueeze(1)
     if source.is_cuda and torch.are_deterministic_algorithms_enabled():
         return _gathered(source, x, y)  # on a GPU, grid_sample's gradient does not repeat
+    if mps.is_mps(source.device):
+        return _gathered(source, x, y)  # there, not every torch that we support has that gradient
     grid = torch.stack([x * (2 / (width - 1)), y * (2 / (height - 1))], dim=-1) - 1
     return F.grid_sample(source, grid, padding_mode="border", align_corners=True)
 
