@@ -154,3 +154,9 @@ def test_values_that_give_one_run_plan_it_once_under_its_usual_name():
     )
     assert job.name == "der,agent.n_step=3,precision=fp32,replay.capacity=100000/Pong/seed0"
     assert job.config.steps == 1500
+
+
+@pytest.mark.parametrize("flag", ["--patience", "--wait"])
+def test_seconds_have_a_limit(cli, flag):
+    result = cli("sweep", "der", "--env", "Catch", "--dry-run", flag, "1e300")
+    assert (result.returncode, f"{flag} cannot be 1e+300" in result.stderr) == (2, True)

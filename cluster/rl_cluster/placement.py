@@ -53,9 +53,9 @@ class Placement(Settings):
     address: str | None = Field(None, min_length=1)
     device: Device = "auto"
     threads: int | None = Field(None, ge=1, le=1024)
-    patience: float = Field(PATIENCE, ge=1)
+    patience: float = Field(PATIENCE, ge=1, le=1e9)  # timers overflow not far beyond
     nodes: int | None = Field(None, ge=1)
-    wait: float | None = Field(None, ge=0)
+    wait: float | None = Field(None, ge=0, le=1e9)
     runs_per_gpu: int = Field(1, ge=1, le=100)
     metrics_port: int = Field(0, ge=0, le=65535)
     metrics_host: str = Field("127.0.0.1", min_length=1)

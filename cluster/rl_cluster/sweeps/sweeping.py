@@ -133,7 +133,7 @@ def _run(
         if warning:
             display.warn(warning)
     plans, results = _plans(left, shared), {}
-    parallel = parallel or _default_parallel(shared, list(plans.values()))
+    parallel = min(parallel or _default_parallel(shared, list(plans.values())), len(left))
     with (
         folder.owning(out),
         _cluster(shared, parallel * max(plan.cpus for plan in plans.values()), display) as joined,
