@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rl_repr.envs.exits import exit_as_error
 from rl_repr.plugins import importing, look_in_current_directory
 
 # SHA-256 by file, named from its top package on: `my_loss.py`, `my_envs/maze.py`.
@@ -113,7 +114,8 @@ def _entry_points(env_id: str) -> Iterator[str]:
         return
     import gymnasium as gym  # `bench` runs without it
 
-    with suppress(Exception), importing():  # opening the environment says why this fails
+    # Opening the environment says why this fails.
+    with suppress(Exception), exit_as_error(module), importing():
         importlib.import_module(module)
     for key, spec in gym.registry.items():
         if isinstance(spec.entry_point, str) and name in (key, key.rpartition("-v")[0]):

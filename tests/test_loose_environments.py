@@ -1,7 +1,6 @@
 """Environments that draw from the global generators, or are loose with Gymnasium's interface."""
 
 import json
-import os
 import random
 import sys
 import time
@@ -173,30 +172,26 @@ def test_a_later_loose_return_ends_the_run_without_retries(cli, inline):
     assert (summary["status"], summary["restarts"]) == ("failed", 0)
 
 
-@pytest.mark.parametrize(
-    "fault", [lambda *step: int("x"), lambda *step: four(*None), lambda *_: sys.exit(0)]
-)
+@pytest.mark.parametrize("fault", [lambda *step: int("x"), lambda *step: four(*None)])
 def test_the_environments_own_errors_are_left_to_the_run(monkeypatch, fault):
     config = resolve("der", settings={"env.id": register(monkeypatch, lambda: Loose(fault))})
     checked_spec(config)
     env = make_env(config.env)
     env.reset(0)
-    with pytest.raises((ValueError, TypeError, SystemExit)) as raised:
+    with pytest.raises((ValueError, TypeError)) as raised:
         env.step(0)
     assert not isinstance(raised.value, ConfigError)
 
 
-def test_the_trial_neither_hangs_nor_writes_to_standard_output(monkeypatch, capfd):
+def test_the_trial_does_not_hang(monkeypatch):
     def stuck(*_):
         monkeypatch.setattr(Loose, "step", Showing.step)
-        os.write(1, b"native")
         time.sleep(60)
         pytest.fail("nothing ended the step")
 
     env_id = register(monkeypatch, lambda: Loose(stuck))
     monkeypatch.setattr("rl_cluster.watch._SLACK", 1)
     checked_spec(resolve("der", settings={"env.id": env_id}), patience=0.05)
-    assert capfd.readouterr() == ("", "native")
 
 
 def test_a_step_that_changes_its_action_gets_a_fresh_one_each_time(monkeypatch):

@@ -1,9 +1,6 @@
 """Trying a run's environment, and its user's classes, before any worker starts."""
 
-import ctypes
-import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import torch
 
@@ -13,6 +10,7 @@ from rl_cluster.watch import PATIENCE
 from rl_repr.agents import build_agent
 from rl_repr.config import Config
 from rl_repr.envs import EnvConfig, EnvSpec, inspect_env
+from rl_repr.errors import ConfigError
 from rl_repr.recipes.library import wrong_actions
 
 
@@ -33,23 +31,18 @@ def _tried(config: EnvConfig, patience: float) -> EnvSpec:
     from rl_repr.envs.gym import GymEnv  # `bench` runs without Gymnasium
     from rl_repr.envs.trial import Trial
 
-    with _native_output_to_stderr(), closing(GymEnv(config)) as env:
+    with closing(GymEnv(config)) as env:
         with inline_runtime(patience) as runtime:
             try:
                 runtime.spawn("trial", Trial, env).call("run").result()
             except Fault as fault:
                 raise fault.error from fault.error.__cause__
+        try:
+            inspect_env(config)
+        except ConfigError as error:
+            raise ConfigError(
+                f"{error}\nIt opens once, but not a second time, even in another process. A run "
+                "evaluates beside its training games, so give each instance its own port, lock or "
+                "files."
+            ) from error
         return env.spec
-
-
-@contextmanager
-def _native_output_to_stderr() -> Iterator[None]:
-    """This process's standard output may be promised to `--json`."""
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        ctypes.CDLL(None).fflush(None)
-        os.dup2(stdout, 1)
-        os.close(stdout)

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_repr.envs.exits import Exited, exit_as_error
 from rl_repr.envs.generators import GlobalGenerators
 from rl_repr.envs.loading import load
 from rl_repr.errors import ConfigError
@@ -66,18 +67,19 @@ class CheckedEnv:
 
     def render(self) -> np.ndarray:
         try:
-            with self._camera_generators:
+            with exit_as_error(f"The render of {self.id}"), self._camera_generators:
                 return np.asarray(self._env.render())
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{self.id} cannot be filmed: {error}") from error
 
     def close(self) -> None:
-        with self._generators:
+        # Some end their `close` with `sys.exit()`, and mean no more than that they have closed.
+        with suppress(Exited), exit_as_error(self.id), self._generators:
             self._env.close()  # type: ignore[no-untyped-call]
 
     def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         try:
-            with self._generators:
+            with exit_as_error(f"The {method} of {self.id}"), self._generators:
                 returned = getattr(self._env, method)(*arguments, **keywords)
         except (TypeError, ValueError) as error:
             if not _raised_between_wrappers(error):

@@ -13,6 +13,7 @@ from rl_repr.envs.bounds import stand_for_infinity
 from rl_repr.envs.checked import CheckedEnv
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.images import FrameConverter
+from rl_repr.envs.isolation import IsolatedEnv, open_env
 from rl_repr.envs.states import StateConverter
 from rl_repr.errors import BadData, ConfigError
 from rl_repr.seeding import stream
@@ -34,7 +35,7 @@ class GymEnv:
 
     def __init__(self, config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> None:
         self._config = config
-        self.own = CheckedEnv(config.id, seed)
+        self.own = open_env(config.id, seed)
         if filmed and config.observation == "state":
             self.own = _rendering(self.own, seed)
         space = self.own.observation_space
@@ -113,11 +114,11 @@ class GymEnv:
 
 
 def acts_continuously(env_id: str) -> bool:
-    with closing(CheckedEnv(env_id)) as env:
+    with closing(open_env(env_id)) as env:
         return isinstance(_checked_actions(env), gym.spaces.Box)
 
 
-def _checked_actions(env: CheckedEnv) -> gym.spaces.Box | gym.spaces.Discrete:
+def _checked_actions(env: CheckedEnv | IsolatedEnv) -> gym.spaces.Box | gym.spaces.Discrete:
     actions = env.action_space
     if isinstance(actions, gym.spaces.Discrete):
         return actions
@@ -134,7 +135,7 @@ def _checked_actions(env: CheckedEnv) -> gym.spaces.Box | gym.spaces.Discrete:
     return actions
 
 
-def _rendering(env: CheckedEnv, seed: int) -> CheckedEnv:
+def _rendering(env: CheckedEnv | IsolatedEnv, seed: int) -> CheckedEnv | IsolatedEnv:
     """The same environment, made anew so that it can draw itself."""
     with closing(env):
         if "rgb_array" not in env.metadata.get("render_modes", ()):
@@ -142,4 +143,4 @@ def _rendering(env: CheckedEnv, seed: int) -> CheckedEnv:
                 f"{env.id} cannot be filmed: the run saw only its state, and it has no "
                 'render_mode "rgb_array".'
             )
-    return CheckedEnv(env.id, seed, render_mode="rgb_array")
+    return open_env(env.id, seed, render_mode="rgb_array")

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import get_env_id, load_env_creator
 
+from rl_repr.envs.exits import exit_as_error
 from rl_repr.envs.generators import GlobalGenerators
 from rl_repr.envs.names import TOY_TASKS
 from rl_repr.errors import ConfigError
@@ -16,9 +17,9 @@ def load(env_id: str, seed: int, **arguments: Any) -> gym.Env:
     """A new environment. `seed` decides what its constructor draws from the global generators."""
     here, name = look_in_current_directory(), TOY_TASKS.get(env_id, env_id)
     try:
-        with importing():
+        with exit_as_error("Its module"), importing():
             _import(name)
-        with GlobalGenerators(seed, "construction"):
+        with exit_as_error("Its constructor"), GlobalGenerators(seed, "construction"):
             return gym.make(name, disable_env_checker=True, **arguments)
     except ImportError as error:
         raise ConfigError(

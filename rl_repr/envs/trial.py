@@ -1,6 +1,5 @@
 """A short random game on a user's environment, so that its faults show before a run starts."""
 
-import signal
 from typing import Any
 
 from rl_repr.envs.exposure import Exposure
@@ -39,9 +38,7 @@ class Trial:
                 raise
             except BadData as error:
                 raise ConfigError(str(error)) from error
-            except (Exception, SystemExit) as error:
-                if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:
-                    raise
+            except Exception:
                 over, crashes = True, crashes + 1
             settled = self._exposure is None or self._exposure.settled
             if crashes == _MOST_CRASHES or (steps >= LEAST_STEPS and settled):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import typer
 
 from rl_cluster.cli import fleet, results, runs, speed
+from rl_cluster.cli.output import own_standard_output
 from rl_repr.errors import BadData, ConfigError, Diverged
 
 app = typer.Typer(
@@ -40,5 +41,5 @@ def reporting_errors() -> Iterator[None]:
 
 
 def main() -> None:
-    with reporting_errors():
+    with reporting_errors(), own_standard_output():
         app(prog_name="rl-repr")

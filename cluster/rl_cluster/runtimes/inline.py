@@ -1,5 +1,6 @@
 """Every role in this process, each call made at once: for debuggers, and hosts without Ray."""
 
+import _thread
 import signal
 import sys
 import threading
@@ -15,8 +16,14 @@ import torch
 from rl_cluster.runtimes.base import Fault, Runtime, WorkerLost
 from rl_cluster.stopwatch import Stopwatch, Usage, charged_to
 from rl_cluster.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_process
+from rl_repr.envs.exits import exit_as_error
 from rl_repr.hardware import use_threads
 from rl_repr.progress import ticks
+
+if sys.platform == "win32":
+    _SIGNAL = signal.SIGABRT  # a real abort ends the process whatever its handler does
+else:
+    _SIGNAL = signal.SIGURG  # ignored by default
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class _InlineWorker:
     def _run(self, work: Callable[[], Any]) -> _Done:
         caller, self._runtime.busy = self._runtime.busy, self
         try:
-            with charged_to(self._stopwatch):
+            with charged_to(self._stopwatch), exit_as_error(f"The {self.name}"):
                 return _Done(work())
         except Exception as error:
             return _Done(None, error if isinstance(error, Fault) else Fault(self.name, error))
@@ -109,9 +116,9 @@ def _interrupting_stuck_calls(runtime: _InlineRuntime) -> Iterator[None]:
             if (busy := runtime.busy) and (verdict := busy.watch.poll(Pulse(beats, ticks()))):
                 verdicts[busy] = verdict
                 with suppress(OSError):
-                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+                    _interrupt_main()
 
-    previous = signal.signal(signal.SIGURG, interrupt)  # a signal that is ignored by default
+    previous = signal.signal(_SIGNAL, interrupt)
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
@@ -119,7 +126,14 @@ def _interrupting_stuck_calls(runtime: _InlineRuntime) -> Iterator[None]:
     finally:
         over.set()
         watcher.join()
-        signal.signal(signal.SIGURG, previous)
+        signal.signal(_SIGNAL, previous or signal.SIG_DFL)
+
+
+def _interrupt_main() -> None:
+    if sys.platform == "win32":  # where a call that sleeps is interrupted only once it wakes
+        _thread.interrupt_main(_SIGNAL)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
 
 
 def _debugged() -> bool:

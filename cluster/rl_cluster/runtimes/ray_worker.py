@@ -18,6 +18,7 @@ from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _in
 from rl_cluster.runtimes.base import Fault, WorkerLost
 from rl_cluster.stopwatch import Stopwatch, Usage, charged_to
 from rl_cluster.watch import POLL_SECONDS, Pulse, Watch, this_process
+from rl_repr.envs.exits import exit_as_error
 from rl_repr.hardware import keep_freed_memory
 from rl_repr.progress import ticks
 
@@ -39,7 +40,10 @@ class _Host:
         return this_process()
 
     def call(self, method: str, *args: Any) -> Any:
-        with charged_to(self._stopwatch):
+        with (
+            charged_to(self._stopwatch),
+            exit_as_error(f"The {type(self._target).__name__.lower()}"),
+        ):
             return getattr(self._target, method)(*args)
 
 

@@ -1,0 +1,26 @@
+"""A user's `sys.exit()`, which would otherwise end a run as if it had succeeded."""
+
+import signal
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rl_repr.errors import BadData
+
+
+class Exited(BadData):
+    """A user's code asked to end the process. It meant to, so nothing is retried."""
+
+
+@contextmanager
+def exit_as_error(who: str) -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as request:
+        if request.code == 128 + signal.SIGTERM:  # our own handler's, raised wherever it came
+            raise
+        place = traceback.extract_tb(request.__traceback__)[-1]
+        code = "" if request.code is None else repr(request.code)
+        raise Exited(
+            f"{who} called sys.exit({code}) at line {place.lineno} of {place.filename}."
+        ) from request

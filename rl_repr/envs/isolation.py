@@ -1,0 +1,140 @@
+"""A process of its own for each further instance of an emulator that allows one in a process.
+
+Run as a module, this file is that process.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import weakref
+from contextlib import suppress
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+import psutil
+import torch
+
+from rl_repr.envs.checked import CheckedEnv
+from rl_repr.errors import BadData, ConfigError
+
+_ATTRIBUTES = ("observation_space", "action_space", "metadata", "stacks_frames")
+
+# The environments that have opened in this process.
+_opened: set[str] = set()
+
+
+def open_env(env_id: str, seed: int = 0, **arguments: Any) -> "CheckedEnv | IsolatedEnv":
+    """In this process, unless the constructor has worked here before and now refuses."""
+    try:
+        env = CheckedEnv(env_id, seed, **arguments)
+    except ConfigError:
+        if env_id in _opened:
+            with suppress(ConfigError, ChildProcessError):  # the first error is the one to report
+                return IsolatedEnv(env_id, seed, **arguments)
+        raise
+    _opened.add(env_id)
+    return env
+
+
+class IsolatedEnv:
+    """A `CheckedEnv` in a child process. It plays the same games as it would in this one."""
+
+    def __init__(self, env_id: str, seed: int, **arguments: Any) -> None:
+        self.id = env_id
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        self._end = weakref.finalize(self, _end, self._process)
+        found = self._ask(partial(CheckedEnv, env_id, seed, **arguments))
+        self.observation_space, self.action_space, self.metadata, self.stacks_frames = found
+
+    def reset(self, seed: int | None = None) -> tuple[Any, int | None]:
+        return self._ask(("reset", seed))
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, int | None]:
+        return self._ask(("step", action))
+
+    def render(self) -> np.ndarray:
+        return self._ask(("render",))
+
+    def close(self) -> None:
+        try:
+            if self._end.alive:
+                self._ask(("close",))
+        finally:
+            self._end()
+
+    def _ask(self, request: Any) -> Any:
+        process = self._process
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            _send(process.stdin, request)
+            answer = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._end()
+            raise ChildProcessError(
+                f"The process of {self.id} ended with status {process.returncode}."
+            ) from None
+        except BaseException:
+            self._end()  # its late answer would be taken for the next one
+            raise
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    """With its input closed it leaves by itself, and runs the emulator's exit handlers."""
+    with suppress(subprocess.TimeoutExpired):
+        process.communicate(timeout=5)
+    process.kill()
+    process.wait()
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+def _serve(parent: psutil.Process) -> None:
+    # The pipes move aside, since an emulator may use its standard input and output.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    for number in (signal.SIGINT, signal.SIGTERM):  # the run still needs it to finish its round
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    torch.set_num_threads(1)  # as in a collector
+
+    while requests.peek(1):
+        try:
+            if callable(request := pickle.load(requests)):
+                env = request()
+                _send(answers, [getattr(env, name) for name in _ATTRIBUTES])
+            else:
+                _send(answers, getattr(env, request[0])(*request[1:]))
+        except (ConfigError, BadData) as error:
+            _send(answers, error)
+        except Exception as error:  # of a class that may not survive pickling
+            failure = RuntimeError(f"{type(error).__name__}: {error}")
+            failure.add_note(traceback.format_exc())
+            _send(answers, failure)
+
+
+def _end_with(parent: psutil.Process) -> None:
+    """A stuck emulator would never find its input closed."""
+    parent.wait()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _serve(psutil.Process(int(sys.argv[1])))
