@@ -2,9 +2,13 @@ from itertools import count
 
 import numpy as np
 import pytest
+from ale_py import ALEInterface, roms
 
+from emulators import Brief
 from rl_repr import ConfigError
+from rl_repr.checkpoint import load_newest
 from rl_repr.envs import make_env
+from rl_repr.envs.atari import AtariEnv
 from rl_repr.envs.group import EnvGroup
 from rl_repr.recipes import resolve
 
@@ -79,6 +83,56 @@ def test_a_game_that_never_starts_is_cut_at_the_cap_and_is_not_terminal():
     steps = [group.step(0, NOOP) for _ in range(1001)]
     assert [step.game for step in steps if step.game] == [(0, 1000, True)]
     assert not any(step.terminal for step in steps)
+
+
+def beside_a_plain_emulator(game, **changes):
+    """A game's last outcome at full size, and every screen that ALE's plain interface showed."""
+    env, plain = AtariEnv(protocol(game, noop_max=0, **changes), (210, 160)), ALEInterface()
+    plain.setFloat("repeat_action_probability", 0)
+    plain.loadROM(roms.get_rom_path(game.lower()))
+    plain.reset_game()
+    env.reset(0)
+    screens, rng = [], np.random.default_rng(0)
+    while True:
+        action = rng.integers(env.spec.actions)
+        outcome = env.step(action)
+        for _ in range(4):
+            if not plain.game_over():
+                plain.act(plain.getMinimalActionSet()[action])
+                screens.append(plain.getScreenGrayscale())
+        if outcome.terminated or outcome.truncated:
+            return outcome, screens
+
+
+@pytest.mark.parametrize("cap", [197, 199, 200])
+def test_the_cap_shows_the_true_last_frame_after_whole_decisions(cap):
+    outcome, screens = beside_a_plain_emulator("Pong", max_episode_frames=cap)
+    assert (len(screens), outcome.capped, outcome.terminated) == (200, True, False)
+    np.testing.assert_array_equal(outcome.frame[0], np.maximum(*screens[-2:]))
+
+
+def test_the_frame_at_game_over_is_stale():
+    outcome, screens = beside_a_plain_emulator("Breakout")
+    unfinished = len(screens) % 4
+    assert (outcome.terminated, outcome.truncated, unfinished) == (True, False, 1)
+    np.testing.assert_array_equal(outcome.frame[0], np.maximum(*screens[-3:-1]))
+    assert (outcome.frame[0] != np.maximum(*screens[-2:])).any()
+
+
+@pytest.mark.parametrize("recipe", ["psrl", "spr", "tempal"])
+def test_the_frame_at_game_over_changes_no_weight(train, monkeypatch, recipe):
+    def weights(last):
+        monkeypatch.setattr(Brief, "last", last)
+        settings = {"env.frame_size": 44, "eval.episodes": 1}
+        settings |= (
+            {"steps": 256} if recipe == "tempal" else {"steps": 44, "replay.warmup_steps": 40}
+        )
+        run = train(recipe, env="emulators:Brief-v0", settings=settings)
+        networks = load_newest(run.directory / "checkpoints").arrays("networks")
+        return np.concatenate([networks[name].ravel() for name in sorted(networks)])
+
+    # A discarded bootstrap's probabilities sum to 1 only within rounding. Adam steps by 1e-4.
+    np.testing.assert_allclose(weights(0), weights(255), rtol=0, atol=1e-5)
 
 
 def test_unplayable_names_are_refused():

@@ -19,15 +19,22 @@ from rl_repr.errors import ConfigError
 
 _SCREEN = (210, 160)
 _FRAMES_A_SECOND = 60
+_NO_CAP = 2**31 - 1
 _LUMINANCE = (0.2989, 0.587, 0.114)  # as in ALE's grey palette
 
 
 class AtariEnv:
-    """One game. A vector of one lets any subset of a group step, as budgets and quotas need."""
+    """One game. A vector of one lets any subset of a group step, as budgets and quotas need.
+
+    When ALE ends a game it leaves its frame-skip loop before it grabs the screen, so that step's
+    frame is stale. At game over no loss reads it. A time limit bootstraps from its last frame, so
+    the cap is counted here, in whole decisions, and ALE never ends a game for it.
+    """
 
     observation: Any
     to_frame: Callable[[Any], np.ndarray]
     lives: int | None = None
+    _frames = 0
 
     def __init__(self, config: EnvConfig, size: tuple[int, int] | None = None) -> None:
         self._config, self.to_frame = config, partial(_to_frame, config)
@@ -49,7 +56,7 @@ class AtariEnv:
             grayscale=config.grayscale,
             stack_num=1,
             noop_max=config.noop_max,
-            max_num_frames_per_episode=config.max_episode_frames,
+            max_num_frames_per_episode=_NO_CAP,
             repeat_action_probability=config.sticky_actions,
             full_action_space=config.full_action_space,
             # ALE would fire before its no-ops, and so open every Breakout game with one serve.
@@ -58,7 +65,7 @@ class AtariEnv:
             reward_clipping=False,
             episodic_life=False,
             life_loss_info=False,
-            # The step that ends a game then returns its last frame, and we reset by hand.
+            # The step that ends a game then starts no other, and we reset by hand.
             autoreset_mode="NextStep",
         )
         shape = (1 if config.grayscale else 3, height, width)
@@ -71,6 +78,7 @@ class AtariEnv:
         observation: np.ndarray
         observation, info = self.emulator.reset(seed=seed)
         self.observation, self.lives = observation[0, 0], int(info["lives"][0])
+        self._frames = 0
         if self._opening_action is not None:
             return self.step(self._opening_action).frame
         return _frame(observation)
@@ -83,15 +91,17 @@ class AtariEnv:
         self.emulator.send(np.array([action]))
 
     def receive(self) -> Outcome:
-        observation, reward, terminated, truncated, info = self.emulator.recv()
+        observation, reward, terminated, _, info = self.emulator.recv()
         lives_before, self.lives = self.lives or 0, int(info["lives"][0])
         self.observation = observation[0, 0]
+        self._frames += self._config.action_repeat
+        capped = self._frames >= self._config.max_episode_frames and not terminated[0]
         return Outcome(
             frame=_frame(observation),
             reward=float(reward[0]),
             terminated=bool(terminated[0]),
-            truncated=bool(truncated[0]),
-            capped=bool(truncated[0]),
+            truncated=capped,
+            capped=capped,
             life_lost=self.lives < lives_before,
         )
 

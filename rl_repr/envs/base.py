@@ -35,7 +35,8 @@ class Outcome(NamedTuple):
     """The result of one decision.
 
     Attributes:
-        frame: [C, H, W] uint8, or a [D] state. When the game ends, this is its last frame.
+        frame: [C, H, W] uint8, or a [D] state. When the game is cut short, this is its last
+            frame. At game over it may be stale, as Atari's is.
         reward: The raw reward, summed over repeats.
         terminated: The game is over.
         truncated: The game was cut short, by its own time limit or by our cap.
