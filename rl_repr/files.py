@@ -1,9 +1,12 @@
-"""Writing a file that the user named, whole or not at all."""
+"""Writing a file whole or not at all."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from rl_repr.errors import ConfigError
 
@@ -27,4 +30,13 @@ def replacing(file: Path) -> Iterator[Path]:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from error
     with folder:
         yield (draft := Path(folder.name, file.name).absolute())
-        draft.replace(file)
+        despite_readers(draft.replace, file)
+
+
+def despite_readers(change: Callable[..., Any], *arguments: Path) -> Any:
+    """Rename or delete. Windows refuses while another program has the file open, so wait for it."""
+    for _ in range(200 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return change(*arguments)
+        time.sleep(0.05)
+    return change(*arguments)

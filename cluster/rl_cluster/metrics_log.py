@@ -8,6 +8,7 @@ from pathlib import Path
 from torch.utils.tensorboard.writer import SummaryWriter
 
 from rl_cluster.schedule import Position
+from rl_repr.files import despite_readers
 
 
 class MetricsLog:
@@ -49,15 +50,15 @@ class MetricsLog:
                 file.truncate(kept)
         # TensorBoard's files are written late and cannot be cut, so they are made anew.
         for events in self._file.parent.glob("events.out.tfevents.*"):
-            events.unlink()
+            despite_readers(events.unlink)
         self._events = SummaryWriter(str(self._file.parent), flush_secs=10)
-        with self._file.open() as file:
+        with self._file.open("rb") as file:
             for line in map(json.loads, file):
                 self._plot(line)
 
     def add(self, line: Mapping[str, float]) -> None:
-        with self._file.open("a") as file:
-            file.write(json.dumps(line) + "\n")
+        with self._file.open("ab") as file:
+            file.write(json.dumps(line).encode() + b"\n")
         self.evaluated = int(line["steps"]) if "eval/mean" in line else self.evaluated
         self._plot(line)
 

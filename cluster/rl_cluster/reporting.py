@@ -10,7 +10,7 @@ from rl_cluster.display import Display
 from rl_cluster.run_directory import walk
 from rl_repr.digits import score_text
 from rl_repr.errors import ConfigError
-from rl_repr.files import replacing
+from rl_repr.files import despite_readers, replacing
 
 _MOST_LINES = 10
 
@@ -46,7 +46,7 @@ def report(
         with replacing(out / name) as draft:
             draft.write_bytes(data)
     for stale in earlier - files.keys():
-        (out / stale).unlink()
+        despite_readers((out / stale).unlink)
     return found.as_json() | {"page": str(out / PAGE)}
 
 

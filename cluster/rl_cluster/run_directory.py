@@ -5,6 +5,8 @@ import os
 import platform
 import re
 import shlex
+import subprocess
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +22,7 @@ from rl_learner.checkpoint import CHECKPOINTS, write_durably
 from rl_repr import stored_settings
 from rl_repr.config import Config
 from rl_repr.errors import ConfigError
+from rl_repr.files import despite_readers
 from rl_repr.recipes import schema
 
 FORMAT = 1
@@ -74,12 +77,13 @@ class RunDirectory:
     @property
     def quoted_path(self) -> str:
         """As a shell would need it."""
-        return shlex.quote(str(self.path))
+        join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+        return join([str(self.path)])
 
     def write_settings(self, tree: Mapping[str, Any]) -> None:
         draft = self.path / ".draft"
         write_durably(draft, stored_settings.dump(tree).encode())
-        draft.replace(self.path / "config.yaml")
+        despite_readers(draft.replace, self.path / "config.yaml")
 
     def begin_summary(self, entries: Mapping[str, Any]) -> None:
         """Start a `train` or a `resume`. The record of faults and resumes carries over."""
@@ -97,8 +101,8 @@ class RunDirectory:
         """Change some entries, and replace the file in one move."""
         self.summary |= entries
         draft = self.path / ".draft"
-        draft.write_text(json.dumps(self.summary, indent=2) + "\n")
-        draft.replace(self.path / "summary.json")
+        draft.write_bytes(json.dumps(self.summary, indent=2).encode() + b"\n")
+        despite_readers(draft.replace, self.path / "summary.json")
 
     def close(self) -> None:
         self.metrics.close()

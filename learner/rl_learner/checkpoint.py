@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from rl_repr.checkpoint import (
 )
 from rl_repr.checkpoint_names import steps_of
 from rl_repr.errors import ConfigError
+from rl_repr.files import despite_readers
 
 __all__ = [
     "CHECKPOINTS",
@@ -50,11 +52,12 @@ def save(
         manifest = json.dumps({"format": FORMAT, "sha256": checksums}, indent=2)
         write_durably(draft / "manifest.json", manifest.encode())
         _sync_folder(draft)
-        draft.rename(path)
+        despite_readers(draft.rename, path)
         _sync_folder(path.parent)
         for old in newest_first(path.parent)[keep:]:
             if steps_of(old) not in spared:
-                shutil.rmtree(old.rename(draft))  # so that none is ever found half removed
+                despite_readers(old.rename, draft)  # so that none is ever found half removed
+                despite_readers(shutil.rmtree, draft)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -84,7 +87,7 @@ def load_newest_whole(folder: Path, warn: Callable[[str], None]) -> Checkpoint |
         for spoilt, cause in damaged:
             aside = spoilt.with_name(f"damaged-{spoilt.name}")
             shutil.rmtree(aside, ignore_errors=True)
-            spoilt.rename(aside)
+            despite_readers(spoilt.rename, aside)
             warn(f"{cause} It is now {aside.name}; going on from {path.name}.")
         return found
     if damaged:
@@ -93,6 +96,8 @@ def load_newest_whole(folder: Path, warn: Callable[[str], None]) -> Checkpoint |
 
 
 def _sync_folder(path: Path) -> None:
+    if sys.platform == "win32":  # it cannot open a folder
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,10 +1,10 @@
 """Updates on made-up frames, beside the same device's rate of matrix products."""
 
-import resource
 import sys
 from collections.abc import Callable
 from typing import Any
 
+import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -83,5 +83,9 @@ def _matmul_rate(device: torch.device, seconds: float) -> float:
 def _peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved()
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -14,6 +14,8 @@ from rl_cluster.resuming import resume
 from rl_cluster.training import start
 from rl_repr.recipes import schema
 
+assert sys.platform != "win32"  # where `sweep` is refused
+
 
 def main() -> None:
     order = json.loads(sys.stdin.readline())

@@ -63,7 +63,7 @@ class Child:
             return {"status": summary["status"]}
         if stopping and "error" not in summary:
             return {"status": "stopped"}
-        said = self.log.read_text(errors="replace").splitlines()[-1:] or [""]
+        said = self.log.read_text("utf-8", errors="replace").splitlines()[-1:] or [""]
         error = f"Its driver was ended by signal {-code}." if code < 0 else said[0]
         return {"status": "failed", "error": summary.get("error", error.removeprefix("Error: "))}
 

@@ -69,5 +69,5 @@ def _figures(name: str, method: str, env: str, **only: str) -> Figures:
 
 @cache
 def _rows(name: str) -> list[dict[str, str]]:
-    with Path(__file__).with_name(f"{name}.csv").open(newline="") as file:
+    with Path(__file__).with_name(f"{name}.csv").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
