@@ -14,7 +14,7 @@ from rl_cluster.precision import pinned
 from rl_cluster.preflight import checked_spec
 from rl_cluster.provenance import Provenance
 from rl_cluster.renderer import check_renderer, prefer_renderer_of
-from rl_cluster.run_directory import RunDirectory, read_summary
+from rl_cluster.run_directory import RunDirectory
 from rl_cluster.runtimes import open_runtime
 from rl_cluster.training import Run
 from rl_learner.checkpoint import CHECKPOINTS, Checkpoint, load_newest_whole
@@ -25,6 +25,7 @@ from rl_repr.hardware import Precision
 from rl_repr.recipes import schema
 from rl_repr.recipes.documents import flatten, nest
 from rl_repr.recipes.limits import check_limits
+from rl_repr.summary import read_summary
 from rl_repr.user_code import forget_edited_modules
 
 # The settings that a checkpoint does not depend on.

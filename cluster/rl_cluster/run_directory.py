@@ -24,6 +24,7 @@ from rl_repr.config import Config
 from rl_repr.errors import ConfigError
 from rl_repr.files import despite_readers
 from rl_repr.recipes import schema
+from rl_repr.summary import read_summary
 
 FORMAT = 1
 
@@ -107,14 +108,6 @@ class RunDirectory:
     def close(self) -> None:
         self.metrics.close()
         self._lock.release()
-
-
-def read_summary(directory: Path) -> dict[str, Any]:
-    """Empty if it is missing or damaged: a checkpoint is enough to write it anew."""
-    with suppress(OSError, ValueError):
-        if isinstance(summary := json.loads((directory / "summary.json").read_bytes()), dict):
-            return summary
-    return {}
 
 
 def check_vacant(out: Path) -> None:

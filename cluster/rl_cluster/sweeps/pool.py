@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from rl_cluster.monitoring.boards import DirectoryBoard
-from rl_cluster.run_directory import read_summary
 from rl_cluster.sweeps.grid import Job
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
+from rl_repr.summary import read_summary
 
 # Drivers that wait for room. Each takes memory, and seconds to start.
 _MOST_QUEUED = 2

@@ -13,7 +13,6 @@ from rl_cluster.monitoring import Monitor
 from rl_cluster.placement import WAIT, Placement, PlacementFlags, Plan, make_plan
 from rl_cluster.preflight import checked_spec
 from rl_cluster.provenance import changed_code, code_of
-from rl_cluster.run_directory import read_summary
 from rl_cluster.sweeps import folder
 from rl_cluster.sweeps.grid import Job, jobs, read_grid
 from rl_cluster.sweeps.pool import Pool
@@ -21,6 +20,7 @@ from rl_repr.devices import choose_device, gpu_count
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
 from rl_repr.machine import memory_limit, usable_cores
+from rl_repr.summary import read_summary
 from rl_repr.user_code import Digests
 
 _DRIVER_BYTES = 10**9  # with room to write a checkpoint
