@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import TypeAdapter
 from torch.utils.tensorboard.writer import SummaryWriter
 
 from rl_cluster.schedule import Position
 from rl_repr.files import despite_readers
+
+_LINE = TypeAdapter(dict[str, float])
 
 
 class MetricsLog:
@@ -35,14 +38,14 @@ class MetricsLog:
             kept = 0
             for text in file:
                 try:
-                    line = json.loads(text)
-                except ValueError:  # cut short by a kill
+                    line = _LINE.validate_json(text, strict=True)
+                    reached = (line["steps"], line.get("pretraining/updates", 0))
+                except (ValueError, KeyError):  # cut short by a kill, or damaged
                     break
-                reached = (line["steps"], line.get("pretraining/updates", 0))
                 if reached > (position.steps, position.pretrained) or not text.endswith(b"\n"):
                     break
                 kept += len(text)
-                self.evaluated = line["steps"] if "eval/mean" in line else self.evaluated
+                self.evaluated = int(line["steps"]) if "eval/mean" in line else self.evaluated
             file.seek(kept)
             if lost := file.read():
                 with self._file.with_name("metrics-lost.jsonl").open("ab") as aside:
