@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from rl_cluster.preflight import checked_spec
 from rl_cluster.sweeps.grid import jobs, read_grid
 from rl_repr import ConfigError
 from rl_repr.config import AGENTS
 from rl_repr.recipes import resolve, schema
 from rl_repr.recipes.documents import parse, parse_overrides
-from rl_repr.recipes.limits import check_limits
+from rl_repr.recipes.limits import check_image_size, check_limits
 from rl_repr.spelling import whole_number
 
 FILE = "recipe: der\nenv: Catch\nsteps: 20000\nagent:\n  n_step: 3\n  loss: huber\n"
@@ -160,3 +161,14 @@ def test_values_that_give_one_run_plan_it_once_under_its_usual_name():
 def test_seconds_have_a_limit(cli, flag):
     result = cli("sweep", "der", "--env", "Catch", "--dry-run", flag, "1e300")
     assert (result.returncode, f"{flag} cannot be 1e+300" in result.stderr) == (2, True)
+
+
+def test_an_image_past_the_limit_starts_no_run_but_ends_none(monkeypatch):
+    check_image_size("mine:Wide-v0", (4096, 4096, 3))
+    with pytest.raises(ConfigError, match=r"shape \(4097, 4096, 3\), and the limit is 50,331,648"):
+        check_image_size("mine:Wide-v0", (4097, 4096, 3))
+    monkeypatch.setattr("rl_repr.recipes.limits._MOST_IN_AN_IMAGE", 10)
+    config = resolve("der", settings={"env.id": "rl_repr.envs.toy:Catch-v0"})
+    with pytest.raises(ConfigError, match="Render them smaller"):
+        checked_spec(config)
+    assert checked_spec(config, resumed=True).frame_shape[1:] == (84, 84)

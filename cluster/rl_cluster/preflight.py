@@ -12,11 +12,16 @@ from rl_repr.config import Config
 from rl_repr.envs import EnvConfig, EnvSpec, inspect_env
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.library import wrong_actions
+from rl_repr.recipes.limits import check_image_size
 
 
-def checked_spec(config: Config, patience: float = PATIENCE) -> EnvSpec:
+def checked_spec(config: Config, patience: float = PATIENCE, *, resumed: bool = False) -> EnvSpec:
     """The environment's shapes, once they are found to suit the agent."""
-    spec = _tried(config.env, patience) if ":" in config.env.id else inspect_env(config.env)
+    spec = (
+        _tried(config.env, patience, resumed=resumed)
+        if ":" in config.env.id
+        else inspect_env(config.env)
+    )
     if spec.continuous != (config.agent.kind == "sac"):
         actions = "continuous" if spec.continuous else "discrete"
         raise wrong_actions(config.recipe, config.env.id, actions)
@@ -26,12 +31,14 @@ def checked_spec(config: Config, patience: float = PATIENCE) -> EnvSpec:
     return spec
 
 
-def _tried(config: EnvConfig, patience: float) -> EnvSpec:
+def _tried(config: EnvConfig, patience: float, *, resumed: bool) -> EnvSpec:
     """A user's environment is played too, under the watch that ends any stuck call."""
     from rl_repr.envs.gym import GymEnv  # `bench` runs without Gymnasium
     from rl_repr.envs.trial import Trial
 
     with closing(GymEnv(config)) as env:
+        if not resumed:
+            check_image_size(config.id, env.own.observation_space.shape or ())
         with inline_runtime(patience) as runtime:
             try:
                 runtime.spawn("trial", Trial, env).call("run").result()

@@ -80,7 +80,7 @@ def resume(
             )
         if saved is not None and not new_renderer:
             prefer_renderer_of(saved)
-        spec = checked_spec(config, checked.patience)
+        spec = checked_spec(config, checked.patience, resumed=True)
         if saved is None:
             provenance = Provenance.of_new_run(config)
         else:
