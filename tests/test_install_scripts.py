@@ -105,7 +105,10 @@ def test_python3_is_used_if_pip_would_take_it_and_otherwise_another(machine, ver
     assert machine.installed == (version if fits else "3.12.9")
 
 
-@pytest.mark.parametrize(("version", "free"), [("3.9.6", False), ("3.15.0", False), ("3.14.2", 1)])
+@pytest.mark.parametrize(
+    ("version", "free"),
+    [("3.9.6", False), ("3.15.0", False), ("3.11.0rc1", False), ("3.14.2", True)],
+)
 def test_without_a_suitable_python_uv_comes_from_pypi_and_supplies_one(machine, version, free):
     machine.python("python3", version, free_threaded=free)
     uv = machine.uv("3.11.9").rename(machine.home / "uv-on-pypi")

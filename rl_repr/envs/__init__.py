@@ -19,12 +19,12 @@ def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
         seed: For what a user's constructor draws. `reset` seeds the games.
     """
     tick()
-    check_installed(config.id)
     if config.family == "atari":
         from rl_repr.envs.atari import AtariEnv, FilmedAtariEnv
 
         return (FilmedAtariEnv if filmed else AtariEnv)(config)
     if config.family == "dmc":
+        require_dm_control()
         from rl_repr.envs.dmc import DMControlEnv
 
         return DMControlEnv(config, filmed=filmed)
@@ -33,13 +33,13 @@ def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
     return GymEnv(config, filmed=filmed, seed=seed)
 
 
-def check_installed(env_id: str) -> None:
-    """Refuse a DMControl task without dm_control, which pip leaves out from Python 3.13 on."""
-    if names.family(env_id) == "dmc" and find_spec("dm_control") is None:
+def require_dm_control() -> None:
+    """Say how to install dm_control, if it is missing."""
+    if find_spec("dm_control") is None:
         raise ConfigError(
-            f"{env_id} needs dm-control, which is not installed. From Python 3.13 on, pip cannot "
-            "bring it along, because it requires labmaze. These tasks do not use labmaze, so run: "
-            "pip install --no-deps dm-control==1.0.54"
+            "DMControl needs dm-control, which is not installed. From Python 3.13 on, pip leaves "
+            "it out, since it requires labmaze, which has no wheels. The tasks do not use labmaze, "
+            "so run: pip install --no-deps dm-control==1.0.54"
         )
 
 
