@@ -30,9 +30,12 @@ with own_standard_output():
     small = "steps=40 replay.warmup_steps=30 env.frame_size=36 checkpoint.keep=2"
     command(f"train der --env unusual:Grid-v0 --preset smoke --inline --threads 1 {small} --json")
     despite_readers(next(Path("runs").iterdir()).rename, Path("runs/运行"))
-    command("resume runs/运行 --steps 60 --inline --threads 1")
+    command("resume runs/运行 --steps 60 --threads 1")
     command("eval runs/运行 --video 运行.gif --json")
     command("status")
+    for line in ("sweep der --env Catch", "train der --env Catch --address auto"):
+        with pytest.raises(ValueError, match="Windows"):
+            command(line)
     command("report runs --json")
     with inline_runtime(patience=0.01) as runtime, pytest.raises(Fault, match="no progress"):
         runtime.spawn("collector", spin).process().result()

@@ -70,6 +70,8 @@ def _advice(role: str, config: Config, plan: Plan, device: str) -> str:
 
 
 def _for_learner(config: Config, device: str) -> str:
+    if device.startswith("mps"):
+        return "Try an NVIDIA GPU, or compare with --device cpu."
     if not device.startswith("cuda"):
         return "Try a GPU (--device cuda), or more cores (--threads)."
     useless = ("deterministic", "cuda_graph" if config.users_classes else None)

@@ -1,6 +1,7 @@
 """Where a run's roles execute. None of it changes the result, except the learner's hardware."""
 
 import math
+import sys
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypedDict, Unpack
@@ -65,6 +66,12 @@ class Placement(Settings):
     def from_flags(cls, **flags: Unpack[PlacementFlags]) -> "Placement":
         if unknown := flags.keys() - cls.model_fields.keys():
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        if sys.platform == "win32":
+            if flags.get("address"):
+                raise ConfigError(
+                    "On Windows a run cannot use Ray. Leave --address out, or use Linux or WSL."
+                )
+            flags["inline"] = True
         if ray_job.is_job() and not (flags.get("inline") or flags.get("address")):
             flags["address"] = "auto"
         try:

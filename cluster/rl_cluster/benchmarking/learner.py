@@ -83,6 +83,8 @@ def _matmul_rate(device: torch.device, seconds: float) -> float:
 def _peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved()
+    if device.type == "mps":
+        return torch.mps.driver_allocated_memory()
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     import resource

@@ -1,6 +1,7 @@
 """`sweep`: a table of runs. Running it again goes on where it was."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -58,6 +59,11 @@ def sweep(
         ConfigError: For bad input, before any run starts.
         KeyboardInterrupt, SystemExit: After Ctrl-C or SIGTERM, once every run has saved.
     """
+    if sys.platform == "win32" and not dry_run:
+        raise ConfigError(
+            "A sweep stops its runs with signals that Windows lacks. Start each with "
+            "`rl-repr train`, or use Linux or WSL."
+        )
     flags = {"env": env, "seeds": seeds, "preset": preset, "steps": steps, "frames": frames}
     name, grid = read_grid(source, flags, dict(settings or {}))
     path = Path("runs", name) if out is None else Path(out).expanduser()
