@@ -17,7 +17,8 @@ import numpy as np
 
 from rl_repr.envs import Env, make_env
 from rl_repr.envs.base import Action
-from rl_repr.recipes import documents, resolve
+from rl_repr.recipes.resolution import resolve
+from rl_repr.settings import documents
 
 GAMES_TO_PICK = 3
 

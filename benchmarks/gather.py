@@ -10,7 +10,7 @@ import numpy as np
 
 import rl_cluster
 from rl_cluster.benchmarking.timing import seconds_each
-from rl_repr.recipes import resolve
+from rl_repr.recipes.resolution import resolve
 
 BATCH = 256
 

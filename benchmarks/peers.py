@@ -19,15 +19,15 @@ import numpy as np
 import torch
 
 from rl_cluster.runtimes.ray_connection import private_ray
-from rl_repr.config import Config
-from rl_repr.hardware import default_threads
+from rl_repr.compute.hardware import default_threads
+from rl_repr.config import RunConfig
 from rl_repr.networks.encoders import CONVOLUTIONS
-from rl_repr.recipes import resolve
+from rl_repr.recipes.resolution import resolve
 
 WARM_UP_STEPS = 100
 
 
-def stable_baselines(config: Config) -> Iterator[int]:
+def stable_baselines(config: RunConfig) -> Iterator[int]:
     """Yields the steps taken so far, after each iteration."""
     import stable_baselines3 as sb3
     from stable_baselines3.common import env_util, vec_env
@@ -36,7 +36,7 @@ def stable_baselines(config: Config) -> Iterator[int]:
     games = env_util.make_atari_env(f"{config.env.id}NoFrameskip-v4", config.envs)
     shared = {"policy": "CnnPolicy", "batch_size": config.agent.batch_size}
     shared["env"] = vec_env.VecFrameStack(games, config.env.frame_stack)
-    if config.off_policy:
+    if config.agent.sampling == "clips":
         model = sb3.DQN(**shared, train_freq=1, learning_starts=WARM_UP_STEPS, buffer_size=20_000)
     else:
         model = sb3.PPO(**shared, n_steps=config.steps_per_round, n_epochs=config.agent.epochs)
@@ -46,14 +46,14 @@ def stable_baselines(config: Config) -> Iterator[int]:
         yield model.num_timesteps
 
 
-def rllib(config: Config) -> Iterator[int]:
+def rllib(config: RunConfig) -> Iterator[int]:
     """Likewise. PPO has a runner for each of our groups; Rainbow plays beside its learner."""
     with private_ray(1 + math.ceil(config.groups / 2)):
         from ray import tune
         from ray.rllib.algorithms import dqn, ppo
 
         size = config.agent.batch_size
-        if config.off_policy:
+        if config.agent.sampling == "clips":
             peer = dqn.DQNConfig().training(noisy=True, num_atoms=51, n_step=1)
             peer.train_batch_size_per_learner, peer.rollout_fragment_length = size, 1
             peer.num_steps_sampled_before_learning_starts = WARM_UP_STEPS

@@ -21,20 +21,20 @@ import psutil
 
 from rl_actors import Collector
 from rl_replay import PriorityIndex, Shard
-from rl_repr.agents import build_policy
-from rl_repr.config import Config
+from rl_repr.agents.registry import build_policy
+from rl_repr.compute.seeding import stream
+from rl_repr.compute.weights import snapshot
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec, inspect_env
 from rl_repr.errors import ConfigError
-from rl_repr.experience import Chunk
-from rl_repr.recipes import resolve
-from rl_repr.seeding import stream
-from rl_repr.weights import Weights, snapshot
+from rl_repr.experience import Chunk, Weights
+from rl_repr.recipes.resolution import resolve
 
 MOST_BYTES = {"atari": 7300, "dmc": 22_000}
 RECORDED_STEPS = 5000
 
 
-def record(config: Config, spec: EnvSpec) -> list[Chunk]:
+def record(config: RunConfig, spec: EnvSpec) -> list[Chunk]:
     """The chunks of a run's first steps, as its collector sends them."""
     weights = Weights(0, snapshot(build_policy(config, spec)))
     with closing(Collector(config, spec, range(1))) as collector:
@@ -49,7 +49,7 @@ def resident_bytes() -> int:
     return psutil.Process().memory_info().rss
 
 
-def growth(config: Config, spec: EnvSpec, chunks: list[Chunk]) -> int:
+def growth(config: RunConfig, spec: EnvSpec, chunks: list[Chunk]) -> int:
     """Bytes of resident memory that replay adds, once it is full and has wrapped by a quarter."""
     before = resident_bytes()
     shard = Shard(

@@ -1,11 +1,12 @@
-"""What travels from collectors to replay, and from replay to the learner.
+"""What travels between collectors, replay and the learner.
 
 An *episode* here is what the learner sees as one: a game, or one life of it when a lost life is
 terminal. Frames are uint8 and channels-first; for an agent that sees state they are float vectors.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -53,8 +54,8 @@ class ClipSpec:
     Attributes:
         history: Frames up to and including the one that the step's action was chosen from.
         future: Frames after that one.
-        horizon: Steps from the sampled step to its bootstrap stack: the n of an n-step return.
-            0 for an agent that needs no such stack.
+        horizon: The most steps from the sampled step to its bootstrap stack: the largest n of an
+            n-step return. It is 0 for an agent that needs no such stack.
         repeat_first: An episode's first frame pads its stacks, in place of black ones.
     """
 
@@ -80,8 +81,6 @@ class Clips(Generic[Array]):
         rewards: [B, K] raw rewards.
         terminal: [B, K] bool.
         valid: [B, K] bool, False past the end of the episode.
-        versions: [B, K] weight versions.
-        extras: [B, K, ...] arrays.
     """
 
     frames: Array
@@ -90,17 +89,11 @@ class Clips(Generic[Array]):
     rewards: Array
     terminal: Array
     valid: Array
-    versions: Array
-    extras: dict[str, Array]
 
     def map(self, function: Callable[..., Other], *others: "Clips[Array]") -> "Clips[Other]":
         """Apply `function` to each array, together with the same array of `others`."""
-        parts = (self, *others)
-        names = (column.name for column in fields(self) if column.name != "extras")
-        return Clips(
-            **{name: function(*(getattr(part, name) for part in parts)) for name in names},
-            extras={key: function(*(part.extras[key] for part in parts)) for key in self.extras},
-        )
+        columns = zip(*(vars(part).values() for part in (self, *others)), strict=True)
+        return Clips(*(function(*column) for column in columns))
 
 
 @dataclass(frozen=True)
@@ -148,3 +141,20 @@ class Rollout(Generic[Array]):
         """Apply `function` to each array."""
         arrays = {name: function(value) for name, value in vars(self).items() if name != "extras"}
         return Rollout(**arrays, extras={key: function(x) for key, x in self.extras.items()})
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A policy's state after `version` rounds of updates."""
+
+    version: int
+    arrays: dict[str, np.ndarray]
+
+
+def sha256(arrays: Mapping[str, np.ndarray]) -> str:
+    """A digest of names, shapes and values."""
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from rl_repr.envs.generators import GlobalGenerators
+from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.errors import ConfigError
 from rl_repr.settings import Settings
 

@@ -58,8 +58,8 @@ def forget_edited_modules() -> None:
 
 
 def named_modules(settings: Mapping[str, Any]) -> list[str]:
-    """The user's modules that a run's settings name for its environment, encoder and objectives."""
-    keys = ["env.id", "encoder.type"]
+    """The user's modules that a run's settings name for its environment and its classes."""
+    keys = ["env.id", "agent.type", "encoder.type"]
     keys += [key for key in settings if key.split(".")[::2] == ["objectives", "type"]]
     names = (str(settings.get(key)) for key in keys)
     modules = {name.partition(":")[0] for name in names if ":" in name}

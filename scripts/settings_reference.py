@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
-from rl_repr.config import AGENTS
+from rl_repr.agents.registry import AGENTS
 from rl_repr.recipes.schema import Schema
 
 INTRODUCTION = """\

@@ -13,7 +13,7 @@ from rl_cluster.cli import main
 
 # Fresh processes then find the scripted environments.
 os.environ["PYTHONPATH"] = os.pathsep.join(
-    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    filter(None, [str(Path(__file__).with_name("support")), os.environ.get("PYTHONPATH")])
 )
 torch.set_num_threads(1)
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from rl_repr.agents import build_policy
-from rl_repr.config import Config
+from rl_repr.agents.registry import build_policy
+from rl_repr.compute.hardware import use_threads
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-from rl_repr.hardware import use_threads
 
 # Sums round differently on more threads, and actors gain more from being many than from being wide.
 THREADS = 1
@@ -14,7 +14,7 @@ THREADS = 1
 class Actor:
     """Plays a CPU copy of the policy."""
 
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, config: RunConfig, spec: EnvSpec) -> None:
         use_threads(THREADS)
         self._config = config
         self._policy = build_policy(config, spec)

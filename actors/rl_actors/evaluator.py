@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from rl_actors.actor import THREADS, Actor
+from rl_repr.agents.policy import Exploration, Player
+from rl_repr.compute.hardware import use_threads
+from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.envs.group import Camera, EnvGroup, Game
-from rl_repr.hardware import use_threads
-from rl_repr.seeding import draw_seed, stream
-from rl_repr.weights import Weights
+from rl_repr.experience import Weights
 
 _TICKS_PER_SLICE = 100
 
@@ -30,8 +31,9 @@ class Evaluator(Actor):
         self._policy.load(weights)
         count = min(self._config.eval.envs, episodes)
         seeds = [draw_seed(stream(seed, "evaluation env", row)) for row in range(count)]
-        self._envs = EnvGroup(self._config.env, seeds, self._config.frames_seen, camera)
-        self._player = self._policy.player(stream(seed, "evaluation policy"), training=False)
+        self._envs = EnvGroup(self._config.env, seeds, camera=camera)
+        exploration = Exploration(stream(seed, "evaluation policy"), False, self._config.steps)
+        self._player, self._rows = Player(self._policy, count, exploration), list(range(count))
         # Taking the first games to finish would favour short ones.
         self._quotas = [len(range(row, episodes, count)) for row in range(count)]
         self._games: list[list[Game]] = [[] for _ in range(count)]
@@ -42,13 +44,15 @@ class Evaluator(Actor):
         assert self._envs is not None
         use_threads(THREADS)
         for _ in range(_TICKS_PER_SLICE):
-            rows = [row for row, quota in enumerate(self._quotas) if len(self._games[row]) < quota]
-            if not rows:
+            if not (rows := self._rows):
                 break
-            actions = self._player.act(self._envs.stacks[rows], self._config.steps).actions
+            actions, _ = self._player.act(self._envs.stacks[rows], self._envs.first[rows])
             for row, step in zip(rows, self._envs.step_together(rows, actions), strict=True):
                 if step.game is not None:
                     self._games[row].append(step.game)
+            self._rows = [row for row in rows if len(self._games[row]) < self._quotas[row]]
+            if self._rows != rows:
+                self._player.keep([rows.index(row) for row in self._rows])
         return sum(map(len, self._games))
 
     def score(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rl_repr.agents import Agent
-from rl_repr.weights import to_array
+from rl_repr.compute.weights import to_array
 
 Groups = dict[str, list[dict[str, Any]]]
 

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
-from rl_repr.checkpoint import (
+from rl_repr.errors import ConfigError
+from rl_repr.files import despite_readers
+from rl_repr.runs.checkpoint import (
     CHECKPOINTS,
     FORMAT,
     Checkpoint,
@@ -16,9 +18,7 @@ from rl_repr.checkpoint import (
     load_newest,
     newest_first,
 )
-from rl_repr.checkpoint_names import steps_of
-from rl_repr.errors import ConfigError
-from rl_repr.files import despite_readers
+from rl_repr.runs.checkpoint_names import steps_of
 
 __all__ = [
     "CHECKPOINTS",

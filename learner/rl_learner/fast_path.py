@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_flatten
 
 from rl_learner.bookmark import Attributes, Bookmark
 from rl_learner.trial import Disagreement, Step, Trial
-from rl_repr.acceleration import marked
 from rl_repr.agents import Agent
-from rl_repr.config import Config
-from rl_repr.cuda_graphs import CudaRecorder, Recorder, Recording
-from rl_repr.progress import tick
+from rl_repr.compute.acceleration import marked
+from rl_repr.compute.cuda_graphs import CudaRecorder, Recorder, Recording
+from rl_repr.compute.progress import tick
+from rl_repr.config import RunConfig
 
 Method = Callable[..., Any]
 Compiler = Callable[[Method], Method]
@@ -33,7 +33,7 @@ def compiled(loss: Method, backend: str | Method = "inductor") -> Method:
     return torch.compile(loss, fullgraph=True, dynamic=False, backend=backend, options=options)
 
 
-def accelerate(agent: Agent, config: Config, precision: str) -> "FastPath":
+def accelerate(agent: Agent, config: RunConfig, precision: str) -> "FastPath":
     """The path that the settings ask for on the agent's device."""
     wanted, recorder = config.learner.records_on(agent.device), None
     if wanted and not config.users_classes:

@@ -1,101 +1,97 @@
-"""What each kind of agent learns from in a round. A feed yields scalars to log, on the device."""
+"""Replay as an agent sees it in one round: batches of clips, or rollouts, on its device."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from rl_learner.batches import Replay, batches
-from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
-from rl_repr.config import Config
-from rl_repr.experience import Draw, Rollout
-
-Metrics = Iterator[dict[str, Tensor]]
-Upload = Callable[[np.ndarray], Tensor]
+from rl_repr.config import RunConfig
+from rl_repr.experience import Clips, Draw, Rollout
+from rl_repr.settings.schedules import value_at
 
 
-class Streams(Protocol):
-    """What an on-policy learner needs from replay."""
+@dataclass
+class Feed:
+    """It shows only the run's first `steps` steps, whatever else the shards hold by now.
 
-    def rollout(self, steps: range, history: int, repeat_first: bool) -> Rollout[np.ndarray]: ...
+    Attributes:
+        replay: A `ShardedReplay` for clips, or `Streams` for rollouts.
+        updates, version: The learner's, when the round begins.
+    """
 
-    def pairs(self, steps: range, *, count: int, window: int) -> np.ndarray: ...
+    config: RunConfig
+    replay: Any
+    upload: Callable[[np.ndarray], Tensor]
+    steps: int
+    updates: int
+    version: int
 
-    def stretch(self, stored: int, *, length: int, stride: int) -> range: ...
 
+@dataclass
+class ClipFeed(Feed):
+    """The `Batches` of an off-policy agent."""
 
-class ReplayFeed:
-    """Batches drawn from all of replay."""
+    _unread: list[tuple[Draw, Tensor]] = field(default_factory=list)
 
-    def __init__(
-        self, config: Config, agent: OffPolicyAgent, replay: Replay, upload: Upload
-    ) -> None:
-        self._config, self._agent, self._replay, self._upload = config, agent, replay, upload
-        self._unread: list[tuple[Draw, Tensor]] = []
+    def sample(self, count: int) -> Iterator[tuple[Clips[Tensor], Tensor]]:
+        """With `replay.prefetch` 0, each batch is drawn after the one before has been used.
 
-    def train(self, *, steps: int, updates: int, version: int) -> Metrics:
-        config = self._config
-        self._replay.advance(config.stream_lengths(steps))
-        for draw, clips in batches(
-            self._replay,
-            count=updates,
-            size=config.agent.batch_size,
-            beta=config.beta(steps),
-            prefetch=config.replay.prefetch,
-            before_draws=self._set_priorities,
-        ):
-            update = self._agent.update(clips.map(self._upload), self._upload(draw.weights))
-            if config.replay.priority_exponent:
-                self._unread.append((draw, update.priorities))
-            yield update.metrics
-        self._set_priorities()
+        Otherwise batches are drawn in blocks, and one block travels while another is in use.
+        Either way, the order of draws and priority updates never depends on timing.
+        """
+        config, replay, prefetch = self.config, self.replay, self.config.replay.prefetch
+        size, beta = config.agent.batch_size, config.beta(self.steps)
+        horizon = value_at(config.agent.horizon, steps=self.steps, updates=self.updates)  # type: ignore[attr-defined]
+        replay.advance(config.stream_lengths(self.steps))
+        requests: list[tuple[list[Draw], Any]] = []
+        while count or requests:
+            while count and len(requests) < (2 if prefetch else 1):
+                self._read_priorities()
+                draws = [replay.draw(size, beta) for _ in range(min(prefetch or 1, count))]
+                requests.append((draws, replay.fetch(draws, horizon)))
+                count -= len(draws)
+            draws, wait = requests.pop(0)
+            for self._draw, clips in zip(draws, wait(), strict=True):
+                yield clips.map(self.upload), self.upload(self._draw.weights)
+        self._read_priorities()
 
-    def _set_priorities(self) -> None:
-        """Reading them waits for the device, so it is put off until a draw needs them."""
+    def set_priorities(self, priorities: Tensor) -> None:
+        """Reading them waits for the device, so that is put off until a draw needs them."""
+        if self.config.replay.priority_exponent:
+            self._unread.append((self._draw, priorities.detach()))
+
+    def _read_priorities(self) -> None:
         for draw, priorities in self._unread:
-            self._replay.update(draw, priorities.cpu().numpy())
+            self.replay.update(draw, priorities.cpu().numpy())
         self._unread.clear()
 
 
-class RolloutFeed:
-    """The latest rollout, and before it pairs of frames for TempAl's encoder."""
+class RolloutFeed(Feed):
+    """The `Rollouts` of an on-policy agent."""
 
-    def __init__(
-        self, config: Config, agent: OnPolicyAgent, streams: Streams, upload: Upload
-    ) -> None:
-        self._config, self._agent, self._streams, self._upload = config, agent, streams, upload
+    @property
+    def stored(self) -> int:
+        return self.steps // self.config.envs
 
-    def train(self, *, steps: int, updates: int, version: int) -> Metrics:
-        config, tempal = self._config, self._config.history
-        stored, length = steps // config.envs, config.steps_per_round
-        clip = config.clip_spec
-        rollout = self._streams.rollout(
-            range(stored - length, stored), clip.history, clip.repeat_first
-        )
-        if (oldest := rollout.versions.min()) < version - config.lag:
+    def latest(self) -> Rollout[Tensor]:
+        config, clip = self.config, self.config.clip_spec
+        steps = range(self.stored - config.steps_per_round, self.stored)
+        rollout = self.replay.rollout(steps, clip.history, clip.repeat_first)
+        if (oldest := rollout.versions.min()) < self.version - config.lag:
             raise RuntimeError(
                 f"A rollout was played by version {oldest} of the weights, which is more than "
-                f"lag ({config.lag}) behind the learner's {version}."
+                f"lag ({config.lag}) behind the learner's {self.version}."
             )
-        if tempal is not None and not tempal.frozen:
-            latest = range(max(stored - tempal.rollouts * length, 0), stored)
-            for _ in range(tempal.updates_per_rollout):
-                yield self._align(latest, "tempal")
-        yield from self._agent.learn(rollout.map(self._upload))
+        return rollout.map(self.upload)
 
-    def pretrain(self, *, steps: int, updates: int) -> Metrics:
-        """Each batch comes from consecutive rollouts, anywhere in the first `steps` steps."""
-        config, stride = self._config, self._config.steps_per_round
-        assert config.history is not None
-        length = config.history.rollouts * stride
-        for _ in range(updates):
-            stretch = self._streams.stretch(steps // config.envs, length=length, stride=stride)
-            yield self._align(stretch, "pretraining")
+    def pairs(self, steps: range, *, count: int, window: int) -> Tensor:
+        return self.upload(self.replay.pairs(steps, count=count, window=window))
 
-    def _align(self, steps: range, heading: str) -> dict[str, Tensor]:
-        tempal = self._config.history
-        assert tempal is not None
-        pairs = self._streams.pairs(steps, count=tempal.pairs, window=tempal.window)
-        metrics = self._agent.align(self._upload(pairs))
-        return {f"{heading}/{name}": value for name, value in metrics.items()}
+    def stretch(self, rollouts: int) -> range:
+        stride = self.config.steps_per_round
+        return self.replay.stretch(self.stored, length=rollouts * stride, stride=stride)
+
+
+FEEDS = {"clips": ClipFeed, "rollouts": RolloutFeed}

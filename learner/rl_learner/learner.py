@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,26 +11,27 @@ import torch
 
 from rl_learner import agent_state
 from rl_learner.fast_path import accelerate
-from rl_learner.feeds import Metrics, ReplayFeed, RolloutFeed
+from rl_learner.feeds import FEEDS, Feed
 from rl_learner.transfers import transfers_to
-from rl_repr.agents import build_agent
-from rl_repr.agents.base import OffPolicyAgent, OnPolicyAgent
-from rl_repr.config import Config
-from rl_repr.devices import Device, pick_device
-from rl_repr.envs import EnvSpec
-from rl_repr.errors import Diverged
-from rl_repr.hardware import (
+from rl_repr.agents.registry import build_agent
+from rl_repr.compute.devices import Device, pick_device
+from rl_repr.compute.hardware import (
     default_threads,
     gpu_kernels,
     keep_freed_memory,
     use_tf32,
     use_threads,
 )
-from rl_repr.migration import with_a_new_flow
-from rl_repr.optimization import drop_faded_moments
-from rl_repr.progress import tick
-from rl_repr.seeding import draw_seed, stream
-from rl_repr.weights import Weights, snapshot
+from rl_repr.compute.optimization import drop_faded_moments
+from rl_repr.compute.progress import tick
+from rl_repr.compute.seeding import draw_seed, stream
+from rl_repr.compute.weights import snapshot
+from rl_repr.config import RunConfig
+from rl_repr.envs import EnvSpec
+from rl_repr.errors import Diverged
+from rl_repr.experience import Weights
+from rl_repr.objectives.combined import Metrics
+from rl_repr.runs.migration import with_a_new_flow
 
 Arrays = dict[str, np.ndarray]
 
@@ -51,15 +52,13 @@ class Learner:
     """Holds the agent, and the priority index beside it.
 
     Args:
-        make_replay: Builds the `Replay` or `Streams` that the agent needs, where the learner runs.
+        make_replay: Builds the `ShardedReplay` or `Streams` that the agent reads, where it runs.
         threads: None for a number that suits this machine.
     """
 
-    _feed: ReplayFeed | RolloutFeed
-
     def __init__(
         self,
-        config: Config,
+        config: RunConfig,
         spec: EnvSpec,
         make_replay: Callable[[], Any],
         *,
@@ -76,13 +75,8 @@ class Learner:
         self._precision = "bf16" if agent.bf16 else "tf32" if tf32 else "fp32"
         self._path = accelerate(agent, config, self._precision)
         self._config, self._replay = config, make_replay()
-        self._transfers = transfers = transfers_to(self._device, overlap=config.learner.overlap)
-        if isinstance(agent, OffPolicyAgent):
-            self._feed = ReplayFeed(config, agent, self._replay, transfers.upload)
-        else:
-            assert isinstance(agent, OnPolicyAgent)
-            self._feed = RolloutFeed(config, agent, self._replay, transfers.upload)
-        self._version = 0
+        self._transfers = transfers_to(self._device, overlap=config.learner.overlap)
+        self._version = self._updates = 0
 
     def hardware(self) -> dict[str, str | int]:
         """What this role computes with. The path turns eager if an update fails its trial."""
@@ -115,14 +109,14 @@ class Learner:
         return networks, arrays | {f"index/{name}": x for name, x in sampling.items()}, rest
 
     def restore(self, networks: Arrays, arrays: Arrays, rest: Mapping[str, Any]) -> None:
-        """Undo `save`, on any device. `rest` also has the run's `steps`."""
+        """Undo `save`, on any device. `rest` also has the run's `steps` and `updates`."""
         config, steps = self._config, rest["steps"]
         use_threads(self._threads)
         seed = draw_seed(stream(config.seed, "learner", since=steps))
         networks, arrays = with_a_new_flow(networks, arrays, lambda: snapshot(self._agent))
         agent_state.restore(self._agent, networks, arrays, seed)
         agent_state.restore_groups(self._agent, rest.get("param_groups", {}))
-        self._version = rest["version"]
+        self._version, self._updates = rest["version"], rest["updates"]
         index = {
             key.removeprefix("index/"): x for key, x in arrays.items() if key.startswith("index/")
         }
@@ -135,25 +129,31 @@ class Learner:
         Args:
             _inserts: The shards' receipts. Taking them makes this call wait for its data.
         """
-        feed = self._feed.train(steps=steps, updates=updates, version=self._version)
-        return self._run(feed, steps)
+        result = self._run(self._agent.train_round(self._feed(steps), updates), steps)
+        self._updates += updates
+        return result
 
-    def pretrain(self, steps: int, updates: int) -> tuple[Weights, Trained]:
-        """Make some of the updates that TempAl's encoder gets from the first `steps` steps."""
-        assert isinstance(self._feed, RolloutFeed)
-        return self._run(self._feed.pretrain(steps=steps, updates=updates), steps)
+    def pretrain(self, phase: str, steps: int, updates: int) -> tuple[Weights, Trained]:
+        """Make some of a phase's updates, from the run's first `steps` steps."""
+        made = self._agent.pretrain(phase, self._feed(steps), updates)
+        return self._run(({f"pretraining/{k}": x for k, x in one.items()} for one in made), steps)
 
-    def _run(self, feed: Metrics, steps: int) -> tuple[Weights, Trained]:
+    def _feed(self, steps: int) -> Feed:
+        kind, upload = FEEDS[self._config.agent.sampling], self._transfers.upload
+        return kind(self._config, self._replay, upload, steps, self._updates, self._version)
+
+    def _run(self, updates: Iterator[Metrics], steps: int) -> tuple[Weights, Trained]:
         use_threads(self._threads)
-        logged = defaultdict(list)
+        scheduled = self._agent.follow_schedules(steps=steps, updates=self._updates)
+        logged = defaultdict(list, {f"schedule/{k}": [x.float()] for k, x in scheduled.items()})
         with gpu_kernels(self._device, deterministic=self._config.learner.deterministic):
-            for metrics in feed:
+            for metrics in updates:
                 tick()
                 if self._device.type == "cpu":
                     for optimizer in self._agent.optimizers().values():
                         drop_faded_moments(optimizer)
                 for name, value in metrics.items():
-                    logged[name].append(value)
+                    logged[name].append(value.detach())
         published = self._transfers.download(self._agent.policy)
         totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
         sums = dict(zip(logged, totals.tolist(), strict=True))

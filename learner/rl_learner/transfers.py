@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_repr.weights import snapshot
+from rl_repr.compute.weights import snapshot
 
 
 class Transfers:

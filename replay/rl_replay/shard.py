@@ -48,8 +48,10 @@ class Shard:
                 if chunk.env_id in self._env_ids:
                     self._store(chunk)
 
-    def fetch(self, envs: np.ndarray, steps: np.ndarray) -> Clips[np.ndarray]:
-        """The clips around [B] steps of [B] environments."""
+    def fetch(
+        self, envs: np.ndarray, steps: np.ndarray, horizon: int | None = None
+    ) -> Clips[np.ndarray]:
+        """The clips around [B] steps of [B] environments. `horizon` may shorten the clip's own."""
         clip = self._clip
         rows, steps = envs[:, None] - self._env_ids.start, steps[:, None]
         self._check_stored(rows, oldest=steps - clip.history, stop=steps + clip.steps)
@@ -69,13 +71,11 @@ class Shard:
         stack = np.arange(1 - clip.history, 1) if clip.horizon else np.arange(0)
         return Clips(
             frames=frames(steps + np.arange(1 - clip.history, 1 + clip.future)),
-            bootstrap=frames(np.minimum(last, steps + clip.horizon) + stack),
+            bootstrap=frames(np.minimum(last, steps + (horizon or clip.horizon)) + stack),
             actions=column(self._columns["actions"]),
             rewards=column(self._columns["rewards"]),
             terminal=column(self._columns["terminal"]),
             valid=valid,
-            versions=column(self._columns["versions"]),
-            extras={name: column(values) for name, values in self._extras.items()},
         )
 
     def records(self, steps: range) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:

@@ -21,9 +21,12 @@ class ShardCall(Protocol):
 
 
 def scatter(
-    shards: Mapping[range, ShardCall], method: str, envs: np.ndarray, *columns: np.ndarray
+    shards: Mapping[range, ShardCall], method: str, envs: np.ndarray, *arguments: Any
 ) -> tuple[list[Pending], Callable[..., np.ndarray]]:
     """Ask each shard once for its part of a request for [B] environments.
+
+    Args:
+        arguments: Each shard gets its own rows of the arrays, and anything else as it is.
 
     Returns:
         The answers, and a function that merges one array from each into the request's order.
@@ -33,7 +36,8 @@ def scatter(
         own = np.flatnonzero((envs >= env_ids.start) & (envs < env_ids.stop))
         if len(own):
             places.append(own)
-            pending.append(call(method, envs[own], *(column[own] for column in columns)))
+            parts = (one[own] if isinstance(one, np.ndarray) else one for one in arguments)
+            pending.append(call(method, envs[own], *parts))
 
     def merge(*parts: np.ndarray) -> np.ndarray:
         if len(parts) == 1 and parts[0].flags.writeable:  # Ray's arrays are read-only
@@ -58,11 +62,13 @@ class ShardedReplay:
         self.advance, self.draw, self.update = index.advance, index.draw, index.update
         self.state, self.restore = index.state, index.restore
 
-    def fetch(self, draws: Sequence[Draw]) -> Callable[[], list[Clips[np.ndarray]]]:
+    def fetch(
+        self, draws: Sequence[Draw], horizon: int | None = None
+    ) -> Callable[[], list[Clips[np.ndarray]]]:
         """Start fetching the clips of equal-sized draws. Call the result to wait."""
         envs = np.concatenate([draw.envs for draw in draws])
         steps = np.concatenate([draw.steps for draw in draws])
-        pending, merge = scatter(self._shards, "fetch", envs, steps)
+        pending, merge = scatter(self._shards, "fetch", envs, steps, horizon)
 
         def wait() -> list[Clips[np.ndarray]]:
             first, *others = (clips.result() for clips in pending)

@@ -1,4 +1,4 @@
-"""Reading the streams in order, across shards: PPO's rollouts and TempAl's pairs."""
+"""Reading the streams in order, across shards: rollouts, and pairs of nearby frames."""
 
 from collections.abc import Mapping
 from typing import Any

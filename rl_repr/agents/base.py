@@ -1,129 +1,81 @@
-"""The seams between an algorithm, the learner and the collectors."""
+"""What the learner asks of every agent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_repr.experience import Clips, Rollout
-from rl_repr.hardware import Precision, wants_bf16
-from rl_repr.weights import Weights
-
-
-class Decision(NamedTuple):
-    """[N, ...] actions for a group, and [N, ...] arrays to store beside them."""
-
-    actions: np.ndarray
-    extras: dict[str, np.ndarray]
-
-
-class Player(Protocol):
-    """A policy at play in one group, with that group's random streams and caches."""
-
-    def act(self, stacks: np.ndarray, run_step: int) -> Decision:
-        """Choose one action for each environment.
-
-        Args:
-            stacks: [N, L, ...] frames, where L is `Config.frames_seen`.
-            run_step: Steps taken so far over all environments, for schedules.
-        """
-
-
-class Policy(nn.Module, ABC):
-    """The part of an agent that acts. Only its weights are broadcast."""
-
-    version: int | None = None
-
-    def load(self, weights: Weights) -> None:
-        """Take on published weights, unless this version is already loaded. For CPU policies."""
-        if weights.version != self.version:
-            for name, tensor in self.state_dict().items():
-                np.copyto(tensor.numpy(), weights.arrays[name])
-            self.version = weights.version
-
-    @abstractmethod
-    def player(self, rng: np.random.Generator, *, training: bool, greedy: bool = False) -> Player:
-        """A player that draws all its randomness from `rng`.
-
-        Args:
-            greedy: Outside training, always take the best or likeliest action.
-        """
-
-    @abstractmethod
-    def outputs(self, latent: Tensor | None, history: Tensor | None) -> dict[str, Tensor]:
-        """The greedy [B, ...] `action`, and what it was chosen by, as tensor operations alone.
-
-        Args:
-            latent: [B, d, h, w] from `encoder`, if the policy has one.
-            history: [B, N, D] from `embedder`, if the policy has one.
-        """
-
-    @abstractmethod
-    def evaluation_settings(self) -> dict[str, float | bool]:
-        """How this policy plays in evaluation, to be stated with its scores."""
-
-
-class Update(NamedTuple):
-    """The result of one update, left on the device.
-
-    Attributes:
-        priorities: [B] new priorities of the sampled steps.
-        metrics: Scalars to log; `loss/total` is always among them.
-    """
-
-    priorities: Tensor
-    metrics: dict[str, Tensor]
+from rl_repr.agents import policy
+from rl_repr.compute.hardware import wants_bf16
+from rl_repr.compute.mps import to_device
+from rl_repr.config import AgentConfig, RunConfig
+from rl_repr.envs import EnvSpec
+from rl_repr.objectives.combined import Metrics, Objectives
+from rl_repr.settings.schedules import value_at
 
 
 class Agent(nn.Module, ABC):
-    """Owns an algorithm's networks and optimisers.
+    """An algorithm's networks, optimisers and updates.
+
+    Checkpoints hold its `state_dict`, `updates`, and every optimiser and torch generator that is
+    one of its attributes.
 
     Attributes:
+        Config: The class of its settings, through which it declares what it needs.
+        Policy: The class of `policy`, which collectors and the evaluator build too.
+        config: Its settings. A scheduled one is a tensor here, which holds the current value, so
+            that compiled updates, CUDA graphs and optimisers all follow it.
+        objectives: The auxiliary losses. An agent that can train some replaces this empty set.
         bf16: Whether its wide layers run in bf16.
-        updates: Counted by agents that do something every so many.
-        static_shapes: Set by a learner that compiles or records steps, to keep their shapes few.
+        updates: A counter, for agents that do something every so many updates.
+        static_shapes: A learner that compiles or records steps sets this, to keep shapes few.
     """
 
-    policy: Policy
+    Config: ClassVar[type[AgentConfig]]
+    Policy: ClassVar[type[policy.Policy]]
+
     updates = 0
     static_shapes = False
 
-    def __init__(self, precision: Precision, device: torch.device) -> None:
+    def __init__(self, run: RunConfig, spec: EnvSpec, device: torch.device) -> None:
         super().__init__()
-        self.device = device
-        self.bf16 = wants_bf16(precision, device)
+        self.run, self.spec, self.device = run, spec, device
+        self.bf16 = wants_bf16(run.precision, device)
+        schedules = run.agent.schedules()
+        tensors = {name: torch.tensor(one.start, device=device) for name, one in schedules.items()}
+        self.config: Any = run.agent.model_copy(update=tensors)
+        self.policy: Any = to_device(self.Policy(run, spec), device)
+        self.objectives = Objectives({}, None, device)
 
     @abstractmethod
+    def train_round(self, replay: Any, updates: int) -> Iterator[Metrics]:
+        """Make a round's updates, and yield scalars to log after each. They stay on the device."""
+
+    def pretrain(self, phase: str, replay: Any, updates: int) -> Iterator[Metrics]:
+        """Like `train_round`, for some of the updates of a phase that its settings declare."""
+        raise NotImplementedError(f"{type(self).__name__} has no `pretrain` for its {phase} phase.")
+
+    def follow_schedules(self, *, steps: int, updates: int) -> dict[str, Tensor]:
+        """Set each scheduled setting for the coming round, and return their values."""
+        return {
+            name: getattr(self.config, name).fill_(value_at(one, steps=steps, updates=updates))
+            for name, one in self.run.agent.schedules().items()
+        }
+
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        """Every optimiser, by a name that checkpoints keep."""
+        """By their names in checkpoints: `critic_optimizer` is critic, and `optimizer` agent."""
+        return {
+            "agent" if name == "optimizer" else name.removesuffix("_optimizer"): value
+            for name, value in vars(self).items()
+            if isinstance(value, torch.optim.Optimizer)
+        } | self.objectives.optimizers()
 
     def generators(self) -> dict[str, torch.Generator]:
-        """Random generators besides torch's global one."""
-        return {}
+        """Its random generators besides torch's global one."""
+        return {name: one for name, one in vars(self).items() if isinstance(one, torch.Generator)}
 
     def autocast(self) -> torch.autocast:
         """For the wide layers only: outputs and losses need fp32 to tell close values apart."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
-
-
-class OffPolicyAgent(Agent, ABC):
-    """Learns from clips drawn from all of replay."""
-
-    @abstractmethod
-    def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
-        """One gradient step on B clips with [B] importance weights."""
-
-
-class OnPolicyAgent(Agent, ABC):
-    """Learns from the latest rollout."""
-
-    @abstractmethod
-    def learn(self, rollout: Rollout[Tensor]) -> Iterator[dict[str, Tensor]]:
-        """Make all the rollout's updates, and yield scalars to log, left on the device."""
-
-    @abstractmethod
-    def align(self, pairs: Tensor) -> dict[str, Tensor]:
-        """One step of TempAl's encoder on [B, 2, C, H, W] bytes; returns scalars to log."""

@@ -16,7 +16,7 @@ from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.objectives.psrl.flow import FlowNetwork, warp
-from rl_repr.stored_settings import has_earlier_flow_loss
+from rl_repr.runs.stored_settings import has_earlier_flow_loss
 from rl_repr.trained.policy import Moment
 from rl_repr.trained.saved_run import SavedRun
 
@@ -71,7 +71,7 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
 @torch.no_grad()
 def estimate(run: SavedRun, earlier: Tensor, later: Tensor) -> Pairs:
     """The run's external flow (eq. 3) between [N, C, H, W] frames."""
-    encoder = run.encoder
+    encoder = run.policy.encoder
     assert isinstance(encoder, FrameEncoder)
     with torch.random.fork_rng(devices=[]):
         network = FlowNetwork(encoder, run.settings["objectives.psrl.radius"])

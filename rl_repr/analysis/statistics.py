@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rl_repr.analysis import published
+from rl_repr.compute.seeding import stream
 from rl_repr.errors import ConfigError, nearest
-from rl_repr.seeding import stream
 
 Scores = Mapping[str, ArrayLike]
 # One [draws, runs] array for each game, to [draws, ...].

@@ -49,7 +49,7 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
         axes.annotate(str(step), points[step], path_effects=outline, **place)  # type: ignore[arg-type]
     figure.colorbar(dots, label="Step", shrink=0.8)
     figure.legend(loc="outside lower center")
-    what = "TempAl's embeddings" if run.embedder is not None else "the encoder's latents"
+    what = "the history's embeddings" if encoder.branch == "history" else "the encoder's latents"
     axes.set(title=f"t-SNE of {what} over {len(moments):,} steps", xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
     return figure, {}

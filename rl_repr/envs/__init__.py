@@ -3,11 +3,11 @@
 from contextlib import closing
 from importlib.util import find_spec
 
+from rl_repr.compute.progress import tick
 from rl_repr.envs import names
 from rl_repr.envs.base import Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
 from rl_repr.errors import ConfigError
-from rl_repr.progress import tick
 
 __all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
 

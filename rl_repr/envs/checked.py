@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.envs.exits import Exited, exit_as_error
-from rl_repr.envs.generators import GlobalGenerators
 from rl_repr.envs.loading import load
 from rl_repr.errors import ConfigError
 

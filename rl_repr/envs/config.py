@@ -1,11 +1,11 @@
 """Settings of the environment and its protocol."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from rl_repr.envs import names
-from rl_repr.settings import Probability, Settings
+from rl_repr.settings import Limit, Probability, Settings
 
 
 class EnvConfig(Settings):
@@ -15,8 +15,10 @@ class EnvConfig(Settings):
     observation: Literal["pixels", "state"] = Field(
         "pixels", description="state is for the sac-state recipe"
     )
-    action_repeat: int = Field(1, ge=1, description="frames per decision")
-    noop_max: int = Field(0, ge=0, description="bound on the random no-op frames after a reset")
+    action_repeat: Annotated[int, Limit(1000)] = Field(1, ge=1, description="frames per decision")
+    noop_max: Annotated[int, Limit(10_000)] = Field(
+        0, ge=0, description="bound on the random no-op frames after a reset"
+    )
     max_episode_frames: int = Field(108_000, ge=1, lt=2**31 - 1, description="cap on one game")
     life_loss_terminal: bool = Field(True, description="a lost life ends the episode for learning")
     frame_size: int = Field(84, ge=1, le=256, description="frames are resized to this square")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl_repr.compute.progress import tick
 from rl_repr.envs import make_env
 from rl_repr.envs.base import Action, Outcome, Picture, Threaded
 from rl_repr.envs.config import EnvConfig
-from rl_repr.progress import tick
 
 Camera = Callable[[Picture], None]
 
@@ -78,6 +78,11 @@ class EnvGroup:
             self._begin_episode(row, self._envs[row].reset(seed))
         if camera is not None:
             camera(self._envs[0].picture())
+
+    @property
+    def first(self) -> np.ndarray:
+        """[N] bool, True where the stack is that of an episode's first frame."""
+        return np.equal(self._ages, 0)
 
     def step(self, row: int, action: Action) -> Step:
         """Advance one environment."""

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_repr.compute.seeding import stream
 from rl_repr.envs.actions import ActionRange
 from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture
 from rl_repr.envs.bounds import stand_for_infinity
@@ -16,7 +17,6 @@ from rl_repr.envs.images import FrameConverter
 from rl_repr.envs.isolation import IsolatedEnv, open_env
 from rl_repr.envs.states import StateConverter
 from rl_repr.errors import BadData, ConfigError
-from rl_repr.seeding import stream
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 _FRAMES_A_SECOND = 10  # of an environment that names no `render_fps`

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import get_env_id, load_env_creator
 
+from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.envs.exits import exit_as_error
-from rl_repr.envs.generators import GlobalGenerators
 from rl_repr.envs.names import TOY_TASKS
 from rl_repr.errors import ConfigError
 from rl_repr.plugins import importing, look_in_current_directory

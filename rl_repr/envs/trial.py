@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from rl_repr.compute.progress import tick
+from rl_repr.compute.seeding import stream
 from rl_repr.envs.exposure import Exposure
 from rl_repr.envs.gym import GymEnv
 from rl_repr.envs.images import FrameConverter
 from rl_repr.errors import BadData, ConfigError
-from rl_repr.progress import tick
-from rl_repr.seeding import stream
 
 LEAST_STEPS = 4
 _MOST_STEPS = 1000  # while its frames are blank or too faint

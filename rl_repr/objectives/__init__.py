@@ -1,6 +1,8 @@
 """Auxiliary losses, and what a user's own is made of."""
 
-from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
+from rl_repr.config import ObjectiveConfig
+from rl_repr.objectives.base import Objective, masked_mean, spread
+from rl_repr.objectives.combined import Objectives
 from rl_repr.objectives.host import Context, Host, MovingAverage, View
 
 __all__ = [
@@ -9,6 +11,7 @@ __all__ = [
     "MovingAverage",
     "Objective",
     "ObjectiveConfig",
+    "Objectives",
     "View",
     "masked_mean",
     "spread",

@@ -1,23 +1,17 @@
 """TempAl's temporal alignment as an auxiliary loss on the agent's own encoder."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.augment import centre, random_shift
 from rl_repr.networks.layers import flatten, orthogonal, to_unit_range
-from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
+from rl_repr.objectives.base import Objective, masked_mean, spread
 from rl_repr.objectives.host import Context, Host
-from rl_repr.objectives.tempal.alignment import alignment_loss
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
 
 
 class AlignmentConfig(ObjectiveConfig):
@@ -32,10 +26,27 @@ class AlignmentConfig(ObjectiveConfig):
     def future_frames(self) -> int:
         return self.window
 
-    def refusal(self, run: Config) -> str | None:
+    def refusal(self, run: RunConfig) -> str | None:
         if run.agent.batch_size < 2:
             return "it contrasts the samples of a batch. Raise agent.batch_size."
         return None
+
+
+def alignment_loss(embeddings: Tensor, *, temperature: float) -> tuple[Tensor, Tensor]:
+    """TempAl's eq. 1, from each frame of a pair to the other. All other frames are negatives.
+
+    Args:
+        embeddings: [B, 2, D] unit vectors.
+
+    Returns:
+        [B] losses, summed over both directions, and [B, 2] bools: the partner was the nearest.
+    """
+    points = embeddings.flatten(0, 1)
+    logits = (points / temperature) @ points.T
+    logits.diagonal().fill_(-torch.inf)
+    partners = torch.arange(len(points), device=points.device) ^ 1
+    losses = F.cross_entropy(logits, partners, reduction="none")
+    return losses.view(-1, 2).sum(dim=1), (logits.argmax(dim=1) == partners).view(-1, 2)
 
 
 class TemporalAlignment(Objective):

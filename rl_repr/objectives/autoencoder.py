@@ -1,20 +1,15 @@
 """The regularised autoencoder of SAC+AE (Yarats et al. 2019)."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.layers import RELU_GAIN, Convolutions, orthogonal
-from rl_repr.objectives.base import Objective, ObjectiveConfig
+from rl_repr.objectives.base import Objective
 from rl_repr.objectives.host import Context, Host
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
 
 
 class AutoencoderConfig(ObjectiveConfig):
@@ -22,7 +17,7 @@ class AutoencoderConfig(ObjectiveConfig):
     feature_penalty: float = Field(1e-6, ge=0, description="weight of ½‖features‖²")
     weight_decay: float = Field(1e-7, ge=0, description="of the decoder")
 
-    def refusal(self, run: Config) -> str | None:
+    def refusal(self, run: RunConfig) -> str | None:
         if run.encoder.type is None:
             return None
         return "its decoder mirrors the built-in convolutions. Remove encoder.type."

@@ -1,47 +1,13 @@
 """What an auxiliary loss is. docs/extending.md walks through one."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.config import ObjectiveConfig
 from rl_repr.objectives.host import Context, Host
-from rl_repr.settings import Settings
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
-
-
-class ObjectiveConfig(Settings):
-    """An objective's settings, and what it needs."""
-
-    type: str | None = Field(None, description="module:Class of a user's objective")
-    weight: float = Field(1, ge=0, description="multiplies the objective's loss")
-    learning_rate: float | None = Field(
-        None, gt=0, description="of an Adam step of its own; null adds the loss to the agent's"
-    )
-
-    @property
-    def enabled(self) -> bool:
-        """False if these settings leave nothing to train."""
-        return True
-
-    @property
-    def future_frames(self) -> int:
-        """Frames needed after the sampled stack."""
-        return 0
-
-    def unused(self) -> dict[str, str]:
-        reason = "it takes an Adam step of its own, which would cancel a weight"
-        return {} if self.learning_rate is None else {"weight": reason}
-
-    def refusal(self, run: Config) -> str | None:
-        """Why this objective cannot work in that run, and the fix; None if it can."""
-        return None
 
 
 class Objective(nn.Module, ABC):

@@ -6,12 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rl_repr.acceleration import compilable
-from rl_repr.mps import to_device
-from rl_repr.objectives.base import Objective, ObjectiveConfig
+from rl_repr.compute.acceleration import compilable
+from rl_repr.compute.mps import to_device
+from rl_repr.compute.optimization import descend, fused_adam
+from rl_repr.config import ObjectiveConfig
+from rl_repr.objectives.base import Objective
 from rl_repr.objectives.host import Context, Host
 from rl_repr.objectives.registry import objective_class
-from rl_repr.optimization import descend, fused_adam
 
 Metrics = dict[str, Tensor]
 

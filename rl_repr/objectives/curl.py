@@ -1,23 +1,19 @@
 """Contrastive Unsupervised Representations for RL (Srinivas, Laskin and Abbeel 2020)."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.compute.optimization import frozen_copy, move_towards
+from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.augment import centre, random_recrop
 from rl_repr.networks.layers import flatten, to_unit_range
-from rl_repr.objectives.base import Objective, ObjectiveConfig
+from rl_repr.objectives.base import Objective
 from rl_repr.objectives.host import Context, Host
-from rl_repr.optimization import frozen_copy, move_towards
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
 
 
 class CURLConfig(ObjectiveConfig):
@@ -33,7 +29,7 @@ class CURLConfig(ObjectiveConfig):
         own = () if self.form == "atari" else ("margin", "target_rate")
         return super().unused() | dict.fromkeys(own, "objectives.curl.form is control")
 
-    def refusal(self, run: Config) -> str | None:
+    def refusal(self, run: RunConfig) -> str | None:
         if run.agent.batch_size < 2:
             return "it contrasts the samples of a batch. Raise agent.batch_size."
         if self.form == "control" and not run.augmentation.enabled:

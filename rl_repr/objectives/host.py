@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rl_repr.compute.optimization import frozen_copy, move_towards
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
 from rl_repr.networks.augment import AugmentationConfig, Augmented, Draw, augment
 from rl_repr.networks.encoders import Encoder, Encoding
 from rl_repr.networks.heads import Head
-from rl_repr.optimization import frozen_copy, move_towards
 
 
 class View(NamedTuple):

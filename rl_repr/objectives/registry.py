@@ -2,10 +2,11 @@
 
 import re
 
+from rl_repr.config import ObjectiveConfig
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.objectives.alignment import TemporalAlignment
 from rl_repr.objectives.autoencoder import Autoencoder
-from rl_repr.objectives.base import Objective, ObjectiveConfig
+from rl_repr.objectives.base import Objective
 from rl_repr.objectives.curl import CURL
 from rl_repr.objectives.psrl import PSRL
 from rl_repr.objectives.spr import SPR
@@ -21,7 +22,7 @@ BUILT_IN: dict[str, type[Objective]] = {
 
 # An objective logs `loss/NAME` and `NAME/...`, so it must not be named like other metrics.
 _TAKEN = {"rl", "total", "policy", "value", "consistency", "actor", "loss", "train", "eval"}
-_TAKEN |= {"ppo", "sac", "tempal", "pretraining"}
+_TAKEN |= {"pretraining", "schedule"}
 
 
 def objective_class(name: str, type_name: object) -> type[Objective]:

@@ -5,9 +5,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.config import ObjectiveConfig
 from rl_repr.networks.layers import min_max
 from rl_repr.networks.transition import Transition
-from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
+from rl_repr.objectives.base import Objective, masked_mean, spread
 from rl_repr.objectives.host import Context, Host, MovingAverage
 
 

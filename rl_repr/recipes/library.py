@@ -12,8 +12,8 @@ from typing import Any
 
 from rl_repr.envs import has_continuous_actions, names
 from rl_repr.errors import ConfigError, nearest
-from rl_repr.recipes import documents
-from rl_repr.recipes.documents import Layer, flatten
+from rl_repr.settings import documents
+from rl_repr.settings.documents import Layer, flatten
 
 _HERE = Path(__file__).parent
 _NOT_SETTINGS = ("about", "builds_on", "atari", "dmc", "tasks", "agents")
@@ -41,8 +41,9 @@ def choose_variant(recipe: object, env_id: str, kind: object = None) -> str:
     variants = _pick("recipe", recipe, _variants())
     if ":" in env_id and len(variants) == 1:
         return variants[0]  # checked when it is opened
-    if ":" in env_id and kind in ("rainbow", "sac"):
-        return "continuous" if kind == "sac" else "discrete"
+    for variant in variants if ":" in env_id else ():
+        if recipe_layer(str(recipe), variant, env_id)["agent.kind"] == kind:
+            return variant
     variant = "continuous" if has_continuous_actions(env_id) else "discrete"
     if variant not in variants:
         raise wrong_actions(str(recipe), env_id, variant)

@@ -7,26 +7,17 @@ networks are bounded by their types, and replay's by the machine's memory.
 import math
 
 from rl_repr.errors import ConfigError
-from rl_repr.recipes.documents import Layer
 from rl_repr.recipes.schema import Schema
+from rl_repr.settings import Limit
+from rl_repr.settings.documents import Layer
 
+_OURS = Schema({}).fields
 LIMITS = {
-    "seed": 2**128,  # numpy's own entropy
-    "steps": 10**12,  # a checkpoint's name has twelve digits
-    "eval.episodes": 100_000,
-    "env.action_repeat": 1000,
-    "env.noop_max": 10_000,
-    "agent.n_step": 10_000,
-    "agent.updates_per_step": 1000,
-    "agent.epochs": 1000,
-    "tempal.window": 10_000,
-    "tempal.pretraining_updates": 10_000_000,
-    "tempal.updates_per_rollout": 10_000,
+    key: mark.most for key in _OURS for mark in _OURS[key].metadata if isinstance(mark, Limit)
 }
 # Any other fits an int64, or with room to spare a float32.
 _LARGEST = {int: 10**18, float: 1e30}
 _MOST_IN_AN_IMAGE = 4096 * 4096 * 3
-_OURS = Schema({}).fields.keys()
 
 
 def check_limits(settings: Layer) -> None:

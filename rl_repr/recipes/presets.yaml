@@ -15,10 +15,8 @@ scale:
     sac:
       steps_per_round: 16
       replay: {prefetch: 8}
-  recipes:
-    ppo:
-      tempal:
-        tempal: {updates_per_rollout: 2}  # a rollout is twice as large
+    tempal:
+      tempal: {updates_per_rollout: 2}  # a rollout is twice as large
 
 cpu:
   about: smaller, to learn within about an hour on two cores
@@ -35,9 +33,12 @@ cpu:
       encoder: {convolutions: compact, whole_image: true}
       agent: {batch_size: 64, hidden_size: 256, updates_per_step: 2}
       replay: {capacity: 100_000, warmup_steps: 500}
-    ppo:
+    ppo: &shorter
       steps: 2_000_000
       eval: {episodes: 20}
+    tempal:
+      <<: *shorter
+      tempal: {random_steps: 20_000, pretraining_updates: 1000, pairs: 256}
   recipes:
     rainbow:
       psrl:
@@ -59,9 +60,6 @@ cpu:
         agent: {batch_size: 256, learning_rate: 1e-3, updates_per_step: 1}
         replay: {warmup_steps: 1000}
         dmc: {env: {action_repeat: 4}}
-    ppo:
-      tempal:
-        tempal: {random_steps: 20_000, pretraining_updates: 1000, pairs: 256}
 
 smoke:
   about: tiny, to check a set-up within a minute; it learns nothing
@@ -80,9 +78,12 @@ smoke:
       env: {frame_size: 32, render_quality: fast}
       agent: {batch_size: 8}
       replay: {capacity: 2000, warmup_steps: 200}
-    ppo:
+    ppo: &short-rollouts
       steps_per_round: 8
       agent: {batch_size: 32}
+    tempal:
+      <<: *short-rollouts
+      tempal: {random_steps: 128, pretraining_updates: 8, pairs: 32}
   recipes:
     rainbow:
       der: &copied-soon
@@ -91,6 +92,3 @@ smoke:
       rainbow: *copied-soon
       otrainbow:
         agent: {updates_per_step: 2, target_period: 20}
-    ppo:
-      tempal:
-        tempal: {random_steps: 128, pretraining_updates: 8, pairs: 32}

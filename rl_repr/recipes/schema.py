@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from typing import Any, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
 
-from rl_repr.config import AGENTS, Config
+from rl_repr.agents import Agent
+from rl_repr.agents.registry import AGENTS, agent_class
+from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.networks.encoders import encoder_settings
 from rl_repr.objectives.registry import BUILT_IN, objective_class
-from rl_repr.recipes.documents import Layer, flatten, nest
 from rl_repr.settings import Settings
+from rl_repr.settings.documents import Layer, flatten, nest
 
 
 def _section_types(field: FieldInfo) -> list[type[Settings]]:
@@ -29,16 +32,22 @@ def _walk(model: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldI
             yield from _walk(section, f"{prefix}{name}.")
 
 
+def _agent_fields(agent: type[Agent]) -> dict[str, FieldInfo]:
+    models = {"agent": agent.Config, **agent.Config.sections}
+    return {key: f for name, model in models.items() for key, f in _walk(model, f"{name}.")}
+
+
 class Schema:
     """The keys that exist, once the classes that some settings name are loaded.
 
     Attributes:
-        fields: Single settings, by dotted key.
+        fields: Single settings, by dotted key, of every agent.
         sections: Groups of settings, each with whether null switches it off.
     """
 
     def __init__(self, settings: Layer) -> None:
-        found = dict(_walk(Config))
+        self._own_agent = settings.get("agent.type")
+        found = dict(_walk(RunConfig))
         found |= _walk(encoder_settings(settings.get("encoder.type")), "encoder.")
         self.sections = {"objectives": False}
         named = (key.split(".")[1] for key in settings if key.startswith("objectives."))
@@ -49,16 +58,26 @@ class Schema:
                     f"{section} is a group of settings. Name a class in {section}.type."
                 )
             found |= _walk(
-                objective_class(name, settings.get(f"{section}.type")).Config, f"{section}."
+                _objective_settings(name, settings.get(f"{section}.type")), f"{section}."
             )
             self.sections[section] = True
+        self._shared = {key: field for key, field in found.items() if not _section_types(field)}
+        self._shared.pop("objectives")
+        for agent in [*AGENTS.values(), agent_class(min(AGENTS), self._own_agent)]:
+            found |= _agent_fields(agent)
+            self.sections |= dict.fromkeys(agent.Config.sections, True)
         self.sections |= {key: f.default is None for key, f in found.items() if _section_types(f)}
         self.fields = {key: field for key, field in found.items() if key not in self.sections}
 
     def fields_of(self, kind: str) -> dict[str, FieldInfo]:
-        """`fields` without those of other agents."""
-        shared = {key: field for key, field in self.fields.items() if not key.startswith("agent.")}
-        return shared | dict(_walk(AGENTS[kind], "agent."))
+        """`fields` without those of other agents. `agent.type` takes the place of `kind`."""
+        return self._shared | _agent_fields(agent_class(kind, self._own_agent))
+
+    def foreign(self, kind: str) -> set[str]:
+        """The keys, of settings and of sections, that only other agents have."""
+        own = self.fields_of(kind)
+        sections = {name for agent in AGENTS.values() for name in agent.Config.sections}
+        return (self.fields.keys() - own) | (sections - {key.partition(".")[0] for key in own})
 
     def checked(self, layer: Layer) -> Layer:
         """A user's layer with every key known."""
@@ -84,10 +103,10 @@ class Schema:
         return known
 
 
-def validate(tree: dict[str, Any]) -> Config:
+def validate(tree: dict[str, Any]) -> RunConfig:
     """The typed settings, or the first fault among them."""
     try:
-        return Config.model_validate(tree)
+        return RunConfig.model_validate(tree | _parts(tree))
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"]))
@@ -100,7 +119,31 @@ def validate(tree: dict[str, Any]) -> Config:
         raise ConfigError(message) from None
 
 
-def unused(config: Config) -> dict[str, str]:
+def _parts(tree: dict[str, Any]) -> dict[str, Any]:
+    """The sections whose class depends on the settings, each validated as that class."""
+    agent, encoder = tree.get("agent", {}), tree.get("encoder", {})
+    declared = agent_class(agent.get("kind"), agent.get("type")).Config
+    # In order of name, so that the order in which they were typed changes nothing.
+    objectives = {
+        name: None if value is None else _objective_settings(name, value.get("type"))
+        for name, value in sorted(tree.get("objectives", {}).items())
+    }
+    typed: Any = TypedDict
+    classes: dict[str, Any] = {"agent": declared, "encoder": encoder_settings(encoder.get("type"))}
+    classes |= {"objectives": typed("Objectives", objectives)}
+    classes |= {name: model | None for name, model in declared.sections.items()}
+    return TypeAdapter(typed("Parts", classes)).validate_python(
+        {name: tree.get(name, {}) for name in classes}
+    )
+
+
+def _objective_settings(name: str, type_name: object) -> type[Settings]:
+    if name in AGENTS and type_name is not None:  # an agent's metrics begin with its name
+        raise ConfigError(f"{type_name} cannot be called objectives.{name}, as an agent is.")
+    return objective_class(name, type_name).Config
+
+
+def unused(config: RunConfig) -> dict[str, str]:
     """Every dotted key, of a setting or a section, that has no effect, with the reason."""
     found = dict(_unused(config))
     for key in flatten(config.model_dump()):
@@ -117,7 +160,7 @@ def _unused(node: object, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield from _unused(value, f"{prefix}{name}.")
 
 
-def in_effect(config: Config) -> Layer:
+def in_effect(config: RunConfig) -> Layer:
     """Every setting that has an effect."""
     idle = unused(config)
     return {
@@ -133,6 +176,8 @@ def shapes_results(key: str) -> bool:
     return not kept_apart and key not in ("preset", "seed", "log_every", "eval.every")
 
 
-def as_tree(config: Config) -> dict[str, Any]:
-    """The contents of `config.yaml`."""
-    return nest([in_effect(config)])
+def as_tree(config: RunConfig) -> dict[str, Any]:
+    """The contents of `config.yaml`. A whole file is known by ending on `checkpoint.keep`."""
+    tree = nest([in_effect(config)])
+    tree["checkpoint"] = tree.pop("checkpoint")
+    return tree

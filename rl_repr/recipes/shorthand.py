@@ -5,8 +5,8 @@ from typing import Any
 
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.networks.augment import USUAL_AMOUNTS
-from rl_repr.recipes.documents import Layer, flatten
-from rl_repr.spelling import listed_name
+from rl_repr.settings.documents import Layer, flatten
+from rl_repr.settings.spelling import listed_name
 
 
 def spelt_out(settings: Mapping[str, Any]) -> Layer:

@@ -8,7 +8,10 @@ import torch
 from ray.rllib.core.columns import Columns
 from torch import Tensor, nn
 
-from rl_repr.config import Config
+from rl_repr.agents.tempal.agent import pair_loss
+from rl_repr.agents.tempal.networks import Embedder
+from rl_repr.agents.tempal.settings import history_settings
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import Encoder
@@ -16,8 +19,6 @@ from rl_repr.networks.heads import Head
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.objectives import Context, Host
 from rl_repr.objectives.combined import Metrics, Objectives
-from rl_repr.objectives.tempal import Embedder
-from rl_repr.objectives.tempal.alignment import align
 from rl_repr.rllib.method import Method
 
 # Columns that TempAl adds to a batch.
@@ -35,14 +36,14 @@ def frames_of(observations: Tensor, channels: int) -> Tensor:
     return observations.to(torch.uint8).permute(0, 3, 1, 2).unflatten(1, (-1, channels))
 
 
-def latent_of(encoder: Encoder, observations: Tensor, config: Config) -> Tensor:
+def latent_of(encoder: Encoder, observations: Tensor, config: RunConfig) -> Tensor:
     """[B, d, h, w] of the newest stack in [B, H, W, F·C], as it is seen when acting."""
     length, channels = encoder.stack_shape[:2]
     stacks = frames_of(observations, channels)[:, -length:]
     return encoder(to_unit_range(centre(stacks, config.augmentation))).latent
 
 
-def start_from_pretrained(encoder: nn.Module, method: Method, config: Config) -> None:
+def start_from_pretrained(encoder: nn.Module, method: Method, config: RunConfig) -> None:
     if method.pretrained is not None:
         method.pretrained.load_into(encoder, config.env.frame_size)
     encoder.requires_grad_(not method.frozen)
@@ -51,7 +52,7 @@ def start_from_pretrained(encoder: nn.Module, method: Method, config: Config) ->
 class PSRLLoss(nn.Module):
     """Holds PSRL's own networks. The encoder and the head stay their owner's."""
 
-    def __init__(self, config: Config, spec: EnvSpec, encoder: Encoder, head: Head) -> None:
+    def __init__(self, config: RunConfig, spec: EnvSpec, encoder: Encoder, head: Head) -> None:
         super().__init__()
         self.host = Host(encoder, head, spec, config.augmentation, _FP32)
         self.objectives = Objectives(config.enabled_objectives, self.host, torch.device("cpu"))
@@ -78,13 +79,14 @@ class PSRLLoss(nn.Module):
         return losses.mean(), logged
 
 
-def tempal_loss(embedder: Embedder, batch: Batch, config: Config) -> tuple[Tensor, Metrics]:
+def tempal_loss(embedder: Embedder, batch: Batch, config: RunConfig) -> tuple[Tensor, Metrics]:
     """Steps without a pair are left out, so that they are no negatives either."""
     pairs = batch[PAIRS][_real(batch) & batch[PAIRED].bool()]
     if len(pairs) < 2:
         return torch.zeros((), device=pairs.device), {}
-    assert config.history is not None
-    loss, logged = align(embedder, pairs, config.history, _FP32)
+    tempal = history_settings(config)
+    assert tempal is not None
+    loss, logged = pair_loss(embedder, pairs, tempal, _FP32)
     embedder.version += 1
     return loss, {"loss/tempal": logged.pop("loss")} | {f"tempal/{k}": x for k, x in logged.items()}
 

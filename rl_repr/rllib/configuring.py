@@ -9,6 +9,7 @@ from ray.rllib.connectors.learner import AddNextObservationsFromEpisodesToTrainB
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils import force_list
 
+from rl_repr.agents.tempal.settings import history_settings
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.shorthand import spelt_out
 from rl_repr.rllib.environment import PREFIX, StackedEnv, log_game_score
@@ -96,7 +97,7 @@ def _use_our_env(config: Any, method: Method) -> None:
             on_episode_end=[*force_list(config.callbacks_on_episode_end), log_game_score]
         )
     else:
-        options["frames"] = method.config().frames_seen
+        options["frames"] = method.config().clip_spec.history
     config.environment(StackedEnv, env_config=options)
     config.evaluation(evaluation_config={"env_config": {"whole_games": True}})
 
@@ -111,7 +112,7 @@ def _use_modules(config: Any, method: Method) -> None:
     config.rl_module(rl_module_spec=spec)
     if algorithm == "SAC":
         config.learners(learner_class=SACLearner)
-    elif (tempal := method.config().history) is not None:
+    elif (tempal := history_settings(method.config())) is not None:
         steps = max(lookback(tempal.history_length, tempal.window), config.episode_lookback_horizon)
         config.env_runners(
             env_to_module_connector=lambda *_: ActingHistory(), episode_lookback_horizon=steps

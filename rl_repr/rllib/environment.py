@@ -8,13 +8,13 @@ import gymnasium as gym
 import numpy as np
 from pydantic import Field, ValidationError
 
+from rl_repr.compute.seeding import draw_seed
 from rl_repr.envs import inspect_env
 from rl_repr.envs.group import EnvGroup
 from rl_repr.envs.gym import GymEnv
 from rl_repr.envs.trial import Trial
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import resolve
-from rl_repr.seeding import draw_seed
+from rl_repr.recipes.resolution import resolve
 from rl_repr.settings import Settings
 
 PREFIX = "rl_repr/"

@@ -8,8 +8,9 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core import DEFAULT_MODULE_ID
 from torch import Tensor
 
+from rl_repr.agents import State
+from rl_repr.agents.frame_cache import FrameCache
 from rl_repr.errors import ConfigError
-from rl_repr.networks.latent_cache import FrameCache
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.rllib.auxiliary import HISTORY, draw_pairs
 from rl_repr.rllib.ppo_network import PPONetwork
@@ -20,20 +21,25 @@ _FRAMES_AT_ONCE = 256
 class ActingHistory(ConnectorV2):
     """Embeds only each environment's new frame, for as long as the weights stand."""
 
-    _cache: FrameCache | None = None
+    _stacks = np.empty(0)
+    _state: State
 
     @torch.no_grad()
     def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
         network: PPONetwork = rl_module.network
-        embedder, length = network.policy.embedder, network.policy.history_length
-        assert embedder is not None
-        stacks = []
-        for episode in episodes:
-            seen = min(_ages(episode, slice(-1, None))[0] + 1, length)
+        embedder, length = network.policy.embedder, network.policy.tempal.history_length
+        ages, parts = np.array([_ages(one, slice(-1, None))[0] for one in episodes]), []
+        for episode, seen in zip(episodes, np.minimum(ages + 1, length).tolist(), strict=True):
             observations = episode.get_observations(slice(-seen, None))
-            stacks.append(_frames(observations, network, seen, padding=length - seen))
-        self._cache = self._cache or FrameCache(embedder)
-        histories = self._cache.encode(np.stack(stacks), int(embedder.version)).numpy().copy()
+            parts.append(_frames(observations, network, seen, padding=length - seen))
+        stacks, before, going_on = np.stack(parts), self._stacks, ages > 0
+        # RLlib does not promise the same episodes in the same rows as in the last call.
+        if stacks.shape != before.shape or (stacks[going_on, :-1] != before[going_on, 1:]).any():
+            self._state = {}
+        inputs = torch.from_numpy(stacks), self._state, torch.from_numpy(~going_on)
+        cache = FrameCache(HISTORY, embedder, repeat_first=False)
+        self._stacks, self._state = stacks, cache.update(*inputs, int(embedder.version))
+        histories = self._state[HISTORY].numpy().copy()
         for episode, history in zip(episodes, histories, strict=True):
             self.add_batch_item(batch, HISTORY, history, episode)
         return batch
@@ -45,9 +51,7 @@ class LearningHistory(ConnectorV2):
     @torch.no_grad()
     def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
         network: PPONetwork = rl_module[DEFAULT_MODULE_ID].unwrapped().network
-        embedder, tempal = network.policy.embedder, network.config.history
-        assert embedder is not None
-        assert tempal is not None
+        embedder, tempal = network.policy.embedder, network.policy.tempal
         device, before = embedder.version.device, lookback(tempal.history_length, tempal.window)
         for episode in episodes:
             earlier = min(before, episode.t_started)

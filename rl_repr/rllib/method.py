@@ -9,13 +9,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_repr.config import Config
+from rl_repr.agents.tempal.settings import history_settings
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec, names
 from rl_repr.errors import ConfigError, nearest
-from rl_repr.recipes import resolve
-from rl_repr.recipes.documents import Layer
+from rl_repr.recipes.resolution import resolve
 from rl_repr.recipes.shorthand import spelt_out
 from rl_repr.rllib.pretrained import Pretrained
+from rl_repr.settings.documents import Layer
 
 # For each method and algorithm, a recipe and what turns it into that pairing.
 PAIRINGS: dict[tuple[str, str], tuple[str, Layer]] = {
@@ -93,7 +94,7 @@ class Method:
     def recipe(self) -> str:
         return PAIRINGS[self.name, self.algorithm][0]
 
-    def config(self, **found: Any) -> Config:
+    def config(self, **found: Any) -> RunConfig:
         """A toy task, which has no protocol, stands in for a user's environment."""
         toy = "Reach" if self.algorithm == "SAC" else "Catch"
         if self.algorithm == "PPO":
@@ -101,8 +102,8 @@ class Method:
         config = resolve(
             self.recipe, settings=self.settings | found | {"env.id": self.env_id or toy}
         )
-        self._check_actions(continuous=config.agent.kind == "sac")
-        if self.name == "tempal" and config.history is None:
+        self._check_actions(continuous="continuous" in config.agent.actions)
+        if self.name == "tempal" and history_settings(config) is None:
             raise ConfigError("tempal.branches=instant is plain PPO. Use RLlib's own model.")
         if self.name == "tempal" and config.env.padding != "black":
             raise ConfigError("Under RLlib, TempAl's history is padded with black frames only.")
@@ -114,7 +115,7 @@ class Method:
 
     def fitted(
         self, observations: gym.Space, actions: gym.Space, *, whole_history: bool = False
-    ) -> tuple[Config, EnvSpec]:
+    ) -> tuple[RunConfig, EnvSpec]:
         """The settings and shapes for those spaces.
 
         Args:
@@ -126,7 +127,7 @@ class Method:
                 f"{self.name} needs square stacks of frames as bytes, channels last, but the "
                 f"observations are {observations}. Our own environments give those."
             )
-        frames = config.frames_seen if whole_history else config.env.frame_stack
+        frames = config.clip_spec.history if whole_history else config.env.frame_stack
         if shape[2] % frames:
             fix = f"Stack {frames}" if whole_history else "Set env.frame_stack"
             fix += f", for our environments with env_config['frames'] = {frames}" * whole_history

@@ -12,7 +12,8 @@ from ray.rllib.core.rl_module.apis import SelfSupervisedLossAPI, ValueFunctionAP
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor, nn
 
-from rl_repr.config import Config
+from rl_repr.agents.rainbow.config import RainbowConfig
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.heads import Head
 from rl_repr.networks.layers import flatten
@@ -32,7 +33,7 @@ class WithAuxiliaryLoss(SelfSupervisedLossAPI):
     observation_space: Any
     action_space: Any
 
-    def fitted(self) -> tuple[Method, Config, EnvSpec]:
+    def fitted(self) -> tuple[Method, RunConfig, EnvSpec]:
         method: Method = self.model_config[METHOD]
         return method, *method.fitted(self.observation_space, self.action_space)
 
@@ -71,12 +72,17 @@ class PPOModule(TorchRLModule, WithAuxiliaryLoss, ValueFunctionAPI):
         return self.network(batch[Columns.OBS], history)
 
 
+def _width(config: RunConfig) -> int:
+    assert isinstance(config.agent, RainbowConfig)
+    return config.agent.hidden_size
+
+
 class QFeatures(Head):
     """What RLlib's DQN calls its encoder: ours, and the first layer of the Q network."""
 
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, config: RunConfig, spec: EnvSpec) -> None:
         super().__init__()
-        self.config, self.projection_size = config, config.agent.hidden_size
+        self.config, self.projection_size = config, _width(config)
         self.encoder = config.build_encoder(spec)
         self.hidden = nn.Linear(int(np.prod(self.encoder.latent_shape)), self.projection_size)
 
@@ -95,7 +101,7 @@ class QCatalog(DQNCatalog):
         self, observation_space: gym.Space, action_space: gym.Space, model_config_dict: Any
     ) -> None:
         self.spaces, self.method = (observation_space, action_space), model_config_dict[METHOD]
-        widths = {"fcnet_hiddens": [self.method.config().agent.hidden_size]}
+        widths = {"fcnet_hiddens": [_width(self.method.config())]}
         super().__init__(gym.spaces.Box(0, 1, (1,)), action_space, model_config_dict | widths)
 
     def build_encoder(self, framework: str) -> Any:

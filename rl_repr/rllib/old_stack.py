@@ -10,6 +10,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.policy.view_requirement import ViewRequirement
 from torch import Tensor, nn
 
+from rl_repr.agents.tempal.settings import history_settings
 from rl_repr.errors import ConfigError
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.rllib.auxiliary import draw_pairs, frames_of
@@ -64,7 +65,7 @@ class _Model(TorchModelV2, nn.Module):
     def forward(self, input_dict: Any, state: list[Any], seq_lens: Any) -> tuple[Tensor, list[Any]]:
         observations, policy, history = input_dict[SampleBatch.OBS], self.network.policy, None
         if policy.embedder is not None:
-            frames = self._frames(observations)[:, -policy.history_length :]
+            frames = self._frames(observations)[:, -policy.tempal.history_length :]
             with torch.no_grad():
                 embeddings = policy.embedder(to_unit_range(frames.flatten(0, 1)))
             history = embeddings.unflatten(0, frames.shape[:2])
@@ -76,7 +77,7 @@ class _Model(TorchModelV2, nn.Module):
 
     def custom_loss(self, policy_loss: Any, loss_inputs: Any) -> list[Tensor]:
         batch = loss_inputs
-        if (tempal := self.network.config.history) is not None:
+        if (tempal := history_settings(self.network.config)) is not None:
             frames = self._frames(batch[SampleBatch.OBS])
             # An episode begins where the black frames that pad its stacks end.
             ages = (frames.flatten(2).any(dim=2).cumsum(dim=1) > 0).sum(dim=1) - 1

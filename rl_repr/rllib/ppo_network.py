@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from rl_repr.agents.ppo.policy import PPOPolicy
-from rl_repr.config import Config
+from rl_repr.agents.tempal.policy import TempAlPolicy
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.objectives.combined import Metrics
 from rl_repr.rllib.auxiliary import Batch, PSRLLoss, latent_of, start_from_pretrained, tempal_loss
@@ -11,15 +11,13 @@ from rl_repr.rllib.method import Method
 
 
 class PPONetwork(nn.Module):
-    def __init__(self, method: Method, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, method: Method, config: RunConfig, spec: EnvSpec) -> None:
         super().__init__()
         self.config, self.spec = config, spec
-        self.policy = policy = PPOPolicy(config, spec)
+        self.policy = policy = TempAlPolicy(config, spec)  # PPO's, if there is no history
         if policy.embedder is not None:
             start_from_pretrained(policy.embedder, method, config)
         else:
-            assert policy.encoder is not None
-            assert policy.head is not None
             start_from_pretrained(policy.encoder, method, config)
             self.psrl = PSRLLoss(config, spec, policy.encoder, policy.head)
 
@@ -27,7 +25,8 @@ class PPONetwork(nn.Module):
         """[B, H, W, F·C] bytes and TempAl's [B, N, D] to log-probabilities and [B] values."""
         encoder = self.policy.encoder
         latent = None if encoder is None else latent_of(encoder, observations, self.config)
-        return self.policy(latent, history)
+        distribution, values = self.policy(latent, history)
+        return distribution.log_probabilities, values
 
     def auxiliary_loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
         if self.policy.embedder is None:

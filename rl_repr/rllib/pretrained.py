@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from rl_repr.checkpoint import CHECKPOINTS, load_newest
 from rl_repr.errors import ConfigError
-from rl_repr.recipes.documents import Layer, flatten
+from rl_repr.runs.checkpoint import CHECKPOINTS, load_newest
+from rl_repr.settings.documents import Layer, flatten
 
 _SHAPES = {
     "psrl": (

@@ -20,8 +20,8 @@ from torch.func import functional_call
 from rl_repr.agents.sac.config import SACConfig
 from rl_repr.agents.sac.networks import Critic
 from rl_repr.agents.sac.policy import SACPolicy
+from rl_repr.compute.optimization import frozen_copy
 from rl_repr.objectives.combined import Metrics
-from rl_repr.optimization import frozen_copy
 from rl_repr.rllib.auxiliary import Batch, PSRLLoss, latent_of, start_from_pretrained
 from rl_repr.rllib.modules import WithAuxiliaryLoss
 

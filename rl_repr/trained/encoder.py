@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,17 +10,12 @@ from torch import Tensor, nn
 
 from rl_repr.envs.group import push, restart
 from rl_repr.errors import BadData, ConfigError
-from rl_repr.networks.augment import centre
-from rl_repr.networks.layers import to_unit_range
-from rl_repr.objectives.tempal import Embedder
 from rl_repr.trained.saved_run import SavedRun
-
-Branch = Literal["history", "instant"]
 
 _STACKS_AT_ONCE = 64
 
 
-def load_encoder(directory: str | Path, *, branch: Branch | None = None) -> "TrainedEncoder":
+def load_encoder(directory: str | Path, *, branch: str | None = None) -> "TrainedEncoder":
     """The encoder in a run's newest checkpoint: frozen, in evaluation mode, on the CPU.
 
     Args:
@@ -34,31 +29,25 @@ class TrainedEncoder(nn.Module):
     """Scales and centres its input as the policy does.
 
     Attributes:
-        stack_shape: (F, C, H, W) of one input. F is 1 for TempAl's encoder.
+        stack_shape: (F, C, H, W) of one input. F is 1 for an encoder of single frames.
         latent_shape: (d, h, w) or (D,), which its features are the flattening of.
     """
 
-    def __init__(self, run: SavedRun, branch: Branch | None = None) -> None:
+    def __init__(self, run: SavedRun, branch: str | None = None) -> None:
         super().__init__()
         config = run.config
         if config.env.observation == "state":
             raise ConfigError(f"{run.directory} learnt from states, so it has no encoder.")
-        branches = {"history": run.embedder, "instant": run.encoder}
-        present = {name: one for name, one in branches.items() if one is not None}
-        chosen: str = branch or next(iter(present))
+        present = run.policy.branches()
+        if not present:
+            raise ConfigError(f"The policy of {run.directory} has no encoder.")
+        self.branch = chosen = branch or next(iter(present))
         if chosen not in present:
             raise ConfigError(
                 f"{run.directory} has no {chosen!r} branch, only {' and '.join(present)}."
             )
-        self.network = present[chosen]
+        self.network, frames, self.latent_shape, self._features = present[chosen]
         self._to_frame, self._config = run.env.to_frame, config
-        frames = config.env.frame_stack
-        if chosen == "history":
-            assert config.history is not None
-            frames, self.latent_shape = 1, tuple[int, ...]([config.history.embedding_size])
-        else:
-            assert run.encoder is not None
-            self.latent_shape = run.encoder.latent_shape
         self.stack_shape = (frames, *run.env.spec.frame_shape)
         self.eval()
 
@@ -69,10 +58,7 @@ class TrainedEncoder(nn.Module):
                 f"The encoder takes uint8 of shape (B, {', '.join(map(str, self.stack_shape))}), "
                 f"not {stacks.dtype} of shape {tuple(stacks.shape)}. For observations, use encode."
             )
-        if isinstance(self.network, Embedder):
-            return self.network(to_unit_range(stacks[:, 0]))
-        seen = to_unit_range(centre(stacks, self._config.augmentation))
-        return self.network(seen).latent.flatten(1)
+        return self._features(stacks)
 
     def preprocess(self, observation: Any) -> np.ndarray:
         """An observation as [C, H, W] bytes."""

@@ -1,4 +1,4 @@
-"""A policy as one ONNX graph, whose caller carries its memory from step to step."""
+"""A policy as one ONNX graph, whose caller carries its state from step to step."""
 
 import json
 import logging
@@ -12,10 +12,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from rl_repr.agents.frame_cache import shift_in
 from rl_repr.errors import ConfigError
 from rl_repr.files import checked_suffix, replacing
-from rl_repr.networks.augment import centre
-from rl_repr.networks.layers import to_unit_range
 from rl_repr.trained.policy import trajectory
 from rl_repr.trained.saved_run import SavedRun
 
@@ -32,60 +31,39 @@ class Step(nn.Module):
 
     def __init__(self, run: SavedRun) -> None:
         super().__init__()
-        self.policy, self.encoder, self.embedder = run.policy, run.encoder, run.embedder
-        self.config, self.spec = run.config, run.env.spec
+        self.policy, self.config, self.spec = run.policy, run.config, run.env.spec
         ends = [np.full(self.spec.actions, end) for end in (-1, 1)]
         own = [run.env.own_action(end) for end in (ends if self.spec.continuous else (0, 0))]
         dtype = torch.float32 if self.spec.continuous else torch.int64
         self.low, self.high = (torch.tensor(end, dtype=dtype) for end in own)
 
     def blank_inputs(self, count: int) -> dict[str, Tensor]:
-        config = self.config
         frame = torch.from_numpy(np.zeros((count, *self.spec.frame_shape), self.spec.frame_dtype))
         inputs = {"frame": frame, "first": torch.ones(count, dtype=torch.bool)}
-        if self.encoder is not None:
-            inputs["stack"] = torch.stack([frame] * config.env.frame_stack, dim=1)
-        if (tempal := config.history) is not None:
-            inputs["history"] = torch.zeros(count, tempal.history_length, tempal.embedding_size)
-        return inputs
+        if "env.frame_stack" not in self.config.unused():
+            inputs["stack"] = torch.stack([frame] * self.config.env.frame_stack, dim=1)
+        return inputs | self.policy.initial_state(count)
 
-    def forward(
-        self,
-        frame: Tensor,
-        first: Tensor,
-        stack: Tensor | None = None,
-        history: Tensor | None = None,
-    ) -> dict[str, Tensor]:
-        """The policy's outputs, with `next_stack` and `next_history`.
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The `action`, the policy's extras, and `next_NAME` for the stack and each state entry.
 
         Args:
-            frame: [N, C, H, W] bytes, or [N, D] states.
-            first: [N] True where an episode begins, and so the memory is ignored.
-            stack: [N, F, ...] frames, and `history` [N, L, D] embeddings, from the step before.
+            inputs: The newest [N, ...] `frame`, [N] `first`, and from the step before, the
+                [N, F, ...] `stack` and the policy's state.
         """
-        repeats, memory, latent = self.config.env.padding == "repeat", {}, None
-        if stack is not None and self.encoder is not None:
-            padding = frame if repeats else torch.zeros_like(frame)
-            memory["next_stack"] = stack = _pushed(stack, frame, padding, first)
-            latent = self.encoder(to_unit_range(centre(stack, self.config.augmentation))).latent
-        if history is not None and self.embedder is not None:
-            newest = self.embedder(to_unit_range(frame))
-            padding = newest if repeats else self.embedder(torch.zeros(1, *self.spec.frame_shape))
-            memory["next_history"] = history = _pushed(history, newest, padding, first)
-        outputs = self.policy.outputs(latent, history)
-        action = outputs["action"]
+        state = dict(inputs)
+        frame, first, stack = state.pop("frame"), state.pop("first"), state.pop("stack", None)
+        observation, carried = frame[:, None], {}
+        if stack is not None:
+            padding = frame if self.config.env.padding == "repeat" else torch.zeros_like(frame)
+            carried["next_stack"] = observation = shift_in(stack, frame, padding, first)
+        (action, extras), following = self.policy.act(observation, state, first, None)
         if self.spec.continuous:
             share = (action.view(-1, *self.low.shape) + 1) / 2
             action = (self.low + share * (self.high - self.low)).clamp(self.low, self.high)
         else:
             action = self.low + action
-        return outputs | {"action": action} | memory
-
-
-def _pushed(memory: Tensor, newest: Tensor, padding: Tensor, first: Tensor) -> Tensor:
-    begins = first.view(-1, *[1] * (memory.ndim - 1))
-    older = torch.where(begins, padding[:, None], memory[:, 1:])
-    return torch.cat([older, newest[:, None]], dim=1)
+        return {"action": action} | extras | carried | {f"next_{k}": following[k] for k in state}
 
 
 def export(run: SavedRun, file: Path) -> dict[str, Any]:
@@ -98,8 +76,7 @@ def export(run: SavedRun, file: Path) -> dict[str, Any]:
     with replacing(file) as draft:
         step = Step(run).eval()
         model = _traced(step)
-        env, tempal = run.config.env, run.config.history
-        facts = {"recipe": run.config.recipe, "steps": run.steps, "tempal": tempal is not None}
+        env, facts = run.config.env, {"recipe": run.config.recipe, "steps": run.steps}
         facts |= {"protocol": env.model_dump(exclude=set(env.unused()))}
         onnx.helper.set_model_props(model, {"rl_repr": json.dumps(facts)})
         onnx.save(model, draft)
@@ -119,10 +96,10 @@ def _traced(step: Step) -> onnx.ModelProto:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 step,
-                kwargs=inputs,
+                (inputs,),
                 input_names=list(inputs),
-                output_names=list(step(**inputs)),
-                dynamic_shapes={name: {0: count} for name in inputs},
+                output_names=list(step(inputs)),
+                dynamic_shapes=({name: {0: count} for name in inputs},),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -146,9 +123,11 @@ def _check(session: onnxruntime.InferenceSession, step: Step, run: SavedRun) -> 
         action = outputs["action"][0]
         if step.spec.continuous:
             same = (abs(action - moment.action) <= _TOLERANCE * (high - low)).all()
+        elif (merits := outputs.get("q_values", outputs.get("log_probabilities"))) is not None:
+            gap = merits[0, action - low] - merits[0, moment.action - low]
+            same = gap <= _TOLERANCE * np.ptp(merits)
         else:
-            merits = outputs[names[1]][0]
-            same = merits[action - low] - merits[moment.action - low] <= _TOLERANCE * np.ptp(merits)
+            same = action == moment.action
         if not same:
             raise ConfigError(
                 f"At step {number} the graph chose {action}, and the policy {moment.action}, so "

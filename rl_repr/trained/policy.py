@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from rl_repr.agents.policy import Exploration, Player
+from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.envs.group import push, restart
-from rl_repr.seeding import draw_seed, stream
 from rl_repr.trained.saved_run import SavedRun
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def load_policy(
 
     Args:
         seed: For its random choices; by default the run's.
-        greedy: Make none: neither Rainbow's ε and noise nor PPO's sampling.
+        greedy: Make no random choices: no ε, no parameter noise and no sampling.
     """
     return TrainedPolicy(SavedRun(directory, {"seed": seed}), greedy=greedy)
 
@@ -31,7 +32,7 @@ class Moment(NamedTuple):
     """One decision.
 
     Attributes:
-        stack: The [L, ...] frames that the policy saw, oldest first.
+        stack: The [F, ...] frames that the policy saw, oldest first.
         age: Decisions since the stack began anew.
         game: Games that had ended before it.
     """
@@ -52,8 +53,9 @@ class TrainedPolicy:
     def __init__(self, run: SavedRun, *, greedy: bool = False) -> None:
         self._run, self._protocol, self.steps = run, run.config.env, run.steps
         rng, spec = stream(run.config.seed, "evaluation policy"), run.env.spec
-        self._player = run.policy.player(rng, training=False, greedy=greedy)
-        self._stack = np.zeros((run.config.frames_seen, *spec.frame_shape), spec.frame_dtype)
+        exploration = None if greedy else Exploration(rng, training=False, steps=self.steps)
+        self._player = Player(run.policy, 1, exploration)
+        self._stack = np.zeros((self._protocol.frame_stack, *spec.frame_shape), spec.frame_dtype)
         self.reset()
 
     def reset(self) -> None:
@@ -76,7 +78,8 @@ class TrainedPolicy:
             self._age += 1
             push(self._stack, frame)
         self._lives = self._lives if lives is None else lives
-        return self._run.env.own_action(self._player.act(self._stack[None], self.steps).actions[0])
+        actions, _ = self._player.act(self._stack[None], np.array([self._age == 0]))
+        return self._run.env.own_action(actions[0])
 
     def preprocess(self, observation: Any) -> np.ndarray:
         """An observation as the [C, H, W] bytes, or the [D] state, that the networks take."""

@@ -6,16 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rl_repr.agents import Policy, build_policy
-from rl_repr.checkpoint import CHECKPOINTS, Checkpoint, load_newest, newest_first
-from rl_repr.checkpoint_names import steps_of
+from rl_repr.agents import Policy
+from rl_repr.agents.registry import build_policy
 from rl_repr.envs import Env, make_env
 from rl_repr.errors import ConfigError
-from rl_repr.networks.encoders import Encoder
-from rl_repr.objectives.tempal import Embedder
 from rl_repr.recipes import schema
-from rl_repr.recipes.documents import flatten, nest
 from rl_repr.recipes.limits import check_limits
+from rl_repr.runs.checkpoint import CHECKPOINTS, Checkpoint, load_newest, newest_first
+from rl_repr.runs.checkpoint_names import steps_of
+from rl_repr.settings.documents import flatten, nest
 
 
 class SavedRun:
@@ -53,16 +52,6 @@ class SavedRun:
         policy = build_policy(self.config, self.env.spec)
         policy.load(self.checkpoint.policy_weights())
         return policy
-
-    @property
-    def encoder(self) -> Encoder | None:
-        """Of the frame stack; None if TempAl's history acts alone."""
-        return getattr(self.policy, "encoder", None)
-
-    @property
-    def embedder(self) -> Embedder | None:
-        """TempAl's encoder of one frame, if the run has one."""
-        return getattr(self.policy, "embedder", None)
 
 
 def _checkpoint(directory: Path, step: int | None) -> Checkpoint:

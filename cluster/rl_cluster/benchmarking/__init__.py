@@ -8,16 +8,16 @@ from typing import Any, Unpack
 
 import torch
 
+from rl_cluster.api.preflight import checked_spec
 from rl_cluster.benchmarking import end_to_end, environment, learner, replay
-from rl_cluster.display import Display
-from rl_cluster.placement import Placement, PlacementFlags, make_plan
-from rl_cluster.preflight import checked_spec
-from rl_repr.config import Config
+from rl_cluster.monitoring.display import Display
+from rl_cluster.placement.plan import Placement, PlacementFlags, make_plan
+from rl_repr.compute.hardware import use_threads
+from rl_repr.compute.machine import usable_cores
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec, names
 from rl_repr.errors import ConfigError
-from rl_repr.hardware import use_threads
-from rl_repr.machine import usable_cores
-from rl_repr.recipes import resolve
+from rl_repr.recipes.resolution import resolve
 from rl_repr.recipes.shorthand import spelt_out
 
 # The learner comes first, so that the process's peak memory is its own.
@@ -87,7 +87,7 @@ def bench(
     return results
 
 
-def _lacking(config: Config, placement: Placement) -> dict[str, str]:
+def _lacking(config: RunConfig, placement: Placement) -> dict[str, str]:
     """The parts that cannot run here, each with the reason."""
     if find_spec(emulator := _EMULATORS[config.env.family]) is None:
         return dict.fromkeys(PARTS[2:], f"needs {emulator}, which is not installed")
@@ -96,7 +96,7 @@ def _lacking(config: Config, placement: Placement) -> dict[str, str]:
     return {}
 
 
-def _stand_in(config: Config) -> EnvSpec:
+def _stand_in(config: RunConfig) -> EnvSpec:
     env = config.env
     if env.id not in names.STAND_INS or env.observation != "pixels":
         raise ConfigError(_WITHOUT_AN_EMULATOR)

@@ -4,24 +4,22 @@ import math
 import time
 from typing import Any
 
-from rl_cluster.bottleneck import Meter, bottleneck
-from rl_cluster.display import Display
-from rl_cluster.loop import Finished, run_rounds
-from rl_cluster.placement import Plan
+from rl_cluster.driver.bottleneck import Meter, bottleneck
+from rl_cluster.driver.loop import Finished, run_rounds
+from rl_cluster.driver.team import Team
+from rl_cluster.monitoring.display import Display
+from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes import open_runtime
 from rl_cluster.runtimes.base import Fault
-from rl_cluster.stopwatch import Stopwatch, charged_to
-from rl_cluster.team import Team
-from rl_repr.config import Config
+from rl_cluster.runtimes.stopwatch import Stopwatch, charged_to
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-
-_WARM_UP_STEPS = 200
 
 
 def measure(
-    config: Config, spec: EnvSpec, plan: Plan, seconds: float, display: Display
+    config: RunConfig, spec: EnvSpec, plan: Plan, seconds: float, display: Display
 ) -> dict[str, Any]:
-    config, driver = _under_way(config), Stopwatch()
+    config, driver = config.agent.steady_state(config), Stopwatch()
     with open_runtime(plan, display.say) as runtime, charged_to(driver):
         team = Team(runtime, config, spec, plan)
         try:
@@ -40,13 +38,13 @@ def measure(
 
 
 def _time_rounds(
-    config: Config, plan: Plan, team: Team, driver: Stopwatch, seconds: float
+    config: RunConfig, plan: Plan, team: Team, driver: Stopwatch, seconds: float
 ) -> tuple[dict[str, float], dict[str, float]]:
     """From one settled round to another, so that nothing under way is counted or left out."""
     deadline = -math.inf
     events = run_rounds(config, team, pause_at=lambda steps: time.perf_counter() > deadline)
     finished = (event for event in events if isinstance(event, Finished))
-    for _ in range(1 + config.off_policy):  # SAC first takes each of its two steps
+    for _ in range(1 + (config.agent.sampling == "clips")):  # its updates may be of two kinds
         next(one for one in finished if one.trained)
 
     meter, timed = Meter(team, driver, inline=plan.placement.inline), []
@@ -66,16 +64,3 @@ def _time_rounds(
         "driver_cpu_ms": 1e3 * took_cpu / len(timed),
     }
     return rates, meter.shares()
-
-
-def _under_way(config: Config) -> Config:
-    """Little warm-up, no pretraining, and no random actions that would skip acting."""
-    least = max(_WARM_UP_STEPS, config.envs * config.clip_spec.steps)
-    replay = config.replay.model_copy(update={"warmup_steps": min(config.warmup_steps, least)})
-    changes: dict[str, Any] = {"replay": replay}
-    if config.agent.kind == "rainbow":
-        changes["agent"] = config.agent.model_copy(update={"epsilon_decay_steps": 0})
-    if config.history:
-        pretrained = {"random_steps": 0, "pretraining_updates": 0}
-        changes["tempal"] = config.history.model_copy(update=pretrained)
-    return config.model_copy(update=changes)

@@ -8,27 +8,26 @@ import numpy as np
 
 from rl_actors.actor import THREADS
 from rl_cluster.benchmarking.timing import seconds_each
-from rl_repr.agents import build_policy
-from rl_repr.config import Config
+from rl_repr.agents.policy import Exploration, Player
+from rl_repr.agents.registry import build_policy
+from rl_repr.compute.hardware import use_threads
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.envs.group import EnvGroup
-from rl_repr.hardware import use_threads
-
-_AFTER_EVERY_SCHEDULE = 2**62
 
 
-def measure(config: Config, spec: EnvSpec, seconds: float) -> dict[str, Any]:
-    """The weights stand still, as in an evaluation, so encodings of frames are reused."""
+def measure(config: RunConfig, spec: EnvSpec, seconds: float) -> dict[str, Any]:
+    """Every schedule is over. The weights stand still, so encodings of frames are reused."""
     use_threads(THREADS)
     policy, rows = build_policy(config, spec), config.envs_of(range(1))
     policy.version = 0
-    player = policy.player(np.random.default_rng(0), training=True)
+    player = Player(policy, len(rows), Exploration(np.random.default_rng(0), True, 2**62))
     acting: list[float] = []
-    with closing(EnvGroup(config.env, rows, config.frames_seen)) as group:
+    with closing(EnvGroup(config.env, rows)) as group:
 
         def play() -> None:
             start = time.perf_counter()
-            actions = player.act(group.stacks, _AFTER_EVERY_SCHEDULE).actions
+            actions, _ = player.act(group.stacks, group.first)
             acting.append((time.perf_counter() - start) / len(rows))
             group.step_together(rows, actions)
 

@@ -10,32 +10,29 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from rl_cluster.benchmarking.synthetic import SyntheticReplay
 from rl_cluster.benchmarking.timing import seconds_each
-from rl_cluster.placement import Placement
-from rl_cluster.schedule import updates_by
+from rl_cluster.placement.plan import Placement
 from rl_learner import Learner
 from rl_learner.learner import Trained
-from rl_repr.acceleration import LearnerConfig
-from rl_repr.config import Config
+from rl_repr.compute.acceleration import LearnerConfig
+from rl_repr.compute.hardware import use_tf32
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-from rl_repr.hardware import use_tf32
 
 _STORED_STEPS = 4096
 
 
-def measure(config: Config, spec: EnvSpec, placement: Placement, seconds: float) -> dict[str, Any]:
+def measure(
+    config: RunConfig, spec: EnvSpec, placement: Placement, seconds: float
+) -> dict[str, Any]:
     """The time of `Learner.train`, so sampling, transfers and publishing the weights count too."""
     capacity = max(_STORED_STEPS, config.round_size, 2 * config.envs * config.clip_spec.steps)
-    small = config.replay.model_copy(update={"capacity": capacity, "warmup_steps": 1})
-    config = config.model_copy(update={"replay": small})
-    if config.history:
-        config = config.model_copy(
-            update={"tempal": config.history.model_copy(update={"random_steps": 0})}
-        )
-    in_a_round = max(updates_by(config, config.warmup_steps + config.round_size), 1)
-    rounds = 1 + in_a_round % 2  # SAC's actor learns at every other update
+    config = config.agent.steady_state(config)
+    config = config.with_settings("replay", capacity=capacity, warmup_steps=1)
+    in_a_round = max(config.updates_by(config.warmup_steps + config.round_size), 1)
+    rounds = 1 + in_a_round % 2  # an agent may do more at every other update
     updates = rounds * in_a_round
 
-    def trainer(config: Config) -> tuple[Learner, Callable[[], list[Trained]]]:
+    def trainer(config: RunConfig) -> tuple[Learner, Callable[[], list[Trained]]]:
         store = SyntheticReplay(config, spec)
         where = {"device": placement.device, "threads": placement.threads}
         learner = Learner(config, spec, lambda: store.replay, **where)  # type: ignore[arg-type]

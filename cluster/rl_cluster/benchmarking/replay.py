@@ -8,13 +8,13 @@ import numpy as np
 from rl_cluster.benchmarking.synthetic import SyntheticReplay
 from rl_cluster.benchmarking.timing import seconds_each
 from rl_replay import ShardedReplay
-from rl_repr.config import Config
+from rl_repr.compute.hardware import keep_freed_memory
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-from rl_repr.hardware import keep_freed_memory
 
 
-def measure(config: Config, spec: EnvSpec, seconds: float) -> dict[str, Any]:
-    """A batch is drawn, fetched and given new priorities; for PPO it is the latest rollout."""
+def measure(config: RunConfig, spec: EnvSpec, seconds: float) -> dict[str, Any]:
+    """A batch is drawn, fetched and given new priorities; on-policy, it is the latest rollout."""
     keep_freed_memory()  # as beside an inline learner
     store = SyntheticReplay(config, spec)
     inserted = config.envs * len(store.chunk.actions)

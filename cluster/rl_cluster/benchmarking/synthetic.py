@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rl_cluster.team import make_replay
+from rl_cluster.driver.team import make_replay
 from rl_replay import Shard, ShardedReplay
-from rl_repr.config import Config
+from rl_repr.agents.policy import Exploration, Player
+from rl_repr.agents.registry import build_policy
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Chunk
 
@@ -23,7 +25,7 @@ class SyntheticReplay:
         steps: Those stored so far, over all environments.
     """
 
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, config: RunConfig, spec: EnvSpec) -> None:
         self._envs, self.steps = range(config.envs), 0
         self._shard = Shard(
             self._envs,
@@ -33,7 +35,7 @@ class SyntheticReplay:
             frame_dtype=spec.frame_dtype,
         )
         self.replay = make_replay(config, {self._envs: self._call})
-        self.chunk = _episode(spec, min(CHUNK_STEPS, config.ring_per_env))
+        self.chunk = _episode(config, spec, min(CHUNK_STEPS, config.ring_per_env))
         while self.steps < config.ring_per_env * config.envs:
             self.insert()
 
@@ -51,22 +53,21 @@ class SyntheticReplay:
         return done
 
 
-def _episode(spec: EnvSpec, steps: int) -> Chunk:
+def _episode(config: RunConfig, spec: EnvSpec, steps: int) -> Chunk:
     rng = np.random.default_rng(0)
     frames = rng.integers(256, size=(steps + 1, *spec.frame_shape)).astype(spec.frame_dtype)
-    actions: np.ndarray = rng.integers(spec.actions, size=steps)
-    if spec.continuous:
-        actions = rng.uniform(-1, 1, (steps, spec.actions)).astype(np.float32)
-    played = {"log_probability": -np.log(spec.actions), "value": 0}  # what PPO's player records
+    player = Player(build_policy(config, spec), steps, Exploration(rng, training=True))
+    stacks = frames[:-1, None].repeat(config.env.frame_stack, axis=1)
+    actions, extras = player.act(stacks, np.ones(steps, bool))
     return Chunk(
         env_id=0,
         first_step=0,
-        version=2**31 - 1,  # so that PPO never finds it stale
+        version=2**31 - 1,  # so that no rollout is stale
         frames=frames[1:],
         openings={0: frames[0]},
         actions=actions,
         rewards=rng.random(steps, np.float32),
         terminal=np.arange(steps) == steps - 1,
         ages=np.arange(steps, dtype=np.int32),
-        extras={name: np.full(steps, value, np.float32) for name, value in played.items()},
+        extras=extras,
     )

@@ -25,7 +25,7 @@ from rl_cluster.cli.options import (
 )
 from rl_repr.digits import score_text
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import documents
+from rl_repr.settings import documents
 
 app = typer.Typer()
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from rl_cluster.monitoring.boards import URL_VARIABLE
-from rl_cluster.placement import Placement
-from rl_repr.devices import Device
-from rl_repr.spelling import whole_number
+from rl_cluster.placement.plan import Placement
+from rl_repr.compute.devices import Device
+from rl_repr.settings.spelling import whole_number
 
 
 def _whole_number(text: str | int) -> int:

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 import rl_cluster
+from rl_cluster.api.reporting import describe_standings
+from rl_cluster.api.showing import Kind
 from rl_cluster.cli.options import Json, RunPath, count
-from rl_cluster.reporting import describe_standings
-from rl_cluster.showing import Kind
 
 app = typer.Typer()
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import rl_cluster
+from rl_cluster.api.evaluation import describe
 from rl_cluster.cli.options import (
     AllowChangedCode,
     Frames,
@@ -19,11 +20,11 @@ from rl_cluster.cli.options import (
     count,
     with_placement,
 )
-from rl_cluster.evaluation import describe
 from rl_cluster.sweeps.grid import tables
+from rl_repr.compute.hardware import Precision
 from rl_repr.digits import score_text
-from rl_repr.hardware import Precision
-from rl_repr.recipes import documents, presets
+from rl_repr.recipes.library import presets
+from rl_repr.settings import documents
 
 app = typer.Typer()
 

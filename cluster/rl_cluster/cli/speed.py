@@ -9,9 +9,9 @@ import typer
 
 import rl_cluster
 from rl_cluster.benchmarking import PARTS
-from rl_cluster.bottleneck import describe
 from rl_cluster.cli.options import Json, Preset, count, with_placement
-from rl_repr.recipes import documents
+from rl_cluster.driver.bottleneck import describe
+from rl_repr.settings import documents
 
 app = typer.Typer()
 

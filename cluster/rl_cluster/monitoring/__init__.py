@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from rl_cluster.display import Display
-from rl_cluster.interruption import StopRequest
+from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.monitoring.boards import DirectoryBoard, Registry
+from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.exporter import Exporter
 from rl_cluster.monitoring.heartbeat import beating
 from rl_cluster.monitoring.live import Live
-from rl_cluster.placement import Placement
-from rl_cluster.stopwatch import charged_to
+from rl_cluster.placement.plan import Placement
+from rl_cluster.runtimes.stopwatch import charged_to
 
 
 class Monitor:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 
-from rl_cluster.display import Display
+from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.live import Live
-from rl_cluster.stopwatch import Usage
+from rl_cluster.runtimes.stopwatch import Usage
 from rl_learner.checkpoint import newest_first
 from rl_repr.errors import ConfigError
 

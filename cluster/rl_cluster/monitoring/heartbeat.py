@@ -5,9 +5,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rl_cluster.display import Display
-from rl_cluster.interruption import StopRequest
+from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.monitoring.boards import Board, Unreachable
+from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.live import Live
 
 _SECONDS_BETWEEN = 1

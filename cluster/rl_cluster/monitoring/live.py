@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from rl_cluster.loop import Finished
-from rl_cluster.run_directory import RunDirectory
+from rl_cluster.driver.loop import Finished
+from rl_cluster.driver.run_directory import RunDirectory
+from rl_cluster.driver.schedule import START, Position
 from rl_cluster.runtimes.base import Worker
-from rl_cluster.schedule import START, Position
-from rl_cluster.stopwatch import Stopwatch
-from rl_repr.config import Config
+from rl_cluster.runtimes.stopwatch import Stopwatch
+from rl_repr.config import RunConfig
 
 _RATE_SECONDS = 60
 
@@ -63,7 +63,7 @@ def run_id(directory: Path) -> str:
 class Live:
     """`done` counts this process's work, so unlike `position` it never goes back."""
 
-    def __init__(self, config: Config, directory: RunDirectory, steps: int) -> None:
+    def __init__(self, config: RunConfig, directory: RunDirectory, steps: int) -> None:
         self.config, self.directory = config, directory
         self.path, self.id = str(directory.path.resolve()), run_id(directory.path)
         self.driver = Stopwatch()

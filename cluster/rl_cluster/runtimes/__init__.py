@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rl_cluster.placement import Plan
+from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes.base import Runtime
 from rl_cluster.runtimes.inline import inline_runtime
 

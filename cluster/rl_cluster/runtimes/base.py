@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from rl_cluster.stopwatch import Usage
+from rl_cluster.runtimes.stopwatch import Usage
 
 
 class WorkerLost(RuntimeError):

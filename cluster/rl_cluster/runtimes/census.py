@@ -10,10 +10,10 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rl_cluster.placement import WAIT, Placement
-from rl_repr.devices import Device, falling_back, gpu_fault, refusal
+from rl_cluster.placement.plan import WAIT, Placement
+from rl_repr.compute.devices import Device, falling_back, gpu_fault, refusal
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import documents
+from rl_repr.settings import documents
 
 Resources = dict[str, float]
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
+from rl_cluster.faults.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_process
 from rl_cluster.runtimes.base import Fault, Runtime, WorkerLost
-from rl_cluster.stopwatch import Stopwatch, Usage, charged_to
-from rl_cluster.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_process
+from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
+from rl_repr.compute.hardware import use_threads
+from rl_repr.compute.progress import ticks
 from rl_repr.envs.exits import exit_as_error
-from rl_repr.hardware import use_threads
-from rl_repr.progress import ticks
 
 if sys.platform == "win32":
     _SIGNAL = signal.SIGABRT  # a real abort ends the process whatever its handler does

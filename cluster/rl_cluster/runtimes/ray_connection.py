@@ -14,12 +14,12 @@ import ray
 from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
-from rl_cluster import ray_job
+from rl_cluster.placement import ray_job
 from rl_cluster.runtimes.janitor import janitor
 from rl_cluster.runtimes.ray_directory import ray_directory
 from rl_cluster.runtimes.shipping import gathered
+from rl_repr.compute.machine import memory_limit
 from rl_repr.errors import ConfigError
-from rl_repr.machine import memory_limit
 
 # Ray reads its token once per process. Supplying one keeps it from writing ~/.ray/auth_token.
 _TOKEN = secrets.token_hex(32)

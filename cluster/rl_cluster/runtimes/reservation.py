@@ -20,7 +20,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from rl_cluster.placement import COLLECTOR_CPUS, LEARNER_CPUS, WAIT, Plan
+from rl_cluster.placement.plan import COLLECTOR_CPUS, LEARNER_CPUS, WAIT, Plan
 from rl_cluster.runtimes.census import (
     SECONDS_TO_ANSWER,
     Resources,
@@ -28,7 +28,7 @@ from rl_cluster.runtimes.census import (
     nodes_at_most,
     unusable_gpus,
 )
-from rl_repr.devices import Device
+from rl_repr.compute.devices import Device
 from rl_repr.errors import ConfigError
 
 _PROMPT_SECONDS = 15  # within which a busy Ray grants a group that fits

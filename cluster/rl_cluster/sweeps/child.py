@@ -8,10 +8,10 @@ import sys
 import threading
 from pathlib import Path
 
+from rl_cluster.api.resuming import resume
+from rl_cluster.api.training import start
 from rl_cluster.cli import reporting_errors
-from rl_cluster.placement import Placement
-from rl_cluster.resuming import resume
-from rl_cluster.training import start
+from rl_cluster.placement.plan import Placement
 from rl_repr.recipes import schema
 
 assert sys.platform != "win32"  # where `sweep` is refused

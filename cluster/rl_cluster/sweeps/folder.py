@@ -7,16 +7,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rl_cluster.finishes import check_checkpoints_remain
-from rl_cluster.run_directory import check_vacant, walk
+from rl_cluster.driver.finishes import check_checkpoints_remain
+from rl_cluster.driver.run_directory import check_vacant, walk
 from rl_cluster.sweeps.grid import Job
-from rl_repr import stored_settings, user_code
-from rl_repr.checkpoint import CHECKPOINTS, load_newest
-from rl_repr.config import Config
+from rl_repr import user_code
+from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
-from rl_repr.recipes.documents import Layer, flatten, nest
-from rl_repr.summary import read_summary
+from rl_repr.runs import stored_settings
+from rl_repr.runs.checkpoint import CHECKPOINTS, load_newest
+from rl_repr.runs.summary import read_summary
+from rl_repr.settings.documents import Layer, flatten, nest
 
 _LOCK, _STOP = ".sweep.lock", ".sweep.stop"
 _ANNEALED = "replay.beta_steps"
@@ -103,7 +104,7 @@ def has_earlier_flow_loss(directory: Path) -> bool:
     return stored_settings.has_earlier_flow_loss(_settings_of(directory))
 
 
-def _experiment(config: Config) -> dict[str, Any]:
+def _experiment(config: RunConfig) -> dict[str, Any]:
     """The settings in effect, with the end of β's schedule spelt out, as it follows the budget."""
     every = schema.in_effect(config).items()
     settings = {key: value for key, value in every if not key.startswith("learner.")}

@@ -14,14 +14,16 @@ from urllib.parse import quote
 
 from pydantic import Field, ValidationError, field_validator
 
-from rl_repr.config import Config
+from rl_repr.config import RunConfig
 from rl_repr.envs.names import canonical_id
 from rl_repr.errors import ConfigError, nearest
-from rl_repr.recipes import documents, presets, read_file, recipes, resolve, schema
-from rl_repr.recipes.documents import Layer, flatten
+from rl_repr.recipes import schema
+from rl_repr.recipes.library import presets, recipes
 from rl_repr.recipes.limits import check_limits
-from rl_repr.settings import Settings
-from rl_repr.spelling import listed_name, whole_number
+from rl_repr.recipes.resolution import read_file, resolve
+from rl_repr.settings import Settings, documents
+from rl_repr.settings.documents import Layer, flatten
+from rl_repr.settings.spelling import listed_name, whole_number
 
 _HERE = Path(__file__).parent
 _MOST_RUNS = 10_000
@@ -32,7 +34,7 @@ class Job(NamedTuple):
     """One run. `name` is its directory, within the sweep's."""
 
     name: str
-    config: Config
+    config: RunConfig
 
 
 class Grid(Settings):
@@ -120,7 +122,7 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
 
 def _is_recipe_file(document: Mapping[str, Any]) -> bool:
     """A file with `recipe` may instead be a sweep's, which lacks an s."""
-    of_sweeps = Grid.model_fields.keys() - Config.model_fields.keys()
+    of_sweeps = Grid.model_fields.keys() - RunConfig.model_fields.keys()
     several = any(
         isinstance(value, list)
         or (isinstance(value, str) and ("," in value or value.lower() in suites()))
@@ -185,7 +187,7 @@ def _environment(name: str, known: Mapping[str, Any]) -> str:
         raise ConfigError(f"{error} The suites are {', '.join(known)}.") from None
 
 
-def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[str, Config]]:
+def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[str, RunConfig]]:
     for env, recipe, values in product(envs, grid.recipes, product(*axes.values())):
         varied = dict(zip(axes, values, strict=True))
         flags = {"env.id": env, "steps": grid.steps}

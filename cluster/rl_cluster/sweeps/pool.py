@@ -19,7 +19,7 @@ from rl_cluster.monitoring.boards import DirectoryBoard
 from rl_cluster.sweeps.grid import Job
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
-from rl_repr.summary import read_summary
+from rl_repr.runs.summary import read_summary
 
 # Drivers that wait for room. Each takes memory, and seconds to start.
 _MOST_QUEUED = 2

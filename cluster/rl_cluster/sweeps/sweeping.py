@@ -7,21 +7,21 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
-from rl_cluster import ray_job
-from rl_cluster.display import Display
-from rl_cluster.interruption import listening_for_stop
+from rl_cluster.api.preflight import checked_spec
+from rl_cluster.driver.provenance import changed_code, code_of
+from rl_cluster.faults.interruption import listening_for_stop
 from rl_cluster.monitoring import Monitor
-from rl_cluster.placement import WAIT, Placement, PlacementFlags, Plan, make_plan
-from rl_cluster.preflight import checked_spec
-from rl_cluster.provenance import changed_code, code_of
+from rl_cluster.monitoring.display import Display
+from rl_cluster.placement import ray_job
+from rl_cluster.placement.plan import WAIT, Placement, PlacementFlags, Plan, make_plan
 from rl_cluster.sweeps import folder
 from rl_cluster.sweeps.grid import Job, jobs, read_grid
 from rl_cluster.sweeps.pool import Pool
-from rl_repr.devices import choose_device, gpu_count
+from rl_repr.compute.devices import choose_device, gpu_count
+from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
-from rl_repr.machine import memory_limit, usable_cores
-from rl_repr.summary import read_summary
+from rl_repr.runs.summary import read_summary
 from rl_repr.user_code import Digests
 
 _DRIVER_BYTES = 10**9  # with room to write a checkpoint
@@ -174,7 +174,9 @@ def _plans(left: list[Job], shared: Placement) -> dict[str, Plan]:
     """Try each environment and each user's class once. `--collectors` is the most for a run."""
     specs, plans = dict[str, EnvSpec](), {}
     for name, config in left:
-        kind = repr((config.env, config.agent.kind, config.encoder, config.objectives))
+        kind = repr(
+            (config.env, config.agent.kind, config.users_classes, config.encoder, config.objectives)
+        )
         try:
             if kind not in specs:
                 specs[kind] = checked_spec(config, shared.patience)

@@ -4,38 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rl_repr.acceleration import compilable, recordable
-from rl_repr.agents.base import OnPolicyAgent
+from rl_repr.agents.on_policy import OnPolicyAgent
 from rl_repr.agents.ppo.config import PPOConfig
 from rl_repr.agents.ppo.lookahead import Lookahead, look_ahead
 from rl_repr.agents.ppo.losses import (
     clipped_policy_loss,
-    entropy,
     generalized_advantages,
     inconsistency,
 )
 from rl_repr.agents.ppo.policy import PPOPolicy
+from rl_repr.compute.acceleration import compilable, recordable
+from rl_repr.compute.optimization import descend, fused_adam
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Rollout
-from rl_repr.mps import to_device
 from rl_repr.networks.augment import centre
+from rl_repr.networks.distributions import Categorical
 from rl_repr.networks.layers import gather_stacks, to_unit_range
 from rl_repr.objectives import Context, Host
 from rl_repr.objectives.combined import Objectives
-from rl_repr.objectives.tempal import Alignment
-from rl_repr.optimization import descend, fused_adam
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
 
 
 class Seen(NamedTuple):
-    """A rollout's [N, C, H, W] frames, and with TempAl their [N, D] embeddings."""
+    """A rollout's [N, C, H, W] frames, and any [N, D] embeddings that a subclass makes of them."""
 
     frames: Tensor
     embeddings: Tensor | None
@@ -58,39 +54,25 @@ class Samples(NamedTuple):
 
 
 class PPO(OnPolicyAgent):
-    """Its optimiser trains both branches and the objectives; only `align` trains TempAl's E."""
+    """One optimiser trains the policy's networks, and the objectives that join its loss."""
 
-    policy: PPOPolicy
+    Config = PPOConfig
+    Policy = PPOPolicy
 
-    def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
-        super().__init__(config.precision, device)
-        assert isinstance(config.agent, PPOConfig)
-        self.config = config.agent
-        self.augmentation = config.augmentation
-        self.future_frames = config.clip_spec.future
+    def __init__(self, run: RunConfig, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(run, spec, device)
+        self.augmentation = run.augmentation
         # Dropout or batch statistics would move the ratio off 1 before any update.
-        self.policy = policy = to_device(PPOPolicy(config, spec), device).eval()
-        self.host = None
-        if policy.encoder is not None and policy.head is not None:
-            self.host = Host(policy.encoder, policy.head, spec, config.augmentation, self.autocast)
-        self.objectives = Objectives(config.enabled_objectives, self.host, device)
-
-        branches = nn.ModuleList(filter(None, (policy.encoder, policy.head, policy.history)))
+        policy, self.host = self.policy.eval(), None
+        if policy.encoder is not None:
+            self.host = Host(policy.encoder, policy.head, spec, run.augmentation, self.autocast)
+        self.objectives = Objectives(run.enabled_objectives, self.host, device)
+        networks = nn.ModuleList(policy.trained_networks())
         self.optimizer = fused_adam(
-            [*branches.parameters(), *self.objectives.joint_parameters()],
+            [*networks.parameters(), *self.objectives.joint_parameters()],
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
         )
-        if config.history is not None and policy.embedder is not None:
-            self.alignment = Alignment(config.history, policy.embedder, self.autocast)
-
-    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        tempal = {} if self.policy.embedder is None else {"tempal": self.alignment.optimizer}
-        return {"agent": self.optimizer} | tempal | self.objectives.optimizers()
-
-    @recordable
-    def align(self, pairs: Tensor) -> dict[str, Tensor]:
-        return self.alignment.update(pairs)
 
     def learn(self, rollout: Rollout[Tensor]) -> Iterator[dict[str, Tensor]]:
         seen = self.see(rollout.frames)
@@ -98,7 +80,7 @@ class PPO(OnPolicyAgent):
         yield logged
         if self.static_shapes:
             seen = seen.padded()
-        count, ahead = len(samples.actions), look_ahead(rollout, self.future_frames)
+        count, ahead = len(samples.actions), look_ahead(rollout, self.run.future_frames)
         for epoch in range(self.config.epochs):
             order = torch.randperm(count, device=self.device)
             for number, chosen in enumerate(order.tensor_split(self.config.batches(count))):
@@ -118,15 +100,8 @@ class PPO(OnPolicyAgent):
             metrics |= self.objectives.finish_update(context)
         return metrics | {"gradient_norm": norm}
 
-    @torch.no_grad()
     def see(self, frames: Tensor) -> Seen:
-        """Embed each frame once. Every history of every epoch is cut from the result."""
-        embedder = self.policy.embedder
-        if embedder is None:
-            return Seen(frames, None)
-        with self.autocast():
-            parts = [embedder(to_unit_range(part)) for part in frames.split(self.config.batch_size)]
-        return Seen(frames, torch.cat(parts))
+        return Seen(frames, None)
 
     @torch.no_grad()
     def prepare(self, seen: Seen, rollout: Rollout[Tensor]) -> tuple[Samples, dict[str, Tensor]]:
@@ -147,9 +122,8 @@ class PPO(OnPolicyAgent):
             values=values, bootstrap_values=bootstraps, trace_decay=config.gae_lambda
         )
         if scale.measured:  # with no values, and λ = 1, the estimate is the discounted rewards
-            self.policy.measure(
-                estimate(values=0 * values, bootstrap_values=0 * bootstraps, trace_decay=1)
-            )
+            sums = estimate(values=0 * values, bootstrap_values=0 * bootstraps, trace_decay=1)
+            scale.measure(sums, self.policy.value_layers())
         advantages, returns = advantages / scale.divisor, (advantages + values) / scale.divisor
         variance, mean = torch.var_mean(advantages, correction=0)
         standardized = (advantages - mean) / (variance.sqrt() + 1e-8)
@@ -169,16 +143,15 @@ class PPO(OnPolicyAgent):
         config = self.config
         query = None if context is None else context.query.latent
         acted_on = None if self.augmentation.enabled else query
-        log_probabilities, values = plain = self.evaluate(seen, batch.histories, acted_on)
-        chosen = log_probabilities.gather(1, batch.actions.unsqueeze(1)).squeeze(1)
-        log_ratios = chosen - batch.log_probabilities
+        distribution, values = plain = self.evaluate(seen, batch.histories, acted_on)
+        log_ratios = distribution.log_prob(batch.actions) - batch.log_probabilities
         ratios = log_ratios.exp()
         terms = {
             "loss/policy": clipped_policy_loss(
                 ratios=ratios, advantages=batch.advantages, clip=config.ratio_clip
             ),
             "loss/value": (values - batch.returns).square(),
-            "ppo/entropy": entropy(log_probabilities),
+            "ppo/entropy": distribution.entropy(),
             "ppo/kl": log_ratios.expm1() - log_ratios,
             "ppo/clip_fraction": ((ratios - 1).abs() > config.ratio_clip).float(),
         }
@@ -203,26 +176,25 @@ class PPO(OnPolicyAgent):
         """The batch as objectives see it; None if neither they nor an augmentation need it."""
         if not (self.objectives or self.augmentation.enabled) or self.host is None:
             return None
-        indices = torch.cat([histories[:, -self.policy.stack_length :], ahead.frames], dim=1)
+        indices = torch.cat([histories[:, -self.run.env.frame_stack :], ahead.frames], dim=1)
         actions = self.host.action_vectors(ahead.actions)
         return Context(self.host, seen.frames[indices], actions, ahead.rewards, ahead.valid)
 
     def evaluate(
         self, seen: Seen, histories: Tensor, latent: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """[B, L] indices into `seen` to [B, actions] log-probabilities and [B] values.
+    ) -> tuple[Categorical, Tensor]:
+        """[B, L] indices into `seen` to the actions' distribution and [B] values.
 
         Args:
             latent: [B, d, h, w] in place of the encoding of the stacks that were acted on.
         """
-        policy, history = self.policy, None
-        if seen.embeddings is not None:
-            history = seen.embeddings[histories[:, -policy.history_length :]]
         with self.autocast():
-            if latent is None and policy.encoder is not None:
-                stacks = gather_stacks(seen.frames, histories[:, -policy.stack_length :])
+            if latent is None and (encoder := self.policy.encoder) is not None:
+                stacks = gather_stacks(seen.frames, histories[:, -self.run.env.frame_stack :])
                 dtype = torch.bfloat16 if self.bf16 else torch.float32
-                latent = policy.encoder(
-                    to_unit_range(centre(stacks, self.augmentation), dtype)
-                ).latent
-            return policy(latent, history)
+                latent = encoder(to_unit_range(centre(stacks, self.augmentation), dtype)).latent
+            return self.policy(latent, *self.other_inputs(seen, histories))
+
+    def other_inputs(self, seen: Seen, histories: Tensor) -> tuple[Tensor, ...]:
+        """What a subclass's policy takes besides the latent."""
+        return ()

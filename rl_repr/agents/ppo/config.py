@@ -1,40 +1,40 @@
 """PPO's settings."""
 
-from typing import Literal
-
 from pydantic import Field
 
-from rl_repr.settings import Probability, Settings
+from rl_repr.agents.on_policy import OnPolicyConfig
+from rl_repr.config import RunConfig
+from rl_repr.settings import Probability
+from rl_repr.settings.schedules import Scheduled
 
 
-class PPOConfig(Settings):
-    """The defaults are those of TempAl's code. A rollout is one round."""
+class PPOConfig(OnPolicyConfig):
+    """The defaults are those of the PPO in TempAl's code."""
 
-    kind: Literal["ppo"] = Field("ppo", description="set by the recipe")
-
-    epochs: int = Field(3, ge=1, description="shuffled passes over each rollout")
-    batch_size: int = Field(256, ge=1, le=65_536, description="the most steps in one update")
-    learning_rate: float = Field(2e-4, gt=0, description="of Adam")
-    adam_epsilon: float = Field(1e-8, gt=0, description="ε of Adam")
+    learning_rate: Scheduled[float] = Field(2e-4, gt=0, description="Adam takes steps this large.")
+    adam_epsilon: float = Field(1e-8, gt=0, description="This is Adam's ε.")
     max_gradient_norm: float | None = Field(
-        None, gt=0, description="gradients are clipped to it; null never clips"
+        None, gt=0, description="Gradients are clipped to this norm. Null never clips."
     )
 
-    discount: Probability = Field(0.99, description="γ")
-    gae_lambda: Probability = Field(0.95, description="λ of the advantage estimate")
-    reward_clip: float | None = Field(None, gt=0, description="for learning; scores stay raw")
-    scale_rewards: bool = Field(True, description="learn in a unit measured from the returns")
-    ratio_clip: float = Field(0.1, gt=0, description="ε of the clipped objective")
-    value_weight: float = Field(0.5, ge=0, description="of the mean squared error")
-    entropy_weight: float = Field(0.01, ge=0, description="of the entropy bonus")
+    discount: Scheduled[Probability] = Field(0.99, description="This is γ.")
+    gae_lambda: Probability = Field(0.95, description="This is λ of the advantage estimate.")
+    reward_clip: float | None = Field(None, gt=0, description="Learning clips rewards to ± this.")
+    scale_rewards: bool = Field(True, description="Values are learnt in a unit fitted to returns.")
+    ratio_clip: Scheduled[float] = Field(0.1, gt=0, description="This is ε of the clipped loss.")
+    value_weight: float = Field(0.5, ge=0, description="This weighs the value's squared error.")
+    entropy_weight: Scheduled[float] = Field(0.01, ge=0, description="This weighs the entropy.")
     consistency_weight: float = Field(
-        0.1, gt=0, description="of the terms that tie augmented outputs to plain ones"
+        0.1, gt=0, description="This weighs the terms that tie augmented outputs to plain ones."
     )
+    hidden_size: int = Field(512, ge=1, le=8192, description="The hidden layer is this wide.")
 
-    hidden_size: int = Field(
-        512, ge=1, le=8192, description="width of the layer after the convolutions"
-    )
+    def check(self, run: RunConfig) -> None:
+        if run.round_size < 2:
+            raise ValueError(
+                "PPO compares the steps of a rollout, so it needs two. Raise steps_per_round."
+            )
 
-    def batches(self, rollout_steps: int) -> int:
-        """Updates in one pass. They are equal in size, to within a step."""
-        return -(-rollout_steps // self.batch_size)
+    def unused_in(self, run: RunConfig) -> dict[str, str]:
+        plain = {"agent.consistency_weight": "nothing is augmented"}
+        return super().unused_in(run) | ({} if run.augmentation.enabled else plain)

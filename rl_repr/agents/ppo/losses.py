@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from rl_repr.networks.distributions import Categorical
+
 
 def generalized_advantages(
     *,
@@ -39,18 +41,13 @@ def clipped_policy_loss(*, ratios: Tensor, advantages: Tensor, clip: float) -> T
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
-def entropy(log_probabilities: Tensor) -> Tensor:
-    """[B, actions] to [B], in nats."""
-    return -(log_probabilities.exp() * log_probabilities).sum(dim=1)
-
-
-def inconsistency(*, plain: tuple[Tensor, Tensor], augmented: tuple[Tensor, Tensor]) -> Tensor:
+def inconsistency(
+    *, plain: tuple[Categorical, Tensor], augmented: tuple[Categorical, Tensor]
+) -> Tensor:
     """[B] how far an augmented view moves the policy and the value (DrAC, Raileanu et al. 2021).
 
     Args:
-        plain, augmented: [B, actions] log-probabilities and [B] values. `plain` gets no gradient.
+        plain, augmented: The actions' distribution and [B] values. `plain` gets no gradient.
     """
-    log_target, target_values = (output.detach() for output in plain)
-    log_probabilities, values = augmented
-    divergence = (log_target.exp() * (log_target - log_probabilities)).sum(dim=1)
-    return divergence + (values - target_values).square()
+    target = Categorical(plain[0].log_probabilities.detach())
+    return target.kl(augmented[0]) + (augmented[1] - plain[1].detach()).square()

@@ -1,61 +1,46 @@
 """Rainbow's update."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rl_repr.acceleration import compilable, recordable
-from rl_repr.agents.base import OffPolicyAgent, Update
+from rl_repr.agents.off_policy import OffPolicyAgent, Update
 from rl_repr.agents.rainbow.config import RainbowConfig
-from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
+from rl_repr.agents.rainbow.losses import project_distribution
 from rl_repr.agents.rainbow.policy import RainbowPolicy
+from rl_repr.compute.acceleration import compilable, recordable
+from rl_repr.compute.optimization import descend, frozen_copy, fused_adam
+from rl_repr.compute.seeding import draw_seed, stream
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
-from rl_repr.mps import to_device
 from rl_repr.networks.heads import Noise
 from rl_repr.objectives import Context, Host, View, spread
 from rl_repr.objectives.combined import Objectives
-from rl_repr.optimization import descend, frozen_copy, fused_adam
-from rl_repr.seeding import draw_seed, stream
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
 
 
 class Rainbow(OffPolicyAgent):
     """One optimiser trains the encoder, the head and the objectives that join its loss."""
 
-    policy: RainbowPolicy
+    Config = RainbowConfig
+    Policy = RainbowPolicy
 
-    def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
-        super().__init__(config.precision, device)
-        assert isinstance(config.agent, RainbowConfig)
-        self.config = config.agent
-        self.noise = torch.Generator(device).manual_seed(draw_seed(stream(config.seed, "noise")))
-
-        self.policy = policy = to_device(RainbowPolicy(config, spec), device)
-        self.host = Host(policy.encoder, policy.head, spec, config.augmentation, self.autocast)
+    def __init__(self, run: RunConfig, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(run, spec, device)
+        self.noise = torch.Generator(device).manual_seed(draw_seed(stream(run.seed, "noise")))
+        policy = self.policy
+        self.host = Host(policy.encoder, policy.head, spec, run.augmentation, self.autocast)
         # A target that is copied after every update is the online network itself.
         self.target = frozen_copy(policy) if self.config.target_period > 1 else None
         if self.target is not None:
             self.host = self.host.with_target(self.target.encoder, self.target.head)
-        self.objectives = Objectives(config.enabled_objectives, self.host, device)
+        self.objectives = Objectives(run.enabled_objectives, self.host, device)
 
         self.optimizer = fused_adam(
             [*policy.parameters(), *self.objectives.joint_parameters()],
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
         )
-
-    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        return {"agent": self.optimizer} | self.objectives.optimizers()
-
-    def generators(self) -> dict[str, torch.Generator]:
-        return {"noise": self.noise}
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         update = self.step(clips, weights)
@@ -67,7 +52,7 @@ class Rainbow(OffPolicyAgent):
     @recordable
     def step(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         if self.policy.scale.measured:
-            returns, factors = self.returns(clips)
+            returns, factors = self.n_step_return(clips, reward_clip=self.config.reward_clip)
             self.policy.measure(returns=returns, factors=factors)
         passes = 3 if self.config.double_q else 2  # through a head, each with its own noise
         noise = [normal for _ in range(passes) for normal in self.policy.head.draw(self.noise)]
@@ -119,7 +104,7 @@ class Rainbow(OffPolicyAgent):
             chooser = online.head(latent, noise)  # only the noise tells the two apart
         best = _choose(outputs, online.values(chooser).argmax(dim=1))
 
-        returns, factors = self.returns(clips)
+        returns, factors = self.n_step_return(clips, reward_clip=config.reward_clip)
         # The target network keeps the unit and the atoms that it was copied with.
         unit = online.scale.divisor
         returns, factors = returns / unit, factors * (target.scale.unit / unit)
@@ -131,19 +116,6 @@ class Rainbow(OffPolicyAgent):
             factors=factors,
             support=target.support,
             onto=online.support if online.scale.measured else None,
-        )
-
-    def returns(self, clips: Clips[Tensor]) -> tuple[Tensor, Tensor]:
-        """[B] n-step returns in the environment's units, and their bootstraps' [B] factors."""
-        config = self.config
-        rewards = clips.rewards[:, : config.n_step]
-        if config.reward_clip is not None:
-            rewards = rewards.clamp(-config.reward_clip, config.reward_clip)
-        return n_step_return(
-            rewards=rewards,
-            terminal=clips.terminal[:, : config.n_step],
-            valid=clips.valid[:, : config.n_step],
-            discount=config.discount,
         )
 
     def td_loss(self, outputs: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,51 +1,60 @@
 """Rainbow's settings."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rl_repr.settings import Probability, Settings
+from rl_repr.agents.off_policy import OffPolicyConfig
+from rl_repr.config import RunConfig
+from rl_repr.settings import Limit, Probability
+from rl_repr.settings.schedules import Scheduled
 
 
-class RainbowConfig(Settings):
+class RainbowConfig(OffPolicyConfig):
     """The defaults are those that the Atari-100k recipes share."""
 
-    kind: Literal["rainbow"] = Field("rainbow", description="set by the recipe")
-
-    batch_size: int = Field(32, ge=1, le=4096, description="samples in one update")
-    updates_per_step: float = Field(1, gt=0, description="the replay ratio, after warm-up")
-    learning_rate: float = Field(1e-4, gt=0, description="of Adam")
-    adam_epsilon: float = Field(1.5e-4, gt=0, description="ε of Adam")
+    learning_rate: Scheduled[float] = Field(1e-4, gt=0, description="Adam takes steps this large.")
+    adam_epsilon: float = Field(1.5e-4, gt=0, description="This is Adam's ε.")
     max_gradient_norm: float | None = Field(
-        10, gt=0, description="gradients are clipped to it; null never clips"
+        10, gt=0, description="Gradients are clipped to this norm. Null never clips."
     )
 
-    discount: Probability = Field(0.99, description="γ")
-    n_step: int = Field(10, ge=1, description="rewards in a target before it bootstraps")
-    reward_clip: float | None = Field(None, gt=0, description="for learning; scores stay raw")
-    scale_rewards: bool = Field(True, description="learn in a unit measured from the returns")
-    double_q: bool = Field(True, description="the online network picks the bootstrap action")
-    target_period: int = Field(1, ge=1, description="updates between copies to the target network")
+    discount: Scheduled[Probability] = Field(0.99, description="This is γ.")
+    n_step: Annotated[Scheduled[int], Limit(10_000)] = Field(
+        10, ge=1, description="A target sums this many rewards."
+    )
+    reward_clip: float | None = Field(None, gt=0, description="Learning clips rewards to ± this.")
+    scale_rewards: bool = Field(True, description="Values are learnt in a unit fitted to returns.")
+    double_q: bool = Field(True, description="The online network picks the bootstrap action.")
+    target_period: int = Field(1, ge=1, description="The target is copied every so many updates.")
 
-    hidden_size: int = Field(256, ge=1, le=8192, description="width of each stream's hidden layer")
-    dueling: bool = Field(True, description="separate value and advantage streams")
-    encoder_gradient_scale: float = Field(1, ge=0, description="of the RL loss's, into the encoder")
+    hidden_size: int = Field(256, ge=1, le=8192, description="Each hidden layer is this wide.")
+    dueling: bool = Field(True, description="The head has value and advantage streams.")
+    encoder_gradient_scale: float = Field(
+        1,
+        ge=0,
+        description="The RL loss's gradient is multiplied by this as it enters the encoder.",
+    )
     loss: Literal["c51", "huber"] = Field(
-        "c51", description="c51 learns distributions of returns, and huber their means"
+        "c51", description="c51 learns distributions of returns, and huber learns their means."
     )
-    atoms: int = Field(51, ge=2, le=1001, description="of C51's support")
-    value_min: float | None = Field(None, description="the lowest atom; null follows the returns")
-    value_max: float | None = Field(None, description="the highest atom; null follows the returns")
+    atoms: int = Field(51, ge=2, le=1001, description="C51's support has this many atoms.")
+    value_min: float | None = Field(None, description="Fixes the lowest atom. Null fits it.")
+    value_max: float | None = Field(None, description="Fixes the highest atom. Null fits it.")
     priority: Literal["cross_entropy", "kl", "total"] = Field(
-        "cross_entropy", description="C51's; total adds the objectives' mean to the cross-entropy"
+        "cross_entropy", description="C51 prioritises by this; total adds the objectives' mean."
     )
 
-    noisy_sigma: float = Field(0, ge=0, description="σ₀ of the noisy layers; 0 makes them plain")
-    epsilon_start: Probability = Field(0, description="holds throughout the warm-up")
-    epsilon_end: Probability = Field(0, description="ε once it has decayed")
-    epsilon_decay_steps: int = Field(0, ge=0, description="counted from the end of the warm-up")
-    eval_epsilon: Probability = Field(0.001, description="ε in evaluation")
-    eval_noise: bool = Field(False, description="keep the noisy layers' noise on in evaluation")
+    noisy_sigma: float = Field(0, ge=0, description="This is the noisy layers' σ₀. 0 has no noise.")
+    epsilon_start: Probability = Field(0, description="ε has this value during the warm-up.")
+    epsilon_end: Probability = Field(0, description="ε then moves linearly to this value.")
+    epsilon_decay_steps: int = Field(0, ge=0, description="That takes this many steps.")
+    eval_epsilon: Probability = Field(0.001, description="ε has this value in evaluation.")
+    eval_noise: bool = Field(False, description="The noisy layers stay noisy in evaluation.")
+
+    @property
+    def horizon(self) -> int:
+        return self.n_step
 
     @property
     def measures_returns(self) -> bool:
@@ -60,6 +69,9 @@ class RainbowConfig(Settings):
             return idle | {"scale_rewards": "C51's scale is set by agent.value_min and value_max"}
         c51_only = ("atoms", "value_min", "value_max", "priority")
         return idle | dict.fromkeys(c51_only, "agent.loss is huber")
+
+    def steady_state(self, run: RunConfig) -> RunConfig:
+        return super().steady_state(run).with_settings("agent", epsilon_decay_steps=0)
 
     def epsilon(self, steps_after_warmup: int) -> float:
         """The chance of a random action in training."""

@@ -4,25 +4,6 @@ import torch
 from torch import Tensor
 
 
-def n_step_return(
-    *, rewards: Tensor, terminal: Tensor, valid: Tensor, discount: float
-) -> tuple[Tensor, Tensor]:
-    """Discounted rewards up to the horizon or the episode's end, whichever comes first.
-
-    Args:
-        rewards: [B, n].
-        terminal: [B, n] bool. An episode that was only cut short has no terminal step.
-        valid: [B, n] bool, False past the end of the episode.
-
-    Returns:
-        [B] returns, and the [B] factors of the bootstrap values.
-    """
-    discounts = discount ** torch.arange(rewards.shape[1], device=rewards.device)
-    returns = (rewards * valid * discounts).sum(dim=1)
-    continues = ~(terminal & valid).any(dim=1)
-    return returns, continues * discount ** valid.sum(dim=1)
-
-
 def project_distribution(
     *,
     probabilities: Tensor,

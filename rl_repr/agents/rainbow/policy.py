@@ -1,24 +1,17 @@
 """The Q network, and how it acts."""
 
-from __future__ import annotations
+import math
 
-from typing import TYPE_CHECKING
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from rl_repr.agents.base import Decision, Policy
-from rl_repr.agents.rainbow.config import RainbowConfig
+from rl_repr.agents.policy import Decision, Exploration, Policy, State
 from rl_repr.agents.rainbow.support import largest_value, spread_atoms
 from rl_repr.agents.reward_scale import RewardScale
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
+from rl_repr.networks.distributions import EpsilonGreedy
 from rl_repr.networks.heads import QHead
-from rl_repr.networks.latent_cache import LatentCache
-from rl_repr.seeding import draw_seed
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
 
 
 class RainbowPolicy(Policy):
@@ -32,16 +25,12 @@ class RainbowPolicy(Policy):
     support: Tensor
     reach: Tensor
 
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
-        super().__init__()
-        assert isinstance(config.agent, RainbowConfig)
-        self.config = agent = config.agent
-        self.warmup_steps = config.replay.warmup_steps
-        self.actions = spec.actions
-        self.augmentation = config.augmentation
-        self.encoder = config.build_encoder(spec)
+    def __init__(self, run: RunConfig, spec: EnvSpec) -> None:
+        super().__init__(run, spec)
+        agent = self.config
+        self.encoder = run.build_encoder(spec)
         self.head = QHead(
-            inputs=int(np.prod(self.encoder.latent_shape)),
+            inputs=math.prod(self.encoder.latent_shape),
             hidden=agent.hidden_size,
             actions=spec.actions,
             atoms=agent.atoms if agent.loss == "c51" else 1,
@@ -87,14 +76,23 @@ class RainbowPolicy(Policy):
             return outputs.softmax(dim=-1) @ self.support
         return outputs.squeeze(-1)
 
-    def player(
-        self, rng: np.random.Generator, *, training: bool, greedy: bool = False
-    ) -> RainbowPlayer:
-        return RainbowPlayer(self, rng, training=training, greedy=greedy)
-
-    def outputs(self, latent: Tensor | None, history: Tensor | None) -> dict[str, Tensor]:
-        values = self.values(self.head(latent))
-        return {"action": values.argmax(dim=1), "q_values": values * self.scale.divisor}
+    def act(
+        self, observation: Tensor, state: State, first: Tensor, exploration: Exploration | None
+    ) -> tuple[Decision, State]:
+        """It is ε-greedy, under fresh parameter noise at every step."""
+        if exploration is None:
+            latent, state = self.encode(observation, state, first)
+            values = self.values(self.head(latent))
+            return Decision(values.argmax(dim=1), {"q_values": values * self.scale.divisor}), state
+        epsilon, noisy = self.config.eval_epsilon, self.noisy_in_evaluation
+        if exploration.training:
+            epsilon, noisy = self.config.epsilon(exploration.steps - self.warmup_steps), True
+        noise = exploration.generator if noisy else None
+        choice = EpsilonGreedy(epsilon, exploration.rng, rows=len(first), actions=self.spec.actions)
+        if choice.explores.all():
+            return Decision(choice.random_actions, {}), {}
+        latent, state = self.encode(observation, state, first)
+        return Decision(choice.choose(self.values(self.head(latent, noise))), {}), state
 
     @property
     def noisy_in_evaluation(self) -> bool:
@@ -103,32 +101,3 @@ class RainbowPolicy(Policy):
     def evaluation_settings(self) -> dict[str, float | bool]:
         noise = self.noisy_in_evaluation
         return {"epsilon": self.config.eval_epsilon, "noise": noise, "sampled": False}
-
-
-class RainbowPlayer:
-    """ε-greedy, under fresh parameter noise at every step; in evaluation, as `eval_noise` says."""
-
-    def __init__(
-        self, policy: RainbowPolicy, rng: np.random.Generator, *, training: bool, greedy: bool
-    ) -> None:
-        self._policy = policy
-        self._rng = rng
-        self._training = training
-        self._eval_epsilon = 0 if greedy else policy.config.eval_epsilon
-        noisy = training or (policy.noisy_in_evaluation and not greedy)
-        self._noise = torch.Generator().manual_seed(draw_seed(rng)) if noisy else None
-        self._cache = LatentCache(policy.encoder, policy.augmentation)
-
-    @torch.inference_mode()
-    def act(self, stacks: np.ndarray, run_step: int) -> Decision:
-        policy, config = self._policy, self._policy.config
-        epsilon = (
-            config.epsilon(run_step - policy.warmup_steps) if self._training else self._eval_epsilon
-        )
-        explore = self._rng.random(len(stacks)) < epsilon
-        random_actions = self._rng.integers(policy.actions, size=len(stacks))
-        if explore.all():
-            return Decision(random_actions, {})
-        latent = self._cache.encode(stacks, policy.version)
-        greedy = policy.values(policy.head(latent, self._noise)).argmax(dim=1).numpy()
-        return Decision(np.where(explore, random_actions, greedy), {})

@@ -1,52 +1,44 @@
 """SAC's update."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from rl_repr.acceleration import compilable, recordable
-from rl_repr.agents.base import OffPolicyAgent, Update
+from rl_repr.agents.off_policy import OffPolicyAgent, Update
 from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.agents.sac.config import SACConfig
-from rl_repr.agents.sac.losses import critic_loss, soft_value, squashed_gaussian, temperature_loss
+from rl_repr.agents.sac.losses import critic_loss, soft_value, temperature_loss
 from rl_repr.agents.sac.networks import Critic
 from rl_repr.agents.sac.policy import SACPolicy
+from rl_repr.compute.acceleration import compilable, recordable
+from rl_repr.compute.mps import to_device
+from rl_repr.compute.optimization import descend, frozen_copy, fused_adam, move_towards
+from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
-from rl_repr.mps import to_device
 from rl_repr.objectives import Context, Host, View, spread
 from rl_repr.objectives.combined import Objectives
-from rl_repr.optimization import descend, frozen_copy, fused_adam, move_towards
-
-if TYPE_CHECKING:
-    from rl_repr.config import Config
 
 
 class SAC(OffPolicyAgent):
     """The critic's loss and the objectives train the encoder. The actor's loss never does."""
 
-    policy: SACPolicy
+    Config = SACConfig
+    Policy = SACPolicy
 
-    def __init__(self, config: Config, spec: EnvSpec, device: torch.device) -> None:
-        super().__init__(config.precision, device)
-        assert isinstance(config.agent, SACConfig)
-        self.config = agent = config.agent
+    def __init__(self, run: RunConfig, spec: EnvSpec, device: torch.device) -> None:
+        super().__init__(run, spec, device)
+        agent, encoder = self.config, self.policy.encoder
         self.target_entropy = -spec.actions
-
-        self.policy = SACPolicy(config, spec)
-        encoder = self.policy.encoder
         self.critic = Critic(agent, encoder, spec.actions)
         self.target_encoder, self.target_critic = frozen_copy(encoder), frozen_copy(self.critic)
         self.log_temperature = nn.Parameter(torch.tensor([math.log(agent.initial_temperature)]))
         self.scale = RewardScale(measured=agent.scale_rewards)
         to_device(self, device)
-        host = Host(encoder, self.critic, spec, config.augmentation, self.autocast)
+        host = Host(encoder, self.critic, spec, run.augmentation, self.autocast)
         self.host = host.with_target(self.target_encoder, self.target_critic)
-        self.objectives = Objectives(config.enabled_objectives, self.host, device)
+        self.objectives = Objectives(run.enabled_objectives, self.host, device)
 
         self.critic_optimizer = fused_adam(
             [*encoder.parameters(), *self.critic.parameters(), *self.objectives.joint_parameters()],
@@ -60,10 +52,6 @@ class SAC(OffPolicyAgent):
             learning_rate=agent.temperature_learning_rate,
             beta1=agent.temperature_beta1,
         )
-
-    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        own = {"critic": self.critic_optimizer, "actor": self.actor_optimizer}
-        return own | {"temperature": self.temperature_optimizer} | self.objectives.optimizers()
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         periods = (self.config.actor_period, self.config.target_period)
@@ -158,8 +146,8 @@ class SAC(OffPolicyAgent):
 
     def sample(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """[B, A] actions from the actor, and their [B] log-densities."""
-        mean, log_std = self.policy.actor(latent)
-        return squashed_gaussian(mean=mean, log_std=log_std, noise=torch.randn_like(mean))
+        distribution = self.policy.actor(latent)
+        return distribution.rsample(torch.randn_like(distribution.mean))
 
     @property
     def temperature(self) -> Tensor:

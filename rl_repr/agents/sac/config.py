@@ -1,41 +1,63 @@
 """SAC's settings."""
 
-from typing import Literal, Self
+from dataclasses import replace
+from typing import Self
 
 from pydantic import Field, model_validator
 
-from rl_repr.settings import Probability, Settings
+from rl_repr.agents.off_policy import OffPolicyConfig
+from rl_repr.config import RunConfig
+from rl_repr.experience import ClipSpec
+from rl_repr.settings import Probability
+from rl_repr.settings.schedules import Scheduled
+
+_OF_PIXELS = ("views", "encoder_target_rate", "feature_size", "feature_tanh", "centre_taps")
 
 
-class SACConfig(Settings):
+class SACConfig(OffPolicyConfig):
     """The defaults are those that most pixel recipes share."""
 
-    kind: Literal["sac"] = Field("sac", description="set by the recipe")
+    actions = ("continuous",)
+    observations = ("pixels", "state")
 
-    batch_size: int = Field(512, ge=1, le=4096, description="samples in one update")
-    updates_per_step: float = Field(1, gt=0, description="the replay ratio, after warm-up")
-    learning_rate: float = Field(1e-3, gt=0, description="of the actor, the critic and the encoder")
-    discount: Probability = Field(0.99, description="γ")
-    scale_rewards: bool = Field(True, description="learn in a unit measured from the rewards")
-    views: int = Field(1, ge=1, le=8, description="augmentations of each stack: DrQ's K and M")
-
-    actor_period: int = Field(2, ge=1, description="updates between the actor's and temperature's")
-    target_period: int = Field(2, ge=1, description="updates between moves of the target network")
-    q_target_rate: float = Field(0.01, gt=0, le=1, description="τ of the Q networks")
-    encoder_target_rate: float = Field(0.05, gt=0, le=1, description="τ of all that precedes them")
-
-    initial_temperature: float = Field(0.1, gt=0, description="α at the start")
-    temperature_learning_rate: float = Field(1e-4, gt=0, description="of α's Adam")
-    temperature_beta1: float = Field(0.5, ge=0, lt=1, description="β₁ of the temperature's Adam")
-
-    hidden_size: int = Field(
-        1024, ge=1, le=8192, description="width of the actor's and critics' two layers"
+    batch_size: int = Field(512, ge=1, le=4096, description="An update uses this many samples.")
+    learning_rate: Scheduled[float] = Field(
+        1e-3, gt=0, description="The actor, the critic and the encoder learn at this rate."
     )
-    feature_size: int = Field(50, ge=2, le=8192, description="width of a latent's projection")
-    feature_tanh: bool = Field(False, description="squash the projection after its LayerNorm")
-    centre_taps: bool = Field(False, description="only each kernel's middle tap starts non-zero")
-    log_std_min: float = Field(-10, description="lowest log deviation of the policy")
-    log_std_max: float = Field(2, description="highest log deviation of the policy")
+    discount: Scheduled[Probability] = Field(0.99, description="This is γ.")
+    scale_rewards: bool = Field(True, description="Values are learnt in a unit fitted to rewards.")
+    views: int = Field(1, ge=1, le=8, description="Each stack gets this many views (DrQ's K, M).")
+
+    actor_period: int = Field(2, ge=1, description="The actor and α learn every so many updates.")
+    target_period: int = Field(2, ge=1, description="The target moves every so many updates.")
+    q_target_rate: float = Field(0.01, gt=0, le=1, description="This is τ of the Q networks.")
+    encoder_target_rate: float = Field(0.05, gt=0, le=1, description="This is τ of the rest.")
+
+    initial_temperature: float = Field(0.1, gt=0, description="The temperature α starts here.")
+    temperature_learning_rate: float = Field(1e-4, gt=0, description="α learns at this rate.")
+    temperature_beta1: float = Field(0.5, ge=0, lt=1, description="This is β₁ of α's Adam.")
+
+    hidden_size: int = Field(1024, ge=1, le=8192, description="Each hidden layer is this wide.")
+    feature_size: int = Field(50, ge=2, le=8192, description="A latent is projected to this size.")
+    feature_tanh: bool = Field(False, description="A tanh follows the projection's LayerNorm.")
+    centre_taps: bool = Field(False, description="Only each kernel's middle tap starts non-zero.")
+    log_std_min: float = Field(-10, description="The policy's log deviation stays above this.")
+    log_std_max: float = Field(2, description="The policy's log deviation stays below this.")
+
+    @property
+    def horizon(self) -> int:
+        return 0  # it bootstraps from the very next stack, which the clip's own frames hold
+
+    def clip_spec(self, run: RunConfig) -> ClipSpec:
+        return replace(super().clip_spec(run), future=max(run.future_frames, 1))
+
+    def unused_in(self, run: RunConfig) -> dict[str, str]:
+        if run.env.observation == "state":
+            return {f"agent.{name}": "env.observation is state" for name in _OF_PIXELS}
+        if run.encoder.type or run.encoder.convolutions != "control":
+            # Through several strides, middle taps alone would see about one pixel in a hundred.
+            return {"agent.centre_taps": "it suits only encoder.convolutions=control"}
+        return {}
 
     @model_validator(mode="after")
     def _range_is_ordered(self) -> Self:

@@ -1,18 +1,6 @@
 """SAC's mathematics (Haarnoja et al. 2018, "Algorithms and Applications"), per sample."""
 
-import math
-
-import torch.nn.functional as F
 from torch import Tensor
-
-
-def squashed_gaussian(*, mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """[B, A] actions tanh(mean + std·noise), and their [B] log-densities (appendix C)."""
-    raw = mean + log_std.exp() * noise
-    log_gaussian = -noise.square() / 2 - log_std - math.log(2 * math.pi) / 2
-    # log(1 − tanh²), in a form that stays finite when tanh saturates.
-    log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))
-    return raw.tanh(), (log_gaussian - log_slope).sum(dim=1)
 
 
 def soft_value(*, q_values: Tensor, log_density: Tensor, temperature: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_repr.agents.sac.config import SACConfig
+from rl_repr.networks.distributions import SquashedGaussian
 from rl_repr.networks.encoders import Encoder, StateEncoder
 from rl_repr.networks.heads import Head
 from rl_repr.networks.layers import flatten, orthogonal
@@ -27,18 +28,18 @@ class _ProjectingHead(Head):
 
 
 class Actor(_ProjectingHead):
-    """A Gaussian over actions, before their squashing."""
+    """The policy's network after the encoder."""
 
     def __init__(self, config: SACConfig, encoder: Encoder, actions: int) -> None:
         super().__init__(config, encoder)
         self.config = config
         self.layers = _perceptron(self.projection_size, config.hidden_size, 2 * actions)
 
-    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, d, h, w] to the [B, A] mean and log standard deviation."""
+    def forward(self, latent: Tensor) -> SquashedGaussian:
+        """[B, d, h, w] to a distribution of [B, A] actions."""
         mean, unbounded = self.layers(self.project(latent)).chunk(2, dim=1)
         low, high = self.config.log_std_min, self.config.log_std_max
-        return mean, low + (high - low) * (unbounded.tanh() + 1) / 2
+        return SquashedGaussian(mean, low + (high - low) * (unbounded.tanh() + 1) / 2)
 
 
 class Critic(_ProjectingHead):

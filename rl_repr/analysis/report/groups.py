@@ -11,8 +11,8 @@ from rl_repr.analysis.report.runs import Run, SetApart
 from rl_repr.analysis.report.versions import version_names
 from rl_repr.envs import names
 from rl_repr.errors import ConfigError
-from rl_repr.recipes import changes_from
-from rl_repr.recipes.documents import Layer
+from rl_repr.recipes.resolution import changes_from
+from rl_repr.settings.documents import Layer
 
 _ABSENT = "(absent)"
 

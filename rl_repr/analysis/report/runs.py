@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from rl_repr import stored_settings, user_code
+from rl_repr import user_code
 from rl_repr.errors import ConfigError
-from rl_repr.migration import with_later_settings
 from rl_repr.recipes import schema
-from rl_repr.recipes.documents import Layer
-from rl_repr.summary import Summary, checked, entries_of
+from rl_repr.runs import stored_settings
+from rl_repr.runs.migration import with_later_settings
+from rl_repr.runs.summary import Summary, checked, entries_of
+from rl_repr.settings.documents import Layer
 
 EARLIER_FLOW_LOSS, UNRECORDED = "earlier flow loss", "code unrecorded"
 

@@ -155,7 +155,7 @@ def _scores(method: Method, section: Section) -> dict[str, list[float]]:
 def _suite(method: Method) -> Suite:
     example = method.example
     if example.family == "atari":
-        return "atari-ppo" if example.settings.get("agent.kind") == "ppo" else "atari"
+        return "atari-ppo" if example.settings.get("agent.kind") in ("ppo", "tempal") else "atari"
     return "dmc" if example.family == "dmc" else "other"
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rl_repr import mps
+from rl_repr.compute import mps
 from rl_repr.networks.encoders import Encoder
 from rl_repr.networks.layers import Convolutions, receptive_field
 from rl_repr.objectives.psrl.correlation import Correlation

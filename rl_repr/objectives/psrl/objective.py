@@ -1,19 +1,18 @@
 """The PSRL loss: eq. 7 without its RL term."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.networks.augment import augment
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.transition import Transition
-from rl_repr.objectives.base import Objective, ObjectiveConfig, masked_mean, spread
+from rl_repr.objectives.base import Objective, masked_mean, spread
 from rl_repr.objectives.host import Context, Host, View
 from rl_repr.objectives.psrl.flow import FlowNetwork, Resample, latent_grids, warp
 from rl_repr.objectives.psrl.photometric import (
@@ -25,15 +24,14 @@ from rl_repr.objectives.psrl.photometric import (
     roughness,
 )
 
-if TYPE_CHECKING:
-    from rl_repr.config import Config
-
 # Floors the divisor of L_c, for batches in which next to nothing moves.
 _LEAST_MEAN_CHANGE = 1e-4
 
 
 class PSRLConfig(ObjectiveConfig):
     """C learns correspondence, T matches the warped latent, P matches the predicted one."""
+
+    least_cells = 2  # a flow needs room to move
 
     terms: Literal["C+T+P", "C+T", "C+P", "C", "P", "none"] = Field(
         "C+T+P", description="the paper's ablations; none is the augmentation-only control"
@@ -66,7 +64,7 @@ class PSRLConfig(ObjectiveConfig):
         names += [] if self.enabled else ["weight", "learning_rate"]
         return super().unused() | dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
 
-    def refusal(self, run: Config) -> str | None:
+    def refusal(self, run: RunConfig) -> str | None:
         if "C" in self.terms and run.encoder.type and run.env.frame_size < LEAST_FRAME_SIZE:
             return (
                 f"a flow needs larger frames. Raise env.frame_size to {LEAST_FRAME_SIZE} or more."

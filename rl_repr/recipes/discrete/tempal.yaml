@@ -5,8 +5,7 @@ envs_per_group: 4
 steps_per_round: 128
 log_every: 1024
 agent:
-  kind: ppo
-tempal: {}
+  kind: tempal
 # The Atari 10M protocol, where it differs from Atari-100k.
 atari:
   tempal:

@@ -1,0 +1,95 @@
+"""`eval`: scoring weights, during a run or from its directory."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from rl_actors import Evaluator
+from rl_cluster.driver.renderer import prefer_renderer_of
+from rl_cluster.monitoring.display import Display
+from rl_cluster.runtimes.base import Fault, Worker
+from rl_cluster.runtimes.inline import inline_runtime
+from rl_repr.config import RunConfig
+from rl_repr.digits import score_text
+from rl_repr.envs import inspect_env, rendering
+from rl_repr.envs.group import Camera
+from rl_repr.experience import Weights
+from rl_repr.trained.saved_run import SavedRun
+
+
+def evaluate(
+    directory: str | Path,
+    *,
+    step: int | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    video: str | Path | None = None,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Score a run's checkpoint, in this process.
+
+    With the defaults, which are the run's own, the result repeats the score in its summary.
+
+    Args:
+        directory: A run's, or one of its checkpoints'.
+        step: That of the checkpoint; by default the newest.
+        video: An `.mp4`, `.webm` or `.gif` file to write of the first game.
+
+    Returns:
+        `mean`, `std` and `returns`, with the settings that they were measured under. If this
+        machine lacks the run's renderer, also the `renderer` used and the `training_renderer`.
+    """
+    run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed}, step)
+    config, weights = run.config, run.checkpoint.policy_weights()
+    display, renderers = Display(quiet=quiet), {}
+    trained = prefer_renderer_of(run.checkpoint)
+    if trained and (here := rendering.in_use().get("renderer", trained)) != trained:
+        renderers = {"renderer": here, "training_renderer": trained}
+        display.warn(
+            f"The run's renderer is {trained}, but this machine renders with {here}. Its pixels "
+            "differ, so the score may too."
+        )
+    with _filming(video) as camera, inline_runtime() as runtime:
+        evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
+        try:
+            score = play_games(evaluator, weights, config, display, camera=camera)
+        except Fault as fault:
+            raise fault.error from fault.error.__cause__
+        evaluator.kill()
+    score |= {"checkpoint": "final" if run.finished else "unfinished", "steps": run.steps}
+    score |= renderers
+    return score if video is None else score | {"video": str(video)}
+
+
+def _filming(video: str | Path | None) -> AbstractContextManager[Camera | None]:
+    if video is None:
+        return nullcontext()
+    from rl_repr.analysis.video import filming  # FFmpeg is slow to load
+
+    return filming(Path(video).expanduser())
+
+
+def play_games(
+    evaluator: Worker,
+    weights: Weights,
+    config: RunConfig,
+    display: Display,
+    between_slices: Callable[[], None] = lambda: None,
+    camera: Camera | None = None,
+) -> dict[str, Any]:
+    """One whole evaluation, with its progress."""
+    episodes, over = config.eval.episodes, 0
+    evaluator.call("start", weights, episodes, config.seed, camera).result()
+    with display.bar("evaluate", episodes, "games") as bar:
+        while over < episodes:
+            over = evaluator.call("play").result()
+            bar.show(over)
+            between_slices()
+    return evaluator.call("score").result()
+
+
+def describe(score: dict[str, Any]) -> str:
+    """A score in one line."""
+    text = f"{score_text(score['mean'], score['std'])} over {score['episodes']} game(s)"
+    return f"{text}, {score['capped']} stopped at the frame cap" if score["capped"] else text

@@ -1,0 +1,62 @@
+"""Trying a run's environment, and its user's classes, before any worker starts."""
+
+from contextlib import closing
+
+import torch
+
+from rl_cluster.faults.watch import PATIENCE
+from rl_cluster.runtimes.base import Fault
+from rl_cluster.runtimes.inline import inline_runtime
+from rl_repr.agents.registry import build_agent
+from rl_repr.config import RunConfig
+from rl_repr.envs import EnvConfig, EnvSpec, inspect_env
+from rl_repr.errors import ConfigError
+from rl_repr.recipes.library import wrong_actions
+from rl_repr.recipes.limits import check_image_size
+
+
+def checked_spec(
+    config: RunConfig, patience: float = PATIENCE, *, resumed: bool = False
+) -> EnvSpec:
+    """The environment's shapes, once they are found to suit the agent."""
+    spec = (
+        _tried(config.env, patience, resumed=resumed)
+        if ":" in config.env.id
+        else inspect_env(config.env)
+    )
+    actions = "continuous" if spec.continuous else "discrete"
+    if actions not in config.agent.actions:
+        if config.agent.type:
+            raise ConfigError(
+                f"{config.env.id} has {actions} actions, but {config.agent.type} declares only "
+                f"{' and '.join(config.agent.actions)} ones. Name another environment or agent."
+            )
+        raise wrong_actions(config.recipe, config.env.id, actions)
+    if config.users_classes:
+        with torch.random.fork_rng(devices=[]):
+            build_agent(config.model_copy(update={"precision": "fp32"}), spec, torch.device("cpu"))
+    return spec
+
+
+def _tried(config: EnvConfig, patience: float, *, resumed: bool) -> EnvSpec:
+    """A user's environment is played too, under the watch that ends any stuck call."""
+    from rl_repr.envs.gym import GymEnv  # `bench` runs without Gymnasium
+    from rl_repr.envs.trial import Trial
+
+    with closing(GymEnv(config)) as env:
+        if not resumed:
+            check_image_size(config.id, env.own.observation_space.shape or ())
+        with inline_runtime(patience) as runtime:
+            try:
+                runtime.spawn("trial", Trial, env).call("run").result()
+            except Fault as fault:
+                raise fault.error from fault.error.__cause__
+        try:
+            inspect_env(config)
+        except ConfigError as error:
+            raise ConfigError(
+                f"{error}\nIt opens once, but not a second time, even in another process. A run "
+                "evaluates beside its training games, so give each instance its own port, lock or "
+                "files."
+            ) from error
+        return env.spec

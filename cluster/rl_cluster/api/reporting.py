@@ -1,0 +1,103 @@
+"""`report`: finding runs, and keeping a folder of tables and charts current."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rl_cluster.driver.run_directory import walk
+from rl_cluster.monitoring.display import Display
+from rl_repr.digits import score_text
+from rl_repr.errors import ConfigError
+from rl_repr.files import despite_readers, replacing
+
+_MOST_LINES = 10
+
+
+def report(
+    *directories: str | Path, out: str | Path = "report", quiet: bool = False
+) -> dict[str, Any]:
+    """Write the tables and charts of all runs in or under `directories`.
+
+    Args:
+        out: A folder. An earlier report there is replaced, and nothing else is.
+
+    Returns:
+        `groups`, one for each recipe, environment and settings; `aggregates`; each Atari run's
+        place among published ones, as `standings`; the `versions` of code that are kept apart; the
+        runs that were `set_apart`; and the path of the `page`.
+    """
+    from rl_repr.analysis.report import INDEX, PAGE, Report  # matplotlib is slow to import
+
+    out, display = Path(out).expanduser(), Display(quiet=quiet)
+    found = Report(_with_progress(_runs_under(directories), display))
+    display.say(found.overview)
+    for directory, reason in found.set_apart:
+        display.warn(f"{directory} is set apart. {reason}")
+    for version in found.versions:
+        count = len(version.directories)
+        display.warn(f"{count} run(s) are pooled apart, as {version.name!r}. {version.reason}")
+    files = found.files()
+    earlier = _files_of_report(out / INDEX)
+    if taken := [name for name in files if name not in earlier and (out / name).exists()]:
+        raise ConfigError(f"{out / taken[0]} exists, and is no report's. Choose another --out.")
+    for name, data in files.items():
+        with replacing(out / name) as draft:
+            draft.write_bytes(data)
+    for stale in earlier - files.keys():
+        despite_readers((out / stale).unlink)
+    return found.as_json() | {"page": str(out / PAGE)}
+
+
+def describe_standings(standings: list[dict[str, Any]]) -> Iterator[str]:
+    """A line for each run that can be placed among published ones, or one for many."""
+    placed = [one for one in standings if one["percentile"] is not None]
+    if len(placed) > _MOST_LINES:
+        low = sum(one["percentile"] < 5 for one in placed)
+        yield f"{low:,} of {len(placed):,} Atari-100k runs lie below 95% of the published runs."
+        return
+    for one in placed:
+        spread = one["spread"]
+        yield (
+            f"{one['directory']}: {score_text(one['score'])} on {one['env']} is at percentile "
+            f"{one['percentile']:g} of {spread['runs']} published {one['among']} runs, nine tenths "
+            f"of which lie from {score_text(spread['p5'])} to {score_text(spread['p95'])}."
+            + "".join(f" {note}" for note in one["notes"])
+        )
+
+
+def _with_progress(runs: list[Path], display: Display) -> Iterator[Path]:
+    with display.bar("read", len(runs), "runs") as bar:
+        for done, run in enumerate(runs, start=1):
+            yield run
+            bar.show(done)
+
+
+def _runs_under(directories: tuple[str | Path, ...]) -> list[Path]:
+    if not directories or "" in directories:
+        raise ConfigError("Name a run's directory, or one that holds runs.")
+    runs: dict[Path, Path] = {}
+    for root in (Path(directory).expanduser() for directory in directories):
+        if not root.is_dir():
+            raise ConfigError(f"{root} is not a directory. Name a run's, or one that holds runs.")
+        if not (found := sorted(folder for folder, files in walk(root) if _is_run(files))):
+            raise ConfigError(f"{root} holds no run. A run has a config.yaml and a summary.json.")
+        for folder in found:
+            runs.setdefault(folder.resolve(), folder)
+    return list(runs.values())
+
+
+def _is_run(files: list[str]) -> bool:
+    """A run that has lost one of its files is still one, to be listed as set apart."""
+    signs = {"config.yaml", "summary.json", "metrics.jsonl", ".lock"}
+    return len(signs.intersection(files)) > 1
+
+
+def _files_of_report(index: Path) -> set[str]:
+    """Those that an earlier report wrote beside `index`, and that are still there."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        listed = json.loads(index.read_bytes())
+        if index.name in listed["files"] and "set_apart" in listed:
+            return {file.name for file in index.parent.iterdir() if file.name in listed["files"]}
+    return set()

@@ -1,0 +1,1 @@
+"""The training loop, and the owner of a run's workers."""

@@ -1,0 +1,1 @@
+"""Noticing failed workers and stop signals, and deciding what a run survives."""

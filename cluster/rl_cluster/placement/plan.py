@@ -1,0 +1,172 @@
+"""Where a run's roles execute. None of it changes the result, except the learner's hardware."""
+
+import math
+import sys
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypedDict, Unpack
+
+import torch
+from pydantic import Field, SecretStr, ValidationError
+
+from rl_cluster.faults.watch import PATIENCE
+from rl_cluster.placement import ray_job
+from rl_repr.compute.devices import Device, choose_device
+from rl_repr.compute.hardware import wants_bf16
+from rl_repr.compute.machine import memory_limit, usable_cores
+from rl_repr.config import RunConfig
+from rl_repr.envs import EnvSpec
+from rl_repr.errors import ConfigError
+from rl_repr.settings import Settings
+
+# A step's action, reward, flags, version and priority, rounded up.
+_BYTES_BESIDE_FRAME = 32
+
+# What a run asks of Ray. Shards mostly wait, and the evaluator plays while the learner rests.
+LEARNER_CPUS, COLLECTOR_CPUS = 1, 0.5
+WAIT = 600  # seconds for nodes that are on their way
+
+
+class PlacementFlags(TypedDict, total=False):
+    """The flags that `train`, `resume` and `sweep` share; docs/usage.md explains each."""
+
+    collectors: int | None
+    shards: int
+    inline: bool
+    address: str | None
+    device: Device
+    threads: int | None
+    patience: float
+    nodes: int | None
+    wait: float | None
+    runs_per_gpu: int
+    metrics_port: int
+    metrics_host: str
+    redis: str | None
+
+
+class Placement(Settings):
+    """Those flags, checked."""
+
+    collectors: int | None = Field(None, ge=1)
+    shards: int = Field(1, ge=1)
+    inline: bool = False
+    address: str | None = Field(None, min_length=1)
+    device: Device = "auto"
+    threads: int | None = Field(None, ge=1, le=1024)
+    patience: float = Field(PATIENCE, ge=1, le=1e9)  # timers overflow not far beyond
+    nodes: int | None = Field(None, ge=1)
+    wait: float | None = Field(None, ge=0, le=1e9)
+    runs_per_gpu: int = Field(1, ge=1, le=100)
+    metrics_port: int = Field(0, ge=0, le=65535)
+    metrics_host: str = Field("127.0.0.1", min_length=1)
+    redis: SecretStr | None = None
+
+    @classmethod
+    def from_flags(cls, **flags: Unpack[PlacementFlags]) -> "Placement":
+        if unknown := flags.keys() - cls.model_fields.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        if sys.platform == "win32":
+            if flags.get("address"):
+                raise ConfigError(
+                    "On Windows a run cannot use Ray. Leave --address out, or use Linux or WSL."
+                )
+            flags["inline"] = True
+        if ray_job.is_job() and not (flags.get("inline") or flags.get("address")):
+            flags["address"] = "auto"
+        try:
+            placement = cls.model_validate(flags)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            flag = str(fault["loc"][0]).replace("_", "-")
+            raise ConfigError(f"--{flag} cannot be {fault['input']!r}: {fault['msg']}.") from None
+        if placement.inline and placement.address is not None:
+            raise ConfigError("--inline runs without Ray, so it cannot take --address. Keep one.")
+        if placement.nodes is not None and placement.address is None:
+            raise ConfigError("--nodes counts a cluster's nodes, so it needs --address.")
+        return placement
+
+    @property
+    def redis_url(self) -> str | None:
+        return None if self.redis is None else self.redis.get_secret_value()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A placement that suits a configuration.
+
+    Attributes:
+        placement: On this machine its device is decided. On a cluster the reservation decides it.
+        collector_groups: Each collector's group ids.
+        shard_envs: Each shard's environment ids.
+        replay_bytes: The most that replay takes within the budget.
+        replay_settings: The settings that decide that.
+        takes_turns: One collector alternates with the learner, so they are best on one node.
+        user_modules: Those that the settings name.
+        device_warning: Why `auto` has passed over this machine's GPU.
+    """
+
+    placement: Placement
+    collector_groups: list[range]
+    shard_envs: list[range]
+    replay_bytes: int
+    replay_settings: str
+    takes_turns: bool
+    user_modules: list[str]
+    device_warning: str | None
+
+    @property
+    def cpus(self) -> float:
+        return LEARNER_CPUS + COLLECTOR_CPUS * len(self.collector_groups)
+
+    @property
+    def shard_bytes(self) -> list[int]:
+        return [self.replay_bytes // self.shard_envs[-1].stop * len(ids) for ids in self.shard_envs]
+
+    def check_memory(self, limit: float, owner: str) -> None:
+        if self.replay_bytes > limit:
+            raise ConfigError(
+                f"Within its budget replay grows to {self.replay_bytes / 1e9:,.1f} GB, but {owner} "
+                f"has {limit / 1e9:,.1f} GB of memory. Lower {self.replay_settings}."
+            )
+
+
+def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
+    """Share out the work, and refuse what cannot run before any worker starts."""
+    collectors = placement.collectors or min(config.groups, usable_cores())
+    if collectors > config.groups:
+        raise ConfigError(
+            f"--collectors {collectors} exceeds the {config.groups} group(s) of environments. "
+            f"Lower it, or raise --envs to {collectors * config.envs_per_group}"
+            + (", or lower envs_per_group." if config.envs_per_group > 1 else ".")
+        )
+    step_bytes = math.prod(spec.frame_shape) * spec.frame_dtype.itemsize + _BYTES_BESIDE_FRAME
+    step_bytes += 4 * spec.actions * spec.continuous
+    warning = None
+    if placement.address is None:
+        device, warning = choose_device(placement.device)
+        wants_bf16(config.precision, torch.device(device))
+        placement = placement.model_copy(update={"device": device})
+    plan = Plan(
+        placement,
+        collector_groups=_split(config.groups, collectors),
+        shard_envs=_split(config.envs, min(placement.shards, config.envs)),
+        replay_bytes=config.envs * config.ring_per_env * step_bytes,
+        replay_settings=config.agent.capacity_settings(config),
+        takes_turns=collectors == 1 and config.lag == 0,
+        user_modules=_user_modules(config),
+        device_warning=warning,
+    )
+    if placement.address is None:
+        plan.check_memory(memory_limit(), "this machine")
+    return plan
+
+
+def _user_modules(config: RunConfig) -> list[str]:
+    named = [config.env.id, *config.users_classes]
+    return [name.partition(":")[0] for name in named if ":" in name]
+
+
+def _split(count: int, parts: int) -> list[range]:
+    """Runs of ids, so that a shard hears from few collectors."""
+    return [range(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]

@@ -1,0 +1,82 @@
+"""Agents that learn from their latest rollout. A rollout is one round of every environment."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Annotated, Protocol
+
+from pydantic import Field
+from torch import Tensor
+
+from rl_repr.agents.base import Agent
+from rl_repr.config import AgentConfig, ObjectiveConfig, RunConfig
+from rl_repr.experience import ClipSpec, Rollout
+from rl_repr.objectives.combined import Metrics
+from rl_repr.settings import Limit
+
+
+class OnPolicyConfig(AgentConfig):
+    """The settings that every such agent has."""
+
+    sampling = "rollouts"
+
+    epochs: Annotated[int, Limit(1000)] = Field(
+        3, ge=1, description="Each rollout gets this many shuffled passes."
+    )
+    batch_size: int = Field(256, ge=1, le=65_536, description="No update uses more steps.")
+
+    def batches(self, rollout_steps: int) -> int:
+        """The updates in one pass. They are equal in size, to within a step."""
+        return -(-rollout_steps // self.batch_size)
+
+    def clip_spec(self, run: RunConfig) -> ClipSpec:
+        return ClipSpec(run.env.frame_stack, run.future_frames, 1, run.env.padding == "repeat")
+
+    def capacity_per_env(self, run: RunConfig) -> int:
+        return max(run.steps_per_round, -(-min(run.warmup_steps, run.steps) // run.envs))
+
+    def capacity_settings(self, run: RunConfig) -> str:
+        return "steps_per_round"
+
+    def updates_in(self, run: RunConfig, steps: int) -> int:
+        # A rollout that the budget cuts short teaches nothing.
+        return steps // run.round_size * self.epochs * self.batches(run.round_size)
+
+    def refusal(self, run: RunConfig, objective: ObjectiveConfig) -> str | None:
+        if objective.future_frames > run.steps_per_round:
+            return "it looks further ahead than a rollout. Raise steps_per_round."
+        return None
+
+    def unused_in(self, run: RunConfig) -> dict[str, str]:
+        return {"replay": "this agent learns from its latest rollout"}
+
+
+class Rollouts(Protocol):
+    """Replay as such an agent sees it. A `steps` is the same range of every environment's steps.
+
+    Attributes:
+        stored: The steps that each environment has taken.
+    """
+
+    stored: int
+
+    def latest(self) -> Rollout[Tensor]:
+        """The newest round."""
+
+    def pairs(self, steps: range, *, count: int, window: int) -> Tensor:
+        """[count, 2, C, H, W] bytes: two frames of one episode, 1 to `window` steps apart."""
+
+    def stretch(self, rollouts: int) -> range:
+        """The steps of that many consecutive rollouts, at a random place among those stored."""
+
+
+class OnPolicyAgent(Agent):
+    """A subclass builds its networks and optimisers, and implements `learn`."""
+
+    Config = OnPolicyConfig
+
+    @abstractmethod
+    def learn(self, rollout: Rollout[Tensor]) -> Iterator[Metrics]:
+        """Make all the rollout's updates, and yield scalars to log. They stay on the device."""
+
+    def train_round(self, replay: Rollouts, updates: int) -> Iterator[Metrics]:
+        yield from self.learn(replay.latest())

@@ -1,0 +1,160 @@
+"""The part of an agent that acts: in collectors, in evaluation and in an exported graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_repr.agents.frame_cache import FrameCache
+from rl_repr.compute.seeding import draw_seed
+from rl_repr.config import RunConfig
+from rl_repr.envs import EnvSpec
+from rl_repr.errors import Diverged
+from rl_repr.experience import Weights
+from rl_repr.networks.augment import centre
+from rl_repr.networks.encoders import FrameEncoder
+from rl_repr.networks.layers import to_unit_range
+from rl_repr.settings.schedules import value_at
+
+# What a policy remembers from step to step. Each tensor has one row for each environment.
+State = dict[str, Tensor]
+
+
+class Decision(NamedTuple):
+    """What a policy chose for N environments.
+
+    Attributes:
+        actions: [N] indices, or [N, A] numbers in [−1, 1].
+        extras: [N, ...] tensors. Rollouts store those of training, and an exported graph gives
+            those of greedy play as outputs.
+    """
+
+    actions: Tensor
+    extras: dict[str, Tensor]
+
+
+@dataclass
+class Exploration:
+    """Where a policy takes its random numbers from. Runs repeat only if it uses no others.
+
+    Attributes:
+        training: False in evaluation.
+        steps: The run's steps so far, over all environments.
+    """
+
+    rng: np.random.Generator
+    training: bool
+    steps: int = 0
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """A generator for torch, which is seeded from `rng` when it is first used."""
+        return torch.Generator().manual_seed(draw_seed(self.rng))
+
+
+class Branch(NamedTuple):
+    """An encoder as `load_encoder` offers it. `features` maps [B, frames, ...] bytes to [B, D]."""
+
+    network: nn.Module
+    frames: int
+    latent_shape: tuple[int, ...]
+    features: Callable[[Tensor], Tensor]
+
+
+class Policy(nn.Module, ABC):
+    """The networks that choose actions. The learner broadcasts their weights and no others.
+
+    Attributes:
+        config: The agent's settings. Read a scheduled one through `value_of`.
+        run: All the run's settings.
+        encoder: The `Encoder` of frame stacks, which a subclass builds if it has one.
+        version: That of the loaded weights; None in the learner, where they keep changing.
+    """
+
+    version: int | None = None
+
+    def __init__(self, run: RunConfig, spec: EnvSpec) -> None:
+        super().__init__()
+        self.config: Any = run.agent
+        self.run, self.spec, self.warmup_steps = run, spec, run.warmup_steps
+        self.encoder: Any = None
+
+    @abstractmethod
+    def act(
+        self, observation: Tensor, state: State, first: Tensor, exploration: Exploration | None
+    ) -> tuple[Decision, State]:
+        """Choose an action for each of N environments, and return the state for the next step.
+
+        Args:
+            observation: [N, F, C, H, W] bytes or [N, F, D] floats: the last F frames.
+            state: What the last call returned, or `initial_state`. The caller keeps it, and may
+                drop the rows of environments that have finished.
+            first: [N] bool, True where an episode begins, so that its row of `state` is stale.
+            exploration: None asks for the greedy action. That path is what gets exported, so it
+                must consist of tensor operations alone.
+        """
+
+    def initial_state(self, count: int) -> State:
+        """The state of `count` environments before their first step. An export carries these."""
+        return {}
+
+    def encode(self, observation: Tensor, state: State, first: Tensor) -> tuple[Tensor, State]:
+        """The [N, d, h, w] latent to act on, and the entries of the next state that it needs."""
+        seen, encoder = centre(observation, self.run.augmentation), self.encoder
+        if not isinstance(encoder, FrameEncoder) or torch.compiler.is_exporting():
+            return encoder(to_unit_range(seen)).latent, {}
+        cache = FrameCache("frame_latents", encoder.convolve, self.run.env.padding == "repeat")
+        state = cache.update(seen, state, first, self.version)
+        return encoder.fuse(state[cache.name]), state
+
+    def value_of(self, setting: Any, exploration: Exploration) -> Any:
+        """What a scheduled setting has come to at this step."""
+        steps = exploration.steps
+        return value_at(setting, steps=steps, updates=self.run.updates_by(steps))
+
+    def evaluation_settings(self) -> dict[str, float | bool]:
+        """How the policy plays in evaluation. It is stated beside every score."""
+        return {"epsilon": 0, "noise": False, "sampled": False}
+
+    def branches(self) -> dict[str, Branch]:
+        """The encoders that can be used by themselves. The first is the default."""
+        if (encoder := self.encoder) is None:
+            return {}
+        frames = self.run.env.frame_stack
+        return {"instant": Branch(encoder, frames, encoder.latent_shape, self._features)}
+
+    def load(self, weights: Weights) -> None:
+        """Take on published weights, unless this version is already loaded. For CPU policies."""
+        if weights.version != self.version:
+            for name, tensor in self.state_dict().items():
+                np.copyto(tensor.numpy(), weights.arrays[name])
+            self.version = weights.version
+
+    def _features(self, stacks: Tensor) -> Tensor:
+        return self.encoder(to_unit_range(centre(stacks, self.run.augmentation))).latent.flatten(1)
+
+
+class Player:
+    """Holds a policy's state for `count` environments, and acts on their numpy arrays."""
+
+    def __init__(self, policy: Policy, count: int, exploration: Exploration | None) -> None:
+        self.policy, self.exploration = policy, exploration
+        self.state = policy.initial_state(count)
+
+    @torch.inference_mode()
+    def act(self, stacks: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """[N, ...] actions and extras. The policy gets copies, since environments reuse arrays."""
+        inputs = torch.tensor(stacks), self.state, torch.tensor(first)
+        (actions, extras), self.state = self.policy.act(*inputs, self.exploration)
+        if not actions.isfinite().all():  # or the environment would get the blame
+            raise Diverged("Training diverged: the policy's actions are not finite.")
+        return actions.numpy().copy(), {name: x.numpy().copy() for name, x in extras.items()}
+
+    def keep(self, rows: list[int]) -> None:
+        """Go on with only those of the environments."""
+        self.state = {name: tensor[rows] for name, tensor in self.state.items()}

@@ -1,0 +1,1 @@
+"""Temporal Alignment for History Representation (Ermolov et al.): PPO with a learnt history."""

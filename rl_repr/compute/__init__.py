@@ -1,0 +1,1 @@
+"""Devices, precision, compilation, the optimiser step and random streams."""

@@ -1,0 +1,40 @@
+"""The global generators of `random`, numpy and torch, as one environment's own."""
+
+import random
+
+import numpy as np
+import torch
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+from rl_repr.compute.seeding import draw_seed, stream
+
+
+class GlobalGenerators:
+    """Inside `with`, the global generators go on from where this object last left them.
+
+    What an environment draws then depends on its seed alone, and not on the other environments or
+    the learner in its process, whose own draws it cannot disturb.
+    """
+
+    def __init__(self, seed: int, purpose: str) -> None:
+        rng = stream(seed, f"global generators for {purpose}")
+        self._python = random.Random(draw_seed(rng)).getstate()
+        self._numpy: np.random.BitGenerator = np.random.MT19937(draw_seed(rng))
+        self._torch = torch.Generator().manual_seed(draw_seed(rng)).get_state()
+
+    def __enter__(self) -> None:
+        self._callers_numpy = np.random.get_state(legacy=False)
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap()
+        # numpy makes normal numbers in pairs, and a change of bit generator drops the spare one.
+        if self._callers_numpy["has_gauss"]:
+            np.random.set_state(self._callers_numpy)
+
+    def _swap(self) -> None:
+        found = random.getstate(), get_bit_generator(), torch.get_rng_state()
+        random.setstate(self._python)
+        set_bit_generator(self._numpy)
+        torch.set_rng_state(self._torch)
+        self._python, self._numpy, self._torch = found

@@ -1,0 +1,57 @@
+"""Opening what an earlier release stored."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+_EARLIER_FLOW, _FLOW = "objectives.psrl.flow_network.", "objectives.psrl.flow."
+
+
+def is_of_an_earlier_run(file: dict[str, Any]) -> bool:
+    """Whether a recipe file is a 0.1.0 run's config.yaml, which spells out even the bookkeeping."""
+    spelt_out = {"log_every", "learner.overlap", "eval.envs", "checkpoint.keep"} <= file.keys()
+    return spelt_out and "learner.deterministic" not in file
+
+
+def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings by dotted key, plus what it did in place of each that came after it."""
+    # Only settings in effect are stored, so each is added only beside one that shows it to be.
+    earlier = {
+        "encoder.whole_image": "encoder.convolutions" in stored,
+        "tempal.whole_image": "tempal.embedding_size" in stored,
+        "agent.scale_rewards": "agent.kind" in stored and "agent.value_min" not in stored,
+        "agent.eval_noise": bool(stored.get("agent.noisy_sigma")),
+    }
+    added: dict[str, Any] = {key: False for key, applies in earlier.items() if applies}
+    if ":" in str(stored.get("env.id")) and "env.frame_size" in stored:
+        added["env.channels"] = "picture"
+    return with_its_agent(stored) | {k: x for k, x in added.items() if k not in stored}
+
+
+def with_its_agent(settings: dict[str, Any]) -> dict[str, Any]:
+    """In 0.1.0 TempAl was a part of the `ppo` agent, and plain PPO stored `tempal: null`."""
+    if settings.get("agent.kind") != "ppo":
+        return settings
+    if settings.get("recipe") == "tempal":
+        return settings | {"agent.kind": "tempal"}
+    return {key: value for key, value in settings.items() if (key, value) != ("tempal", None)}
+
+
+def with_a_new_flow(
+    networks: Arrays, moments: Arrays, initial: Callable[[], Arrays]
+) -> tuple[Arrays, Arrays]:
+    """PSRL's earlier flow network learnt no motion and had another input, so it starts afresh.
+
+    Args:
+        initial: Gives the networks of a new agent.
+    """
+    if not any(name.startswith(_EARLIER_FLOW) for name in networks):
+        return networks, moments
+    networks, moments = (
+        {name: array for name, array in arrays.items() if _EARLIER_FLOW not in name}
+        for arrays in (networks, moments)
+    )
+    return networks | {name: x for name, x in initial().items() if name.startswith(_FLOW)}, moments

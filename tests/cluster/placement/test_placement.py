@@ -1,0 +1,135 @@
+"""Placement never changes the result."""
+
+import numpy as np
+import pytest
+
+from conftest import read_metrics
+from rl_actors import Collector
+from rl_cluster.driver.loop import run_rounds
+from rl_cluster.driver.schedule import rounds
+from rl_cluster.driver.team import Team
+from rl_cluster.placement.plan import Placement, make_plan
+from rl_cluster.runtimes.inline import inline_runtime
+from rl_repr.agents.registry import build_policy
+from rl_repr.compute.weights import snapshot
+from rl_repr.envs import inspect_env
+from rl_repr.experience import Weights
+from rl_repr.recipes.resolution import resolve
+
+ONE_OF_EACH = {"inline": False, "collectors": 1, "shards": 1}
+TWO_OF_EACH = {"inline": False, "collectors": 2, "shards": 2}
+
+
+def digest(run):
+    return run.summary["weights_sha256"]
+
+
+def learning_curve(run):
+    lines = (line for line in read_metrics(run.directory) if "eval/mean" not in line)
+    return [line | {"steps_per_second": None} for line in lines]
+
+
+def smoke(recipe="der", **settings):
+    config = resolve(recipe, preset="smoke", settings={"env.id": "Catch", **settings})
+    return config, inspect_env(config.env)
+
+
+def test_atari_weights_are_identical_wherever_the_roles_run(train):
+    experiment = {"env": "Pong", "envs": 8, "steps": 243, "eval_episodes": 1}
+    inline = train("psrl", **experiment)
+    for placement in (ONE_OF_EACH, TWO_OF_EACH):
+        run = train("psrl", **experiment, **placement)
+        assert digest(run) == digest(inline)
+        assert run.summary["score"] == inline.summary["score"]
+        assert (run.summary["steps"], run.summary["updates"]) == (243, 2 * 43)
+    assert digest(train("psrl", **experiment, seed=1)) != digest(inline)
+
+
+def test_lag_wrapped_replay_delays_and_evaluations_change_nothing(train):
+    settings = {"lag": 2, "steps_per_round": 3, "agent.updates_per_step": 0.25}
+    settings |= {"replay": {"capacity": 120, "warmup_steps": 96, "prefetch": 2}}
+    experiment = {"envs": 8, "steps": 605, "settings": settings}
+    inline = train("psrl", **experiment)
+    others = [
+        train("psrl", **experiment, collectors=3, shards=5, eval_every=70),
+        train("psrl", **experiment, env="scripted:SlowCatch-v0", **ONE_OF_EACH),
+        train("psrl", **experiment, env="scripted:SlowCatch-v0", **TWO_OF_EACH, eval_every=250),
+    ]
+    for run in others:
+        assert digest(run) == digest(inline)
+        assert learning_curve(run) == learning_curve(inline)
+    assert max(line["weight_lag"] for line in learning_curve(inline)) == 2
+
+
+@pytest.mark.parametrize("recipe", ["ppo", "tempal"])
+def test_on_policy_weights_are_identical_inline_and_on_ray(train, recipe):
+    experiment = {"env": "Breakout", "steps": 403, "eval_episodes": 1}
+    inline, on_ray = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
+    assert digest(on_ray) == digest(inline)
+    assert learning_curve(on_ray) == learning_curve(inline)
+    assert digest(train(recipe, **experiment, seed=1)) != digest(inline)
+
+
+def test_tempal_with_lag_and_a_smaller_last_group_is_the_same_anywhere(train):
+    settings = {"lag": 2, "steps_per_round": 4, "tempal": {"rollouts": 2, "random_steps": 50}}
+    experiment = {"env": "scripted:SlowCatch-v0", "envs": 6, "steps": 500, "settings": settings}
+    inline = train("tempal", **experiment, collectors=1)
+    on_ray = train("tempal", **experiment, **TWO_OF_EACH, eval_every=60)
+    assert digest(on_ray) == digest(inline)
+    assert learning_curve(on_ray) == learning_curve(inline)
+
+
+@pytest.mark.parametrize("collectors", [1, 4])
+def test_the_replay_ratio_is_exact(collectors):
+    config, spec = smoke(**{"envs": 4, "steps": 210, "agent.updates_per_step": 2})
+    plan = make_plan(config, spec, Placement(collectors=collectors, threads=1))
+    with inline_runtime() as runtime:
+        team = Team(runtime, config, spec, plan)
+        list(run_rounds(config, team))
+    optimizer = team.learner.target._agent.optimizer
+    assert {int(state["step"]) for state in optimizer.state.values()} == {20}
+
+
+def test_fractions_of_an_update_carry_over_and_the_last_round_is_cut():
+    config, _ = smoke(**{"envs": 3, "steps": 232, "agent.updates_per_step": 0.1})
+    assert [round_.stop for round_ in rounds(config) if round_.updates] == [210, 222, 231]
+    assert list(rounds(config))[-1] == (231, 232, 0)
+    assert config.stream_lengths(232).tolist() == [78, 77, 77]
+
+
+@pytest.mark.parametrize(("lag", "versions"), [(0, [0, 0, 1, 2, 3]), (2, [0, 0, 0, 0, 1])])
+def test_collectors_play_the_learners_weights_exactly_lag_rounds_old(lag, versions):
+    config, spec = smoke(
+        **{"lag": lag, "steps": 25, "steps_per_round": 5, "replay.warmup_steps": 5}
+    )
+    with inline_runtime() as runtime:
+        team = Team(runtime, config, spec, make_plan(config, spec, Placement(threads=1)))
+        finished = list(run_rounds(config, team))
+    assert [round_.collected[0].version for round_ in finished] == versions
+    (shard,), (collector,) = team.shards.values(), team.collectors.values()
+    stored = shard.call("fetch", np.zeros(5, int), np.arange(0, 25, 5)).result().versions[:, 0]
+    assert stored.tolist() == versions
+    published = finished[-2 - lag].weights.result().arrays
+    np.testing.assert_equal(snapshot(collector.target._policy), published)
+
+
+def test_the_first_action_already_follows_the_given_weights():
+    config, spec = smoke(**{"agent.epsilon_start": 0})
+    arrays = snapshot(build_policy(config, spec))
+    arrays = {name: array * (name == "support") for name, array in arrays.items()}
+    for action in range(3):
+        best = np.eye(3 * 51, dtype=np.float32)[action * 51 + 50] * 9
+        weights = Weights(0, arrays | {"head.advantage.output.bias": best})
+        (chunk,), _ = Collector(config, spec, range(1)).collect(weights, 1)
+        assert chunk.actions.tolist() == [action]
+
+
+def test_no_two_environments_of_two_seeds_share_a_random_stream():
+    balls, actions = set(), set()
+    for seed in (0, 1):
+        config, spec = smoke("psrl", seed=seed, envs=4)
+        weights = Weights(0, snapshot(build_policy(config, spec)))
+        for chunk in Collector(config, spec, range(4)).collect(weights, 200)[0]:
+            balls.add(chunk.frames[:, 0, 0].tobytes())
+            actions.add(chunk.actions.tobytes())
+    assert (len(balls), len(actions)) == (8, 8)
