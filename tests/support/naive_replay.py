@@ -93,8 +93,6 @@ class Stream:
             rewards=column("rewards"),
             terminal=column("terminal"),
             valid=np.array([True] * len(steps) + [False] * missing),
-            versions=column("versions"),
-            extras={"logits": column("logits")},
         )
 
     def _step(self, version):
@@ -174,5 +172,4 @@ def calls(shards):
 
 
 def assert_same_clips(actual, expected):
-    assert actual.extras.keys() == expected.extras.keys()
     actual.map(partial(np.testing.assert_array_equal, strict=True), expected)

@@ -55,6 +55,6 @@ class Parts:
         """The learner's [E, T] log-probabilities of the actions taken, and values."""
         with torch.no_grad():
             seen = self.agent.see(rollout.frames)
-            log_probabilities, values = self.agent.evaluate(seen, rollout.histories.flatten(0, 1))
-        chosen = log_probabilities.gather(1, rollout.actions.view(-1, 1))
+            distribution, values = self.agent.evaluate(seen, rollout.histories.flatten(0, 1))
+        chosen = distribution.log_prob(rollout.actions.flatten())
         return chosen.view_as(rollout.actions), values.view_as(rollout.actions)

@@ -15,7 +15,7 @@ from rl_repr.experience import Weights
 from rl_repr.objectives import Context
 from rl_repr.recipes.resolution import resolve
 
-SIZES = {"rainbow": 50, "sac": 36, "ppo": 44}  # each leaves PSRL 2×2 cells or more
+SIZES = {"rainbow": 50, "sac": 36, "ppo": 44, "tempal": 44}  # each leaves PSRL 2×2 cells or more
 
 
 class Pairing:
@@ -23,9 +23,9 @@ class Pairing:
 
     def __init__(self, recipe, settings=None, *, env=None, steps=24, device="cpu"):
         env = env or ("Reach" if recipe.startswith("sac") else "Catch")
-        kind = resolve(recipe, settings={"env.id": env}).agent.kind
-        fixed = {"env.id": env, "env.frame_size": SIZES[kind], "precision": "fp32", "envs": 1}
-        if kind == "ppo":
+        agent = resolve(recipe, settings={"env.id": env}).agent
+        fixed = {"env.id": env, "env.frame_size": SIZES[agent.kind], "precision": "fp32", "envs": 1}
+        if agent.sampling == "rollouts":
             fixed |= {"steps_per_round": steps, "agent.epochs": 1}
         self.config = config = resolve(recipe, preset="smoke", settings=fixed | (settings or {}))
         spec = inspect_env(config.env)
@@ -53,7 +53,7 @@ class Pairing:
 
     def update(self):
         """One update; returns its metrics."""
-        if self.config.off_policy:
+        if self.config.agent.sampling == "clips":
             return self.agent.update(self.clips(range(8)), self._tensor(np.ones(8, "f"))).metrics
         return list(self.agent.learn(self.rollout()))[-1]
 
