@@ -15,10 +15,22 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class LearnerConfig(Settings):
     """None of these changes the mathematics, though some change the rounding."""
 
-    compile: Switch = Field("auto", description="compile each loss; auto does on a GPU")
-    cuda_graph: Switch = Field("auto", description="on a GPU, replay each update as a CUDA graph")
-    overlap: bool = Field(False, description="on a GPU, copy through pinned memory while it works")
-    deterministic: bool = Field(False, description="on a GPU, use only kernels that repeat exactly")
+    compile: Switch = Field(
+        "auto",
+        description="Each loss is compiled with torch.compile. With auto, only a GPU does this.",
+    )
+    cuda_graph: Switch = Field(
+        "auto", description="On a GPU, each update is recorded as a CUDA graph and replayed."
+    )
+    overlap: bool = Field(
+        False,
+        description="On a GPU, batches and weights are copied through pinned memory during "
+        "updates.",
+    )
+    deterministic: bool = Field(
+        False,
+        description="On a GPU, only deterministic kernels are used, so that a run repeats exactly.",
+    )
 
     def compiles_on(self, device: torch.device) -> bool:
         return device.type == "cuda" if self.compile == "auto" else self.compile

@@ -11,36 +11,61 @@ from rl_repr.settings import Limit, Probability, Settings
 class EnvConfig(Settings):
     """The defaults suit a user's own environment; recipes add Atari's or DMControl's protocol."""
 
-    id: str = Field(description="what --env names")
+    id: str = Field(description="The environment to train on, as given to --env.")
     observation: Literal["pixels", "state"] = Field(
-        "pixels", description="state is for the sac-state recipe"
+        "pixels",
+        description="Whether the agent sees pixels or, as in the sac-state recipe, a state vector.",
     )
-    action_repeat: Annotated[int, Limit(1000)] = Field(1, ge=1, description="frames per decision")
+    action_repeat: Annotated[int, Limit(1000)] = Field(
+        1, ge=1, description="The number of frames for which each action is repeated."
+    )
     noop_max: Annotated[int, Limit(10_000)] = Field(
-        0, ge=0, description="bound on the random no-op frames after a reset"
+        0,
+        ge=0,
+        description="Each game starts with a random number of no-op frames, at most this many.",
     )
-    max_episode_frames: int = Field(108_000, ge=1, lt=2**31 - 1, description="cap on one game")
-    life_loss_terminal: bool = Field(True, description="a lost life ends the episode for learning")
-    frame_size: int = Field(84, ge=1, le=256, description="frames are resized to this square")
-    frame_stack: int = Field(4, ge=1, le=64, description="frames that one decision sees")
+    max_episode_frames: int = Field(
+        108_000, ge=1, lt=2**31 - 1, description="A game is truncated after this many frames."
+    )
+    life_loss_terminal: bool = Field(
+        True,
+        description="Losing a life ends the episode for learning. Scores still cover whole games.",
+    )
+    frame_size: int = Field(
+        84, ge=1, le=256, description="Frames are resized to a square with this many pixels a side."
+    )
+    frame_stack: int = Field(
+        4, ge=1, le=64, description="The number of consecutive frames in one observation."
+    )
     padding: Literal["black", "repeat"] = Field(
-        "black", description="what fills a stack before its episode's first frame"
+        "black",
+        description="At an episode's start, the stack is filled with black or with the first "
+        "frame.",
     )
-    grayscale: bool = Field(False, description="turn colour frames grey")
+    grayscale: bool = Field(False, description="Colour frames are converted to grey.")
     channels: Literal["auto", "first", "last", "picture"] = Field(
-        "auto", description="the axis of your environment's channels; picture drops RGBA's alpha"
+        "auto",
+        description="Whether your own environment's images have their channel axis first or last. "
+        "With picture, an RGBA image loses its alpha channel.",
     )
 
-    sticky_actions: Probability = Field(0, description="chance of repeating the last action")
-    full_action_space: bool = Field(False, description="all 18 actions, not the minimal set")
-    fire_on_reset: bool = Field(False, description="press FIRE when a game starts")
+    sticky_actions: Probability = Field(
+        0, description="The probability that an Atari game repeats the last action instead."
+    )
+    full_action_space: bool = Field(
+        False, description="An Atari game has all 18 actions instead of its minimal set."
+    )
+    fire_on_reset: bool = Field(False, description="FIRE is pressed when an Atari game starts.")
 
-    camera: int = Field(0, ge=0, description="DMControl's")
+    camera: int = Field(
+        0, ge=0, description="The index of the DMControl camera that renders frames."
+    )
     render_quality: Literal["stock", "fast"] = Field(
-        "stock", description="fast has coarse shadows and no anti-aliasing"
+        "stock",
+        description="With fast, DMControl renders with coarse shadows and no anti-aliasing.",
     )
 
-    margin: int = Field(0, exclude=True, description="not a setting: a copy of augmentation.crop")
+    margin: int = Field(0, exclude=True, description="This is a copy of augmentation.crop.")
 
     @property
     def family(self) -> names.Family:

@@ -17,11 +17,33 @@ USUAL_AMOUNTS = {"crop": 16, "translate": 4, "shift": 4, "intensity": 0.05}
 class AugmentationConfig(Settings):
     """Applied to training batches in this order, never when acting. Zero switches a part off."""
 
-    crop: int = Field(0, ge=0, le=64, description="pixels stored beyond env.frame_size, to cut off")
-    translate: int = Field(0, ge=0, le=32, description="largest move over black, in pixels")
-    canvas: bool = Field(False, description="enlarge frames so that translating cuts nothing off")
-    shift: int = Field(0, ge=0, le=32, description="largest move that repeats the edge, in pixels")
-    intensity: float = Field(0, ge=0, lt=0.5, description="standard deviation of the gain")
+    crop: int = Field(
+        0,
+        ge=0,
+        le=64,
+        description="Frames are stored this many pixels larger, then cropped back at random.",
+    )
+    translate: int = Field(
+        0,
+        ge=0,
+        le=32,
+        description="Frames are moved over a black background by up to this many pixels.",
+    )
+    canvas: bool = Field(
+        False, description="Frames get a black border, so that translating them cuts nothing off."
+    )
+    shift: int = Field(
+        0,
+        ge=0,
+        le=32,
+        description="Frames are moved by up to this many pixels, and their edge is repeated.",
+    )
+    intensity: float = Field(
+        0,
+        ge=0,
+        lt=0.5,
+        description="Brightness is multiplied by a random gain with this standard deviation.",
+    )
 
     @property
     def enabled(self) -> bool:

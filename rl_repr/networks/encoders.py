@@ -27,19 +27,33 @@ class EncoderConfig(Settings):
     A user's network extends this class with its own settings; see docs/extending.md.
     """
 
-    type: str | None = Field(None, description="module:Class of a network to use as convolutions")
+    type: str | None = Field(
+        None, description="Your own network, as module:Class, replaces the built-in convolutions."
+    )
     convolutions: Literal["nature", "small", "control", "compact"] = Field(
         "nature",
-        description="nature is DQN's, small DER's, control SAC+AE's, and compact a lighter control",
+        description="The convolutional layers come from DQN (nature), Data-Efficient Rainbow "
+        "(small) or SAC+AE (control). The compact layers are a lighter version of control.",
     )
     whole_image: bool = Field(
-        True, description="pad frames, so that the strides leave no last rows or columns unseen"
+        True,
+        description="Frames are padded so that the strides skip none of their last rows or "
+        "columns.",
     )
-    dropout: float = Field(0, ge=0, lt=1, description="after each convolution, never when acting")
+    dropout: float = Field(
+        0,
+        ge=0,
+        lt=1,
+        description="The dropout probability after each convolution. It is off when acting.",
+    )
     fusion: Literal["early", "late"] = Field(
-        "early", description="early encodes the whole stack; late encodes each frame, then fuses"
+        "early",
+        description="Early fusion encodes the whole stack as one image. Late fusion encodes each "
+        "frame separately and then mixes the results.",
     )
-    rescale: bool = Field(False, description="stretch each latent to [0, 1], as late fusion does")
+    rescale: bool = Field(
+        False, description="Each latent is rescaled to [0, 1]. Late fusion always does this."
+    )
 
     def unused(self) -> dict[str, str]:
         idle = {"rescale": "late fusion always rescales"} if self.fusion == "late" else {}

@@ -17,10 +17,20 @@ from rl_repr.objectives.host import Context, Host
 class AlignmentConfig(ObjectiveConfig):
     """The defaults are those of TempAl's Table I."""
 
-    embedding_size: int = Field(32, ge=2, le=1024, description="numbers for one stack")
-    window: int = Field(4, ge=1, le=32, description="the most steps between a pair's stacks")
-    shift: int = Field(4, ge=0, le=16, description="largest shift of a pair's stacks, in pixels")
-    temperature: float = Field(0.1, gt=0, description="τ of the contrastive loss")
+    embedding_size: int = Field(32, ge=2, le=1024, description="The size of a stack's embedding.")
+    window: int = Field(
+        4,
+        ge=1,
+        le=32,
+        description="The two stacks of a positive pair are at most this many steps apart.",
+    )
+    shift: int = Field(
+        4,
+        ge=0,
+        le=16,
+        description="Each stack of a pair is shifted at random by up to this many pixels.",
+    )
+    temperature: float = Field(0.1, gt=0, description="The temperature τ of the contrastive loss.")
 
     @property
     def future_frames(self) -> int:

@@ -13,9 +13,13 @@ from rl_repr.objectives.host import Context, Host
 
 
 class AutoencoderConfig(ObjectiveConfig):
-    bits: int = Field(5, ge=1, le=8, description="that the target keeps of each pixel")
-    feature_penalty: float = Field(1e-6, ge=0, description="weight of ½‖features‖²")
-    weight_decay: float = Field(1e-7, ge=0, description="of the decoder")
+    bits: int = Field(
+        5, ge=1, le=8, description="The reconstruction target keeps this many bits of each pixel."
+    )
+    feature_penalty: float = Field(
+        1e-6, ge=0, description="The weight of the penalty ½‖features‖²."
+    )
+    weight_decay: float = Field(1e-7, ge=0, description="The weight decay applied to the decoder.")
 
     def refusal(self, run: RunConfig) -> str | None:
         if run.encoder.type is None:

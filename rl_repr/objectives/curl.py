@@ -20,10 +20,19 @@ class CURLConfig(ObjectiveConfig):
     """The authors wrote it twice. Either form works with any agent."""
 
     form: Literal["atari", "control"] = Field(
-        "atari", description="atari has its own views, head and average; control uses the agent's"
+        "atari",
+        description="The atari form has its own crops, projection head and key encoder. The "
+        "control form uses the agent's augmentation, head and target network.",
     )
-    margin: int = Field(4, ge=1, le=16, description="of the crops that make the two views")
-    target_rate: float = Field(0.001, gt=0, le=1, description="of the keys' moving average")
+    margin: int = Field(
+        4,
+        ge=1,
+        le=16,
+        description="The random crops that make the two views cut off this many pixels.",
+    )
+    target_rate: float = Field(
+        0.001, gt=0, le=1, description="The update rate of the key encoder's moving average."
+    )
 
     def unused(self) -> dict[str, str]:
         own = () if self.form == "atari" else ("margin", "target_rate")

@@ -13,10 +13,14 @@ from rl_repr.objectives.host import Context, Host, MovingAverage
 
 
 class SPRConfig(ObjectiveConfig):
-    weight: float = Field(5, ge=0, description="multiplies the objective's loss")
-    steps: int = Field(5, ge=1, le=32, description="how far ahead it predicts")
+    weight: float = Field(5, ge=0, description="The objective's loss is multiplied by this.")
+    steps: int = Field(5, ge=1, le=32, description="The number of future steps that SPR predicts.")
     target_rate: float | None = Field(
-        None, gt=0, le=1, description="of the target's average; null is 1 if augmented, else 0.01"
+        None,
+        gt=0,
+        le=1,
+        description="The update rate of the target encoder's moving average. With null, it is 1 "
+        "if the run uses augmentation and 0.01 otherwise.",
     )
 
     @property

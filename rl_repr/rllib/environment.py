@@ -24,10 +24,12 @@ class EnvOptions(Settings):
     """RLlib's `env_config`."""
 
     id: str
-    recipe: str = Field("psrl", description="whose protocol to follow")
-    settings: dict[str, Any] = Field({}, description="over that recipe's")
-    frames: int | None = Field(None, ge=1, description="in an observation, if not env.frame_stack")
-    whole_games: bool = Field(False, description="raw rewards, and a lost life ends no episode")
+    recipe: str = Field("psrl", description="The recipe whose preprocessing is applied.")
+    settings: dict[str, Any] = Field({}, description="These settings override the recipe's.")
+    frames: int | None = Field(None, ge=1, description="This many frames replace env.frame_stack.")
+    whole_games: bool = Field(
+        False, description="Rewards are not clipped, and losing a life does not end the episode."
+    )
 
 
 class StackedEnv(gym.Env):

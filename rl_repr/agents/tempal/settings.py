@@ -18,36 +18,83 @@ class TempAlConfig(Settings):
     """The defaults are those of the paper's Table I."""
 
     branches: Literal["ensemble", "history", "instant"] = Field(
-        "ensemble", description="the paper's ablations; instant is plain PPO"
+        "ensemble",
+        description="Which branches the policy has, as in the paper's ablations. With instant "
+        "alone, the agent is plain PPO.",
     )
-    embedding_size: int = Field(32, ge=1, le=1024, description="numbers for one frame")
-    whole_image: bool = Field(True, description="as encoder.whole_image, for TempAl's encoder")
-    history_length: int = Field(16, ge=1, le=256, description="N, the current frame included")
-    history_channels: int = Field(4, ge=1, le=256, description="outputs of the 1D convolution")
+    embedding_size: int = Field(32, ge=1, le=1024, description="The size of a frame's embedding.")
+    whole_image: bool = Field(
+        True, description="TempAl's encoder pads frames, as encoder.whole_image does."
+    )
+    history_length: int = Field(
+        16,
+        ge=1,
+        le=256,
+        description="The number of frames N in the history, including the current one.",
+    )
+    history_channels: int = Field(
+        4,
+        ge=1,
+        le=256,
+        description="The number of output channels of the 1D convolution over the history.",
+    )
     history_hidden_size: int | None = Field(
-        None, ge=1, le=8192, description="null is 128 in the ensemble, and 512 for history alone"
+        None,
+        ge=1,
+        le=8192,
+        description="The width of the history branch's hidden layer. With null, it is 128 in the "
+        "ensemble and 512 for history alone.",
     )
 
     window: Annotated[int, Limit(10_000)] = Field(
-        4, ge=1, description="L, the most steps between the frames of a pair"
+        4,
+        ge=1,
+        description="The two frames of a positive pair are at most this many steps apart (L).",
     )
-    shift: int = Field(4, ge=0, le=32, description="largest shift of a pair's frames, in pixels")
-    temperature: float = Field(0.1, gt=0, description="τ of the contrastive loss")
-    pairs: int = Field(2048, ge=2, le=8192, description="in one update of the encoder")
-    learning_rate: float = Field(2e-4, gt=0, description="of the encoder's Adam")
-    rollouts: int = Field(5, ge=1, le=1000, description="consecutive ones that supply a batch")
+    shift: int = Field(
+        4,
+        ge=0,
+        le=32,
+        description="Each frame of a pair is shifted at random by up to this many pixels.",
+    )
+    temperature: float = Field(0.1, gt=0, description="The temperature τ of the contrastive loss.")
+    pairs: int = Field(
+        2048,
+        ge=2,
+        le=8192,
+        description="The number of positive pairs in one update of the encoder.",
+    )
+    learning_rate: float = Field(
+        2e-4, gt=0, description="The learning rate of the encoder's Adam optimiser."
+    )
+    rollouts: int = Field(
+        5,
+        ge=1,
+        le=1000,
+        description="The encoder's batches are drawn from this many consecutive rollouts.",
+    )
 
-    random_steps: int = Field(100_000, ge=0, description="played at random, in whole rollouts")
+    random_steps: int = Field(
+        100_000,
+        ge=0,
+        description="The number of random steps collected for pretraining, in whole rollouts.",
+    )
     pretraining_updates: Annotated[int, Limit(10_000_000)] = Field(
-        2500, ge=0, description="of the encoder, on those steps"
+        2500,
+        ge=0,
+        description="The number of encoder updates on the random steps, before PPO starts.",
     )
     updates_per_rollout: Annotated[int, Limit(10_000)] = Field(
-        1, ge=1, description="of the encoder, before PPO's"
+        1, ge=1, description="The number of encoder updates before PPO trains on each rollout."
     )
     encoder_from: str | None = Field(
-        None, min_length=1, description="a run whose encoder replaces pretraining"
+        None,
+        min_length=1,
+        description="The directory of a run whose encoder is reused instead of pretraining one.",
     )
-    frozen: bool = Field(False, description="leave the pretrained or reused encoder as it is")
+    frozen: bool = Field(
+        False, description="The pretrained or reused encoder is not trained any further."
+    )
 
     @property
     def enabled(self) -> bool:

@@ -34,16 +34,33 @@ class PSRLConfig(ObjectiveConfig):
     least_cells = 2  # a flow needs room to move
 
     terms: Literal["C+T+P", "C+T", "C+P", "C", "P", "none"] = Field(
-        "C+T+P", description="the paper's ablations; none is the augmentation-only control"
+        "C+T+P",
+        description="The loss terms to train with, as in the paper's ablations. With none, only "
+        "the augmentation remains.",
     )
-    similarity_weight: float = Field(5, ge=0, description="α in eq. 7")
-    correspondence_weight: float = Field(2, ge=0, description="of L_c, its regularisers included")
+    similarity_weight: float = Field(
+        5, ge=0, description="The weight of the similarity loss, α in eq. 7."
+    )
+    correspondence_weight: float = Field(
+        2,
+        ge=0,
+        description="The weight of the correspondence loss L_c, including its regularisers.",
+    )
     still_weight: float = Field(
-        0.03, ge=0, description="of the error on pixels that did not change"
+        0.03, ge=0, description="The weight of the photometric error on pixels that did not change."
     )
-    spill_weight: float = Field(0.3, ge=0, description="of the flow's length on those pixels")
-    smoothness_weight: float = Field(0.01, ge=0, description="weight of the Charbonnier term")
-    radius: int = Field(3, ge=1, le=16, description="search range of the correlation, in cells")
+    spill_weight: float = Field(
+        0.3, ge=0, description="The weight of the penalty on flow at pixels that did not change."
+    )
+    smoothness_weight: float = Field(
+        0.01, ge=0, description="The weight of the flow's Charbonnier smoothness penalty."
+    )
+    radius: int = Field(
+        3,
+        ge=1,
+        le=16,
+        description="The correlation searches this many latent cells in each direction.",
+    )
 
     @property
     def enabled(self) -> bool:
