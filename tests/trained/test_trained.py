@@ -63,7 +63,7 @@ def test_a_loaded_policy_plays_the_game_that_evaluation_played(trained, name, mo
         over = terminated or truncated
     own_action = SavedRun(directory).env.own_action
     np.testing.assert_array_equal(actions, [own_action(action) for action in evaluated])
-    assert sum(rewards) == score
+    assert sum(rewards) == pytest.approx(score, rel=1e-12)  # `sum` compensates from 3.12 on
 
 
 @pytest.mark.parametrize("grey", [True, False])
