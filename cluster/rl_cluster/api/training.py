@@ -10,8 +10,8 @@ from rl_cluster.driver.lifecycle import Lifecycle
 from rl_cluster.driver.provenance import Provenance
 from rl_cluster.driver.run_directory import RunDirectory, check_vacant
 from rl_cluster.faults.interruption import listening_for_stop
-from rl_cluster.monitoring import Monitor
 from rl_cluster.monitoring.display import Display
+from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.placement import ray_job
 from rl_cluster.placement.plan import Placement, PlacementFlags, make_plan
 from rl_cluster.runtimes import open_runtime

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rl_cluster.monitoring.boards import URL_VARIABLE
+from rl_cluster.monitoring.stores import URL_VARIABLE
 from rl_cluster.placement.plan import Placement
 from rl_repr.compute.devices import Device
 from rl_repr.settings.spelling import whole_number

@@ -15,9 +15,9 @@ from rl_cluster.driver.team import Team
 from rl_cluster.driver.trainer import Surroundings, Trainer
 from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.faults.supervision import Supervisor, cause
-from rl_cluster.monitoring import Monitor
 from rl_cluster.monitoring.display import Display
-from rl_cluster.monitoring.live import Live, Seat
+from rl_cluster.monitoring.monitor import Monitor
+from rl_cluster.monitoring.progress import Recorded, RunProgress
 from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes.base import Fault, Runtime, Worker
 from rl_learner.checkpoint import Checkpoint, load_newest_whole, newest_first
@@ -33,7 +33,7 @@ class Lifecycle:
 
     _team: Team
     _tally: Tally
-    _live: Live
+    _progress: RunProgress
     _meter: Meter
 
     def __init__(
@@ -65,8 +65,8 @@ class Lifecycle:
             | {"weights_sha256": saved and saved.state["weights_sha256"], "score": None}
             | self._provenance.of_code()
         )
-        self._live = Live(config, directory, self._tally.steps)
-        with monitor.showing(self._live, self._stop, self._display):
+        self._progress = RunProgress(config, directory.path, self._tally.steps, self._recorded)
+        with monitor.publishing(self._progress, self._stop, self._display):
             try:
                 score = self._outlive_faults(saved)
             except (KeyboardInterrupt, SystemExit):
@@ -134,14 +134,14 @@ class Lifecycle:
                 f"{config.warmup_steps:,} steps to refill it before learning goes on."
             )
         directory.metrics.go_on_from(start)
-        self._live.progressed(start)
+        self._progress.reached(start.steps, start.replay_from)
         run = Surroundings(
             config,
             directory,
             display,
             self._stop,
             self._supervisor,
-            self._live,
+            self._progress,
             provenance,
             self._replace,
             self._notice,
@@ -153,7 +153,7 @@ class Lifecycle:
                 directory.summarise(reused_encoder_sha256=sha256(encoder))
             trainer.save()
         self._tally.start_clock(start)
-        self._meter = Meter(team, self._live.driver, inline=self._plan.placement.inline)
+        self._meter = Meter(team, self._progress.driver, inline=self._plan.placement.inline)
         return trainer
 
     def _replace(self, fault: Fault, replace: Callable[[], Worker]) -> None:
@@ -195,10 +195,14 @@ class Lifecycle:
             worker.name: self._team.describe(worker) for worker in workers
         }
         self._directory.summarise(placement=placement | {"roles": roles})
-        self._live.seats = self._live.seats | {
-            worker.name: Seat(worker, roles[worker.name]["host"], self._team.envs_of(worker))
-            for worker in workers
-        }
+        for worker in workers:
+            self._progress.add_worker(
+                worker, roles[worker.name]["host"], self._team.envs_of(worker)
+            )
+
+    def _recorded(self) -> Recorded:
+        summary = self._directory.summary
+        return Recorded(summary["status"], summary["restarts"], self._directory.metrics.latest)
 
     def _record(self, fault: Fault, reached: Tally, back: Tally, remedy: str) -> None:
         summary, why = self._directory.summary, cause(fault.error)

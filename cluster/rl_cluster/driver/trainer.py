@@ -18,7 +18,7 @@ from rl_cluster.driver.team import Team
 from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.faults.supervision import Supervisor
 from rl_cluster.monitoring.display import Bar, Display
-from rl_cluster.monitoring.live import Live
+from rl_cluster.monitoring.progress import RunProgress
 from rl_cluster.runtimes.base import Fault, Worker
 from rl_repr.config import RunConfig
 from rl_repr.digits import score_text
@@ -38,7 +38,7 @@ class Surroundings:
     display: Display
     stop: StopRequest
     supervisor: Supervisor
-    live: Live
+    progress: RunProgress
     provenance: Provenance
     replace: Callable[[Fault, Callable[[], Worker]], None]
     notice: Callable[[str], None]
@@ -99,7 +99,11 @@ class Trainer:
     def _record_round(self, finished: Finished, bar: Bar) -> None:
         config, tally = self._config, self._tally
         tally.add(finished)
-        self._run.live.add(finished)
+        self._run.progress.add_round(
+            steps=finished.round.stop - finished.round.start,
+            updates=finished.round.updates,
+            collector_steps=[report.steps for report in finished.collected],
+        )
         self._advance(steps=tally.steps)
         if tally.steps == config.steps or finished.round.passes_multiple_of(config.log_every):
             line = tally.take_line()
@@ -124,7 +128,7 @@ class Trainer:
     def _advance(self, **reached: int) -> None:
         self._position = self._position._replace(**reached)
         self._run.supervisor.reached(self._position.steps, self._position.pretrained)
-        self._run.live.progressed(self._position)
+        self._run.progress.reached(self._position.steps, self._position.replay_from)
 
     def _wants_rest(self, steps: int) -> bool:
         return bool(self._run.stop) or self._timetable.due(steps) or self._owes_evaluation(steps)
@@ -152,7 +156,7 @@ class Trainer:
             self._run.stop.leave()
 
     def _between_games(self) -> None:
-        self._run.live.progressed(self._position)
+        self._run.progress.reached(self._position.steps, self._position.replay_from)
         self._leave_if_asked()
 
     def _evaluate(self) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 
 from rl_cluster.monitoring.display import Display
-from rl_cluster.monitoring.live import Live
+from rl_cluster.monitoring.progress import RunProgress
 from rl_cluster.runtimes.stopwatch import Usage
-from rl_learner.checkpoint import newest_first
+from rl_learner.checkpoint import CHECKPOINTS, newest_first
 from rl_repr.errors import ConfigError
 
 TARGETS_VARIABLE = "RL_REPR_TARGETS"
@@ -51,7 +51,7 @@ _Sample = tuple[str, float, dict[str, str]]
 class Exporter:
     """Everything is worked out when Prometheus asks."""
 
-    _live: Live | None = None
+    _progress: RunProgress | None = None
 
     def __init__(self, host: str, port: int) -> None:
         registry = CollectorRegistry()
@@ -67,16 +67,18 @@ class Exporter:
         self.address = f"{f'[{host}]' if ':' in host else host}:{self._server.server_port}"
 
     @contextmanager
-    def serving(self, live: Live, display: Display) -> Iterator[None]:
+    def serving(self, progress: RunProgress, display: Display) -> Iterator[None]:
         """A killed run leaves its target behind, and Prometheus then reports it as down."""
         folder = targets_folder()
-        target, self._live = folder / f"{live.id}.json", live
+        target, self._progress = folder / f"{progress.id}.json", progress
         try:
             if not folder.exists():
                 folder.mkdir(parents=True, exist_ok=True)
                 folder.chmod(0o1777)  # as /tmp is, so that one Prometheus serves every user
             draft = target.with_suffix(".draft")
-            draft.write_text(json.dumps([{"targets": [self.address], "labels": _identity(live)}]))
+            draft.write_text(
+                json.dumps([{"targets": [self.address], "labels": _identity(progress)}])
+            )
             draft.chmod(0o644)
             draft.replace(target)
         except OSError as error:
@@ -87,19 +89,23 @@ class Exporter:
         try:
             yield
         finally:
-            self._live = None
+            self._progress = None
             with suppress(OSError):
                 target.unlink()
 
     def collect(self) -> Iterable[Metric]:
-        if (live := self._live) is None:
+        if (progress := self._progress) is None:
             return []
         families = {
             name: Metric(f"rl_repr_{name.removesuffix('_total')}", about, _kind(name))
             for name, about in METRICS.items()
         }
-        identity = _identity(live)
-        for name, value, labels in (*_of_run(live), *_of_workers(live), *_of_learning(live)):
+        identity = _identity(progress)
+        for name, value, labels in (
+            *_of_run(progress),
+            *_of_workers(progress),
+            *_of_learning(progress),
+        ):
             families[name].add_sample(f"rl_repr_{name}", identity | labels, value)
         return families.values()
 
@@ -127,35 +133,35 @@ def _kind(name: str) -> str:
     return "counter" if name.endswith("_total") else "gauge"
 
 
-def _identity(live: Live) -> dict[str, str]:
-    run = live.report()
+def _identity(progress: RunProgress) -> dict[str, str]:
+    run = progress.status()
     name = f"{run.recipe} {run.env} seed {run.seed} {run.id}"
     return {"run": name, "recipe": run.recipe, "env": run.env, "seed": str(run.seed)}
 
 
-def _of_run(live: Live) -> Iterator[_Sample]:
-    yield "steps_total", live.done["steps"], {}
-    yield "frames_total", live.done["steps"] * live.config.env.action_repeat, {}
-    yield "updates_total", live.done["updates"], {}
-    yield "restarts_total", live.directory.summary["restarts"], {}
-    yield "reached_steps", live.position.steps, {}
-    yield "budget_steps", live.config.steps, {}
-    yield "progress_age_seconds", live.progress_age, {}
+def _of_run(progress: RunProgress) -> Iterator[_Sample]:
+    yield "steps_total", progress.done["steps"], {}
+    yield "frames_total", progress.done["steps"] * progress.config.env.action_repeat, {}
+    yield "updates_total", progress.done["updates"], {}
+    yield "restarts_total", progress.recorded().restarts, {}
+    yield "reached_steps", progress.steps, {}
+    yield "budget_steps", progress.config.steps, {}
+    yield "progress_age_seconds", progress.seconds_since_progress, {}
     with suppress(IndexError, OSError):
-        saved = newest_first(live.directory.checkpoints)[0].stat().st_mtime
+        saved = newest_first(progress.directory / CHECKPOINTS)[0].stat().st_mtime
         yield "checkpoint_age_seconds", time.time() - saved, {}
 
 
-def _of_workers(live: Live) -> Iterator[_Sample]:
-    config, position = live.config, live.position
-    stored = config.stream_lengths(position.steps) - config.stream_lengths(position.replay_from)
+def _of_workers(progress: RunProgress) -> Iterator[_Sample]:
+    config = progress.config
+    stored = config.stream_lengths(progress.steps) - config.stream_lengths(progress.replay_from)
     driver = {"role": "driver", "worker": "driver", "node": socket.gethostname()}
-    yield from _of_time(live.driver.usage(), driver)
-    for name, (worker, node, env_ids) in live.seats.items():
+    yield from _of_time(progress.driver.usage(), driver)
+    for name, (worker, node, env_ids) in progress.workers.items():
         labels = {"role": (role := name.partition(" ")[0]), "worker": name, "node": node}
         if role == "collector":
-            yield "collector_steps_total", live.done[name], labels
-            yield "collector_frames_total", live.done[name] * config.env.action_repeat, labels
+            yield "collector_steps_total", progress.done[name], labels
+            yield "collector_frames_total", progress.done[name] * config.env.action_repeat, labels
         if (usage := worker.usage()) is None:
             continue
         yield from _of_time(usage, labels)
@@ -171,8 +177,8 @@ def _of_time(usage: Usage, labels: dict[str, str]) -> Iterator[_Sample]:
     yield "wait_seconds_total", usage.waited, labels
 
 
-def _of_learning(live: Live) -> Iterator[_Sample]:
-    for name, value in live.directory.metrics.latest.items():
+def _of_learning(progress: RunProgress) -> Iterator[_Sample]:
+    for name, value in progress.recorded().metrics.items():
         if name in _SCORES:
             yield "score", value, {"games": _SCORES[name]}
         elif name == "weight_lag":

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rl_cluster.monitoring.boards import DirectoryBoard
+from rl_cluster.monitoring.stores import FileStore
 from rl_cluster.sweeps.grid import Job
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
@@ -50,8 +50,8 @@ class Child:
     def admitted(self) -> bool:
         """A run posts its first heartbeat once it has its room."""
         if not self._admitted:
-            posted = DirectoryBoard(self._directory).reports()
-            self._admitted = any(report.pid == self.process.pid for report in posted)
+            posted = FileStore(self._directory).statuses()
+            self._admitted = any(run.pid == self.process.pid for run in posted)
         return self._admitted
 
     def outcome(self, *, stopping: bool) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from typing import Any, Unpack
 from rl_cluster.api.preflight import checked_spec
 from rl_cluster.driver.provenance import changed_code, code_of
 from rl_cluster.faults.interruption import listening_for_stop
-from rl_cluster.monitoring import Monitor
 from rl_cluster.monitoring.display import Display
+from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.placement import ray_job
 from rl_cluster.placement.plan import WAIT, Placement, PlacementFlags, Plan, make_plan
 from rl_cluster.sweeps import folder

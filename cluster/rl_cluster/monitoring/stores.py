@@ -1,4 +1,4 @@
-"""Where runs post their reports and find requests to stop: their own directory, and Redis.
+"""Where runs post their heartbeats and find requests to stop: in their directory, and in Redis.
 
 A request names the `start` that it is meant for, so it never stops a later `resume`.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from rl_cluster.monitoring.live import Report
+from rl_cluster.monitoring.run_status import RunStatus
 from rl_repr.errors import ConfigError
 
 URL_VARIABLE = "RL_REPR_REDIS_URL"
@@ -22,41 +22,41 @@ _TIMEOUT_SECONDS = 2
 
 
 class Unreachable(ConfigError):
-    """A board cannot be read or written now."""
+    """A store cannot be read or written at the moment."""
 
 
-class Board(Protocol):
-    def post(self, report: Report) -> bool:
-        """Returns whether that run has been asked to stop."""
+class StatusStore(Protocol):
+    def post(self, run: RunStatus) -> bool:
+        """Record a heartbeat, and return whether that run has been asked to stop."""
 
-    def reports(self) -> list[Report]:
-        """Each with its `heartbeat_age`."""
+    def statuses(self) -> list[RunStatus]:
+        """Return the latest status of each run, with its `heartbeat_age`."""
 
-    def ask_to_stop(self, report: Report) -> None: ...
+    def ask_to_stop(self, run: RunStatus) -> None: ...
 
 
-class DirectoryBoard:
-    """One run's, in two hidden files."""
+class FileStore:
+    """Keeps one run's status in a hidden file of its directory, and a stop request in another."""
 
     def __init__(self, directory: Path) -> None:
         self._heartbeat, self._request = directory / ".heartbeat", directory / ".stop"
 
-    def post(self, report: Report) -> bool:
+    def post(self, run: RunStatus) -> bool:
         draft = self._heartbeat.with_suffix(".draft")
         with self._writing():
-            draft.write_text(json.dumps([time.time(), report.model_dump()]))
+            draft.write_text(json.dumps([time.time(), run.model_dump()]))
             draft.replace(self._heartbeat)
-            return self._request.exists() and self._request.read_text() == report.start
+            return self._request.exists() and self._request.read_text() == run.start
 
-    def reports(self) -> list[Report]:
+    def statuses(self) -> list[RunStatus]:
         with suppress(OSError, ValueError, TypeError):
-            posted, report = json.loads(self._heartbeat.read_bytes())
-            return [Report(**report | {"heartbeat_age": max(time.time() - posted, 0)})]
+            posted, run = json.loads(self._heartbeat.read_bytes())
+            return [RunStatus(**run | {"heartbeat_age": max(time.time() - posted, 0)})]
         return []
 
-    def ask_to_stop(self, report: Report) -> None:
+    def ask_to_stop(self, run: RunStatus) -> None:
         with self._writing():
-            self._request.write_text(report.start)
+            self._request.write_text(run.start)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -68,8 +68,11 @@ class DirectoryBoard:
             ) from error
 
 
-class Registry:
-    """Every run's, in Redis. No message quotes the URL or the library, for the password's sake."""
+class RedisStore:
+    """Keeps every run's status in Redis.
+
+    No message quotes the URL or the client's own error, because either may hold the password.
+    """
 
     def __init__(self, url: str) -> None:
         # Imported here so that inline runs work where it is not installed.
@@ -77,7 +80,7 @@ class Registry:
         from redis.backoff import NoBackoff
         from redis.retry import Retry
 
-        self._errors = (redis.RedisError, OSError, UnicodeError)  # the last from a host's name
+        self._errors = (redis.RedisError, OSError, UnicodeError)  # a bad host name is the last
         try:
             parts = urlsplit(url)
             if "@" in parts.path + parts.query + parts.fragment:
@@ -97,19 +100,19 @@ class Registry:
             ) from None
 
     @classmethod
-    def named_by(cls, url: str | None) -> "Registry | None":
-        """The one at `url`, else the one in the environment, if any."""
+    def named_by(cls, url: str | None) -> "RedisStore | None":
+        """Return the store at `url`, else the one that the environment variable names, if any."""
         url = (os.environ.get(URL_VARIABLE, "") if url is None else url).strip()
         return cls(url) if url else None
 
-    def post(self, report: Report) -> bool:
+    def post(self, run: RunStatus) -> bool:
         with self._batch() as batch:
-            batch.set(f"rl-repr:run:{report.id}", report.model_dump_json(), ex=_KEPT_SECONDS)
-            batch.get(f"rl-repr:stop:{report.id}")
-            return batch.execute()[1] == report.start.encode()
+            batch.set(f"rl-repr:run:{run.id}", run.model_dump_json(), ex=_KEPT_SECONDS)
+            batch.get(f"rl-repr:stop:{run.id}")
+            return batch.execute()[1] == run.start.encode()
 
-    def reports(self) -> list[Report]:
-        """An age is read off the key's time to live, so machines' clocks need not agree."""
+    def statuses(self) -> list[RunStatus]:
+        """Ages come from each key's time to live, so the machines' clocks need not agree."""
         with self._batch() as batch:
             for key in set(self._redis.scan_iter("rl-repr:run:*", count=1000)):
                 batch.get(key).pttl(key)
@@ -117,12 +120,12 @@ class Registry:
         for text, milliseconds_left in zip(answers[::2], answers[1::2], strict=True):
             with suppress(ValueError):  # it expired just now, or is not ours
                 age = {"heartbeat_age": _KEPT_SECONDS - milliseconds_left / 1000}
-                found.append(Report.model_validate_json(text or b"").model_copy(update=age))
+                found.append(RunStatus.model_validate_json(text or b"").model_copy(update=age))
         return found
 
-    def ask_to_stop(self, report: Report) -> None:
+    def ask_to_stop(self, run: RunStatus) -> None:
         with self._batch() as batch:
-            batch.set(f"rl-repr:stop:{report.id}", report.start, ex=_KEPT_SECONDS).execute()
+            batch.set(f"rl-repr:stop:{run.id}", run.start, ex=_KEPT_SECONDS).execute()
 
     @contextmanager
     def _batch(self) -> Iterator[Any]:

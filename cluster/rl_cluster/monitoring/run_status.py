@@ -1,0 +1,45 @@
+"""What `rl-repr status` shows about a run."""
+
+import hashlib
+import os
+import socket
+from pathlib import Path
+
+from pydantic import BaseModel
+
+
+class RunStatus(BaseModel):
+    """One row of `rl-repr status`. A running run sends one with each heartbeat.
+
+    Attributes:
+        start: Tells this `train` or `resume` from others in the same directory.
+        steps_per_second: The rate over the last minute.
+        score: The final score, else the latest evaluation's, else that of recent training episodes.
+    """
+
+    id: str
+    host: str
+    directory: str
+    pid: int | None = None
+    start: str = ""
+    recipe: str
+    env: str
+    seed: int
+    status: str
+    steps: int
+    budget: int
+    steps_per_second: float | None = None
+    score: float | None = None
+    restarts: int = 0
+    heartbeat_age: float | None = None
+
+
+def run_id(directory: Path) -> str:
+    """Return a short name that a run keeps when it resumes, and that its copy does not share."""
+    place = socket.gethostname().encode() + os.fsencode(directory.resolve())
+    return hashlib.sha256(place).hexdigest()[:8]
+
+
+def path_text(path: Path) -> str:
+    """Return the path as text that JSON can hold, even if its bytes are not UTF-8."""
+    return os.fsencode(path).decode(errors="replace")
