@@ -1,5 +1,6 @@
 """Writing a file whole or not at all."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,9 +19,30 @@ def checked_suffix(file: Path, *suffixes: str) -> str:
     return suffix
 
 
+def write_whole(file: Path, data: bytes, *, durable: bool = False, mode: int | None = None) -> None:
+    """Write a draft and rename it, so that a reader sees the old file or the new one, never a part.
+
+    Args:
+        durable: Wait until the bytes would survive a power cut.
+        mode: The file's permissions, in place of the default ones.
+    """
+    draft = file.with_name(f".{file.name.lstrip('.')}.draft")
+    with draft.open("wb") as opened:
+        opened.write(data)
+        if durable:
+            opened.flush()
+            os.fsync(opened.fileno())
+    if mode is not None:
+        draft.chmod(mode)
+    despite_readers(draft.replace, file)
+
+
 @contextmanager
 def replacing(file: Path) -> Iterator[Path]:
-    """Yields a draft to write. A bad place fails at once, and a failure leaves `file` as it was."""
+    """Yield a draft of a user's output file, for a library that needs a path to write to.
+
+    A bad location is refused before the work begins, and a failure leaves `file` as it was.
+    """
     try:
         if file.is_dir():
             raise ConfigError(f"{file} is a directory. Name a file.")

@@ -7,8 +7,9 @@ from typing import Any
 
 from rl_actors import Evaluator
 from rl_cluster.driver.renderer import prefer_renderer_of
+from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
-from rl_cluster.runtimes.base import Fault, Worker
+from rl_cluster.runtimes.base import Worker
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.config import RunConfig
 from rl_repr.digits import score_text

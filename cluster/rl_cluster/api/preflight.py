@@ -4,8 +4,8 @@ from contextlib import closing
 
 import torch
 
+from rl_cluster.faults.errors import Fault
 from rl_cluster.faults.watch import PATIENCE
-from rl_cluster.runtimes.base import Fault
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.agents.registry import build_agent
 from rl_repr.config import RunConfig

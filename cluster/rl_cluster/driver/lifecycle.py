@@ -13,13 +13,14 @@ from rl_cluster.driver.schedule import START
 from rl_cluster.driver.tally import Tally
 from rl_cluster.driver.team import Team
 from rl_cluster.driver.trainer import Surroundings, Trainer
+from rl_cluster.faults.errors import Fault
 from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.faults.supervision import Supervisor, cause
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.monitoring.progress import Recorded, RunProgress
 from rl_cluster.placement.plan import Plan
-from rl_cluster.runtimes.base import Fault, Runtime, Worker
+from rl_cluster.runtimes.base import Runtime, Worker
 from rl_learner.checkpoint import Checkpoint, load_newest_whole, newest_first
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec, rendering

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rl_actors.collector import Collected
 from rl_cluster.driver.schedule import START, Position, Round, Slice, pretraining_slices, rounds
 from rl_cluster.driver.team import Team
-from rl_cluster.runtimes.base import Fault, Future
+from rl_cluster.faults.errors import Fault
+from rl_cluster.runtimes.base import Future
 from rl_learner.learner import Trained
 from rl_repr.config import RunConfig
 

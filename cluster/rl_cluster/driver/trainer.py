@@ -15,11 +15,12 @@ from rl_cluster.driver.run_directory import RunDirectory
 from rl_cluster.driver.schedule import Position
 from rl_cluster.driver.tally import Tally
 from rl_cluster.driver.team import Team
+from rl_cluster.faults.errors import Fault
 from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.faults.supervision import Supervisor
 from rl_cluster.monitoring.display import Bar, Display
 from rl_cluster.monitoring.progress import RunProgress
-from rl_cluster.runtimes.base import Fault, Worker
+from rl_cluster.runtimes.base import Worker
 from rl_repr.config import RunConfig
 from rl_repr.digits import score_text
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rl_cluster.runtimes.base import Fault, WorkerLost
+from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_repr.errors import BadData, ConfigError, Diverged
 
 _MOST_ALIKE = 3  # errors of one type from one role

@@ -5,27 +5,6 @@ from typing import Any, Protocol
 from rl_cluster.runtimes.stopwatch import Usage
 
 
-class WorkerLost(RuntimeError):
-    """A worker's process died, froze, or stopped making progress."""
-
-
-class Fault(Exception):
-    """A call failed.
-
-    Attributes:
-        worker: The name of the one at fault, such as "collector 1".
-        error: What it raised, with its traceback, or a `WorkerLost`.
-    """
-
-    def __init__(self, worker: str, error: Exception) -> None:
-        super().__init__(worker, error)
-        self.worker, self.error = worker, error
-
-    @property
-    def role(self) -> str:
-        return self.worker.partition(" ")[0]
-
-
 class Future(Protocol):
     """A call's result. As an argument of another call it stands for its value."""
 

@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 
+from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_process
-from rl_cluster.runtimes.base import Fault, Runtime, WorkerLost
+from rl_cluster.runtimes.base import Runtime
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
 from rl_repr.compute.hardware import use_threads
 from rl_repr.compute.progress import ticks

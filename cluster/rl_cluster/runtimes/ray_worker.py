@@ -15,8 +15,8 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
 
+from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.watch import POLL_SECONDS, Pulse, Watch, this_process
-from rl_cluster.runtimes.base import Fault, WorkerLost
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
 from rl_repr.compute.hardware import keep_freed_memory
 from rl_repr.compute.progress import ticks
