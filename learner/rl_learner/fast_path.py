@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten
 
-from rl_learner.bookmark import Attributes, Bookmark
-from rl_learner.trial import Disagreement, Step, Trial
+from rl_learner.guard import Disagreement, Guard, Step
+from rl_learner.snapshots import AgentSnapshot, AttributeSnapshot
 from rl_repr.agents import Agent
 from rl_repr.compute.acceleration import marked
 from rl_repr.compute.cuda_graphs import CudaRecorder, Recorder, Recording
-from rl_repr.compute.progress import tick
+from rl_repr.compute.progress import report_progress
 from rl_repr.config import RunConfig
 
 Method = Callable[..., Any]
 Compiler = Callable[[Method], Method]
 
-_MOST_SECONDS_FOR_A_TRIAL = 1800
+_MOST_SECONDS_FOR_A_CHECK = 1800
 _MOST_VARIANTS = 16
 
 
@@ -48,7 +48,7 @@ def accelerate(agent: Agent, config: RunConfig, precision: str) -> "FastPath":
 class FastPath:
     """Wraps an agent's marked methods.
 
-    A *variant* is a step with one set of tensor layouts and other arguments. Each has a `Trial`
+    A *variant* is a step with one set of tensor layouts and other arguments. Each has a `Guard`
     when it is first called, on that call's batch. If one fails, every step from then on is eager.
     A trial's own steps are all undone, so a resumed run rounds as an unbroken one does.
     """
@@ -64,9 +64,9 @@ class FastPath:
         self._agent, self._precision = agent, precision
         self._compiler, self._recorder = compiler and cache(compiler), recorder
         self._variants: dict[Hashable, Step] = {}
-        self._recorded: Attributes | None = None  # what the recordings take for constant
+        self._recorded: AttributeSnapshot | None = None  # what the recordings take for constant
         self._notices: dict[str, bool] = {}  # each with whether it has been taken
-        self._in_a_step = self._in_a_fast_step = self._on_trial = False
+        self._in_a_step = self._in_a_fast_step = self._on_guard = False
         if not (compiler or recorder):
             return
         agent.static_shapes = True
@@ -78,7 +78,7 @@ class FastPath:
         for owner, name in (steps := marked(agent, "recordable")):
             setattr(owner, name, self._step(getattr(owner, name), _title(owner, name)))
         if not steps:
-            self._give_up(f"{type(agent).__name__} marks no step as @recordable")
+            self._fall_back(f"{type(agent).__name__} marks no step as @recordable")
 
     def __str__(self) -> str:
         parts = {"compiled": self._compiler, "CUDA graphs": self._recorder}
@@ -102,9 +102,9 @@ class FastPath:
                 try:
                     return self._compiler(plain)(*args, **kwargs)
                 except Exception as error:
-                    if self._on_trial:
+                    if self._checking:
                         raise
-                    self._give_up(f"{title} {_failure(error)}")
+                    self._fall_back(f"{title} {_failure(error)}")
             elif self._compiler and not self._in_a_step:
                 self.say(f"{title} is not compiled where it is called outside a @recordable step.")
             return plain(*args, **kwargs)
@@ -120,7 +120,7 @@ class FastPath:
                 self._in_a_step = self._in_a_fast_step = False
 
         def unrecorded(inputs: Any) -> Any:
-            if self._on_trial or not self._compiler:
+            if self._checking or not self._compiler:
                 return call(inputs, fast=True)
             # What was compiled now would have had no trial. This raises before the loss has begun.
             with torch.compiler.set_stance("fail_on_recompile"):
@@ -134,42 +134,44 @@ class FastPath:
                 return plain(*args, **kwargs)
             inputs = args, kwargs
             if (key := (title, id(plain), _layout(inputs))) not in self._variants:
-                self._admit(key, title, call, unrecorded, inputs)
+                self._add_variant(key, title, call, unrecorded, inputs)
             fast = self._variants.get(key, call)
             return fast(inputs)
 
         return step
 
-    def _admit(self, key: Hashable, title: str, eager: Step, fast: Step, inputs: Any) -> None:
+    def _add_variant(self, key: Hashable, title: str, eager: Step, fast: Step, inputs: Any) -> None:
         """Add a variant or give up. Either way the agent is left as it was."""
         if len(self._variants) == _MOST_VARIANTS:
-            return self._give_up(f"{title} keeps getting new shapes or Python values as arguments")
-        start, self._on_trial = Bookmark(self._agent), True
+            return self._fall_back(
+                f"{title} keeps getting new shapes or Python values as arguments"
+            )
+        start, self._on_guard = AgentSnapshot(self._agent), True
         try:
-            with _ticking():
-                trial = Trial(self._agent, eager, inputs, self._precision)
-                if self._recorder and (changed := trial.python_state()):
+            with _reporting_progress():
+                guard = Guard(self._agent, eager, inputs, self._precision)
+                if self._recorder and (changed := guard.python_state()):
                     self._stop_recording(changed)
                 if self._recorder:
-                    fast = Recording(fast, trial.decoy, self._recorder)
+                    fast = Recording(fast, guard.dummy_inputs, self._recorder)
                 else:
-                    fast(trial.decoy)
-                trial.judge(fast)
+                    fast(guard.dummy_inputs)
+                guard.check(fast)
         except Exception as error:  # the step's own error comes again when it is taken eagerly
-            self._give_up(f"{title} {_failure(error)}")
-            start.rewind()
+            self._fall_back(f"{title} {_failure(error)}")
+            start.restore()
         else:
             self._variants[key] = fast
-            self._recorded = Attributes(self._agent) if self._recorder else None
+            self._recorded = AttributeSnapshot(self._agent) if self._recorder else None
         finally:
-            self._on_trial = False
+            self._on_guard = False
 
     def _stop_recording(self, changing: str) -> None:
         self.say(_no_graphs(f"{type(self._agent).__name__}'s {changing}, which changes,"))
         self._recorder = self._recorded = None
         self._variants.clear()
 
-    def _give_up(self, cause: str) -> None:
+    def _fall_back(self, cause: str) -> None:
         self.say(f"The learner goes on eagerly, which is slower, because {cause}.")
         self._compiler = self._recorder = self._recorded = None
         self._variants.clear()
@@ -205,17 +207,17 @@ def _layout(inputs: Any) -> Hashable:
 
 
 @contextmanager
-def _ticking() -> Iterator[None]:
+def _reporting_progress() -> Iterator[None]:
     """Compiling can take minutes, which the supervisor would take for a hang."""
     over = threading.Event()
 
-    def keep_ticking() -> None:
-        for _ in range(_MOST_SECONDS_FOR_A_TRIAL):
-            tick()
+    def keep_reporting() -> None:
+        for _ in range(_MOST_SECONDS_FOR_A_CHECK):
+            report_progress()
             if over.wait(1):
                 return
 
-    threading.Thread(target=keep_ticking, daemon=True).start()
+    threading.Thread(target=keep_reporting, daemon=True).start()
     try:
         yield
     finally:

@@ -23,7 +23,7 @@ from rl_repr.compute.hardware import (
     use_threads,
 )
 from rl_repr.compute.optimization import drop_faded_moments
-from rl_repr.compute.progress import tick
+from rl_repr.compute.progress import report_progress
 from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.compute.weights import snapshot
 from rl_repr.config import RunConfig
@@ -148,7 +148,7 @@ class Learner:
         logged = defaultdict(list, {f"schedule/{k}": [x.float()] for k, x in scheduled.items()})
         with gpu_kernels(self._device, deterministic=self._config.learner.deterministic):
             for metrics in updates:
-                tick()
+                report_progress()
                 if self._device.type == "cpu":
                     for optimizer in self._agent.optimizers().values():
                         drop_faded_moments(optimizer)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from rl_repr.analysis.motion import Pairs, direction_cosine, photometric_ratio
-from rl_repr.envs.colours import as_rgb
+from rl_repr.envs.images import as_rgb
 from rl_repr.errors import ConfigError
 from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import FrameEncoder

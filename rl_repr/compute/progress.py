@@ -1,13 +1,13 @@
 """A count of this process's small steps of work, by which a slow role is told from a stuck one."""
 
-_ticks = 0
+_count = 0
 
 
-def tick() -> None:
+def report_progress() -> None:
     """Note one more step of an environment, or one more update."""
-    global _ticks
-    _ticks += 1
+    global _count
+    _count += 1
 
 
-def ticks() -> int:
-    return _ticks
+def progress_count() -> int:
+    return _count

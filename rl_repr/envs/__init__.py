@@ -1,58 +1,7 @@
 """Atari, DMControl, any Gymnasium task, and toy tasks, behind one small interface."""
 
-from contextlib import closing
-from importlib.util import find_spec
-
-from rl_repr.compute.progress import tick
-from rl_repr.envs import names
 from rl_repr.envs.base import Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
-from rl_repr.errors import ConfigError
+from rl_repr.envs.factory import has_continuous_actions, inspect_env, make_env
 
 __all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
-
-
-def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
-    """One environment. Each backend is imported only when it is used.
-
-    Args:
-        seed: For what a user's constructor draws. `reset` seeds the games.
-    """
-    tick()
-    if config.family == "atari":
-        from rl_repr.envs.atari import AtariEnv, FilmedAtariEnv
-
-        return (FilmedAtariEnv if filmed else AtariEnv)(config)
-    if config.family == "dmc":
-        require_dm_control()
-        from rl_repr.envs.dmc import DMControlEnv
-
-        return DMControlEnv(config, filmed=filmed)
-    from rl_repr.envs.gym import GymEnv
-
-    return GymEnv(config, filmed=filmed, seed=seed)
-
-
-def require_dm_control() -> None:
-    """Say how to install dm_control, if it is missing."""
-    if find_spec("dm_control") is None:
-        raise ConfigError(
-            "DMControl needs dm-control, which is not installed. From Python 3.13 on, pip leaves "
-            "it out, since it requires labmaze, which has no wheels. The tasks do not use labmaze, "
-            "so run: pip install --no-deps dm-control==1.0.54"
-        )
-
-
-def inspect_env(config: EnvConfig) -> EnvSpec:
-    """Open the environment once, so that a bad one fails before any worker starts."""
-    with closing(make_env(config)) as env:
-        return env.spec
-
-
-def has_continuous_actions(env_id: str) -> bool:
-    """Whether a canonical id's actions are continuous. A user's environment is opened to see."""
-    if (family := names.family(env_id)) != "gym":
-        return family == "dmc"
-    from rl_repr.envs.gym import acts_continuously
-
-    return acts_continuously(env_id)

@@ -12,9 +12,8 @@ from ale_py.vector_env import AtariVectorEnv
 
 from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture
 from rl_repr.envs.config import EnvConfig
-from rl_repr.envs.images import checked_image
+from rl_repr.envs.images import checked_image, resized_by_area
 from rl_repr.envs.names import atari_roms
-from rl_repr.envs.resizing import resized_by_area
 from rl_repr.errors import ConfigError
 
 _SCREEN = (210, 160)

@@ -7,12 +7,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_repr.envs.actions import ActionRange
-from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture
+from rl_repr.envs.base import Action, ActionRange, EnvSpec, Outcome, Picture
 from rl_repr.envs.config import EnvConfig
-from rl_repr.envs.images import checked_image
+from rl_repr.envs.images import checked_image, to_frame
 from rl_repr.envs.rendering import load_suite
-from rl_repr.envs.resizing import to_frame
 from rl_repr.envs.states import StateConverter
 from rl_repr.errors import ConfigError
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_repr.compute.progress import tick
-from rl_repr.envs import make_env
+from rl_repr.compute.progress import report_progress
 from rl_repr.envs.base import Action, Outcome, Picture, Threaded
 from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.factory import make_env
 
 Camera = Callable[[Picture], None]
 
@@ -86,7 +86,7 @@ class EnvGroup:
 
     def step(self, row: int, action: Action) -> Step:
         """Advance one environment."""
-        return self._take_in(row, self._envs[row].step(action))
+        return self._record(row, self._envs[row].step(action))
 
     def step_together(self, rows: Sequence[int], actions: Iterable[Action]) -> list[Step]:
         """Advance several. Emulators with threads of their own use any idle cores."""
@@ -94,16 +94,16 @@ class EnvGroup:
             return [self.step(row, action) for row, action in zip(rows, actions, strict=True)]
         for row, action in zip(rows, actions, strict=True):
             self._threaded[row].send(action)
-        return [self._take_in(row, self._threaded[row].receive()) for row in rows]
+        return [self._record(row, self._threaded[row].receive()) for row in rows]
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _take_in(self, row: int, outcome: Outcome) -> Step:
+    def _record(self, row: int, outcome: Outcome) -> Step:
         stack, age = self.stacks[row], self._ages[row]
         opening = stack[-1].copy() if self._game_steps[row] == 0 else None
-        tick()
+        report_progress()
         self._scores[row] += outcome.reward
         self._game_steps[row] += 1
         terminal = outcome.terminated or (outcome.life_lost and self._config.life_loss_terminal)
@@ -128,4 +128,4 @@ class EnvGroup:
     def _begin_episode(self, row: int, frame: np.ndarray) -> None:
         restart(self.stacks[row], frame, self._config)
         self._ages[row] = 0
-        tick()
+        report_progress()

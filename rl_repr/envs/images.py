@@ -1,112 +1,42 @@
-"""From a user's image observations to the square byte frames that replay stores."""
+"""Images of any size as square frames."""
 
-import gymnasium as gym
+import colorsys
+
 import numpy as np
+from PIL import Image
 
-from rl_repr.envs.colours import as_rgb
 from rl_repr.envs.config import EnvConfig
-from rl_repr.envs.layout import find_layout
-from rl_repr.envs.resizing import to_frame
-from rl_repr.errors import BadData, ConfigError
+from rl_repr.errors import BadData
+
+_OFFSET = 1e-3  # pixels; too little to move any other centre across an edge
 
 
-class FrameConverter:
-    """Keeps every plane: a frame's channels are the observation's, image after image.
+def to_frame(pixels: np.ndarray, size: int, *, grey: bool, plain_box: bool = False) -> np.ndarray:
+    """[H, W, C] bytes as a new [C, size, size] frame, resized by area. `grey` makes RGB one plane.
 
-    Args:
-        stacked: An observation's first axis is known to count frames.
-
-    Attributes:
-        low, high: The values that become 0 and 255: two numbers, or two for each channel.
+    Pillow's box filter can skip a row or column whose centre lies exactly between two boxes, as the
+    middle one does from 89 pixels to 84. Unless `plain_box`, the boxes start a hair later.
     """
-
-    low: float | np.ndarray
-    high: float | np.ndarray
-
-    def __init__(self, space: gym.Space, config: EnvConfig, *, stacked: bool = False) -> None:
-        if isinstance(space, gym.spaces.MultiBinary):
-            space = gym.spaces.Box(0, 1, space.shape, np.int8)
-        if not isinstance(space, gym.spaces.Box) or len(space.shape) not in (2, 3, 4):
-            raise ConfigError(
-                f"{config.id} observes {space}, which is not an image. It needs a Box of shape "
-                "(H, W), (H, W, C) or (C, H, W), or a stack of those; for a rendered view, "
-                "wrap it in gymnasium.wrappers.AddRenderObservation. With continuous actions, "
-                "the sac-state recipe learns from it as it is."
-            )
-        self._config, self._shape, self.dtype = config, space.shape, space.low.dtype
-        self.layout = layout = find_layout(space.shape, config, stacked=stacked)
-        if config.grayscale and layout.channels not in (1, 3):
-            raise ConfigError(
-                f"{config.id} observes {layout.channels} channels, which are not RGB, so "
-                "env.grayscale would merge or drop some. Remove it to keep them all"
-                + ", or set env.channels=picture if they are RGBA" * (layout.channels == 4)
-                + "."
-            )
-        channels = layout.frames * (1 if config.grayscale else layout.channels)
-        self.frame_shape = (channels, config.stored_size, config.stored_size)
-
-        self.low, self.high = float(space.low.min()), float(space.high.max())
-        lows = layout.arranged(space.low).min(axis=(0, 1, 2)).astype(float)
-        highs = layout.arranged(space.high).max(axis=(0, 1, 2)).astype(float)
-        if config.channels != "picture" and ((lows != self.low) | (highs != self.high)).any():
-            self.low, self.high = lows, np.where(highs > lows, highs, lows + 1)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._known_range = bool(np.all((self.low < self.high) & (self.scale > 0)))
-        self._takes_bytes = bool(np.all((self.low == 0) & (self.high == 255)))
-
-    def __call__(self, observation: np.ndarray) -> np.ndarray:
-        """A new [C, H, W] uint8 frame."""
-        config = self._config
-        options = {"grey": config.grayscale, "plain_box": config.channels == "picture"}
-        images = self._to_bytes(self.arranged(observation))
-        return np.concatenate([to_frame(image, config.stored_size, **options) for image in images])
-
-    @property
-    def scale(self) -> float | np.ndarray:
-        """Grey levels to each unit of the observation."""
-        span = self.high - self.low
-        return 255 / span if np.all(span) else 0
-
-    def arranged(self, observation: np.ndarray) -> np.ndarray:
-        """[N, H, W, C], with the observation's own values."""
-        given = np.asarray(observation)
-        if given.shape != self._shape:
-            raise BadData(
-                f"{self._config.id} returned an observation of shape {given.shape}, "
-                f"but its observation_space says {self._shape}."
-            )
-        return self.layout.arranged(given)
-
-    def picture(self, observation: np.ndarray) -> np.ndarray:
-        """The newest image as [H, W, 3] bytes, at its own size."""
-        return as_rgb(self._to_bytes(self.arranged(observation))[-1].transpose(2, 0, 1))
-
-    def mismatch(self, least: float, most: float, channel: int | None = None) -> str:
-        """The observed range beside the declared one, of all channels or of one."""
-        low, high = np.min(self.low), np.max(self.high)
-        if channel is not None:
-            low, high = (np.resize(end, channel + 1)[channel] for end in (self.low, self.high))
-        where = "" if channel is None else f" in channel {channel}"
-        return (
-            f"{self._config.id} returned pixels from {_span(least, most, 6)}{where}, "
-            f"but its observation_space says {_span(low, high, 10)} ({self.dtype})"
+    height, width, channels = pixels.shape
+    images = map(Image.fromarray, [pixels] if channels == 3 else pixels.transpose(2, 0, 1))
+    left, top = (_OFFSET if side > size and not plain_box else 0 for side in (width, height))
+    resized = (
+        (image.convert("L") if grey else image).resize(
+            (size, size), Image.Resampling.BOX, (left, top, width, height)
         )
+        for image in images
+    )
+    return np.concatenate([np.atleast_3d(np.array(one)).transpose(2, 0, 1) for one in resized])
 
-    def _to_bytes(self, pixels: np.ndarray) -> np.ndarray:
-        if pixels.dtype == np.uint8 and self._takes_bytes:
-            return pixels
-        if not self._known_range:
-            raise ConfigError(
-                f"{self.mismatch(pixels.min(), pixels.max())}, so its brightness range is unknown. "
-                "Give the Box finite bounds, such as 0 and 1, or use uint8."
-            )
-        scaled = np.rint((pixels - self.low) * self.scale)
-        if not (scaled.min() >= 0 and scaled.max() <= 255):  # NaN fails this too
-            inside = ((scaled >= 0) & (scaled <= 255)).all(axis=(0, 1, 2))
-            channel = int(inside.argmin()) if np.ndim(self.low) else None
-            wrong = pixels if channel is None else pixels[..., channel]
-            raise BadData(f"{self.mismatch(wrong.min(), wrong.max(), channel)}.")
-        return scaled.astype(np.uint8)
+
+def resized_by_area(planes: np.ndarray, size: int) -> np.ndarray:
+    """[C, H, W] as [C, size, size] bytes. Unlike Pillow's box, it weighs pixels partly covered."""
+
+    def shares(pixels: int) -> np.ndarray:
+        edges = np.linspace(0, pixels, size + 1)[:, None]
+        return np.diff((edges - np.arange(pixels)).clip(0, 1), axis=0) * size / pixels
+
+    return np.rint(shares(planes.shape[1]) @ planes @ shares(planes.shape[2]).T).astype(np.uint8)
 
 
 def checked_image(observation: object, config: EnvConfig) -> np.ndarray:
@@ -121,5 +51,23 @@ def checked_image(observation: object, config: EnvConfig) -> np.ndarray:
     return pixels
 
 
-def _span(low: float, high: float, digits: int) -> str:
-    return " to ".join(str(float(f"{float(end):.{digits}g}")) for end in (low, high))
+def as_rgb(frame: np.ndarray) -> np.ndarray:
+    """A [C, H, W] frame, of bytes or of floats in [0, 1], as an [H, W, 3] picture of the same type.
+
+    Grey and RGB look as they are. Otherwise each plane has a hue, and a pixel is as bright as its
+    brightest plane. What all planes share is grey, so a stack of frames shows motion in colour.
+    """
+    if len(frame) == 4 and frame[3].min() > (254 if frame.dtype == np.uint8 else 254 / 255):
+        frame = frame[:3]  # an opaque alpha
+    planes, count = frame.transpose(1, 2, 0), len(frame)
+    if count in (1, 3):
+        return planes.repeat(3 // count, axis=2)
+    # Red, green and blue come first, and each further three lie between those.
+    laps = -(-count // 3)
+    hues = [(plane % 3 + plane // 3 / laps) / 3 for plane in range(count)]
+    colours = np.array([colorsys.hsv_to_rgb(hue, 1, 1) for hue in hues])
+    if count == 2:
+        colours[1, 2] = 1  # red and cyan, which add up to grey
+    mixed = planes @ (colours / colours.sum(axis=0))
+    mixed *= planes.max(axis=2, keepdims=True) / mixed.max(axis=2, keepdims=True).clip(1e-12)
+    return (np.rint(mixed) if frame.dtype == np.uint8 else mixed.clip(0, 1)).astype(frame.dtype)

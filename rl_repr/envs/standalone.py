@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 
 from rl_repr.compute.seeding import draw_seed
-from rl_repr.envs import make_env
 from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.factory import make_env
 
 
 class StandaloneEnv(gym.Env):

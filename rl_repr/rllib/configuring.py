@@ -1,18 +1,22 @@
 """`configure`: one call that puts a method into an RLlib config."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.connectors.learner import AddNextObservationsFromEpisodesToTrainBatch
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.models import ModelCatalog
 from ray.rllib.utils import force_list
+from ray.tune import register_env
 
 from rl_repr.agents.tempal.settings import history_settings
+from rl_repr.envs import names
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.shorthand import spelt_out
-from rl_repr.rllib.environment import PREFIX, StackedEnv, log_game_score
+from rl_repr.rllib.environment import PREFIX, StackedEnv, log_game_score, named_env
 from rl_repr.rllib.history import ActingHistory, LearningHistory, lookback
 from rl_repr.rllib.method import Method
 from rl_repr.rllib.modules import METHOD, DQNModule, PPOModule, QCatalog
@@ -23,6 +27,14 @@ from rl_repr.rllib.sac import SACLearner, SACModule
 RLlibConfig = TypeVar("RLlibConfig", bound=AlgorithmConfig)
 
 _MODULES = {"PPO": PPOModule, "DQN": DQNModule, "SAC": SACModule}
+
+
+def register() -> None:
+    """Register `psrl` and `tempal` for `custom_model`, and environments such as `rl_repr/Pong`."""
+    for name, model in MODELS.items():
+        ModelCatalog.register_custom_model(name, model)
+    for env_id in (*names.atari_roms(), *names.dmc_tasks(), *names.TOY_TASKS):
+        register_env(PREFIX + env_id, partial(named_env, env_id))
 
 
 def configure(

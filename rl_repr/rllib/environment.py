@@ -10,9 +10,9 @@ from pydantic import Field, ValidationError
 
 from rl_repr.compute.seeding import draw_seed
 from rl_repr.envs import inspect_env
+from rl_repr.envs.custom.dry_run import DryRun
+from rl_repr.envs.custom.env import GymEnv
 from rl_repr.envs.group import EnvGroup
-from rl_repr.envs.gym import GymEnv
-from rl_repr.envs.trial import Trial
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.resolution import resolve
 from rl_repr.settings import Settings
@@ -56,7 +56,7 @@ class StackedEnv(gym.Env):
             raise ConfigError("Only pixel environments are offered to RLlib.")
         if ":" in config.env.id:
             with closing(GymEnv(config.env)) as env:
-                Trial(env).run()
+                DryRun(env).run()
         self._config, spec = config.env, inspect_env(config.env)
         clip = getattr(config.agent, "reward_clip", None)
         self._largest_reward = np.inf if clip is None or options.whole_games else clip

@@ -13,9 +13,8 @@ import rl_repr
 from rl_cluster.api.preflight import checked_spec
 from rl_repr import ConfigError
 from rl_repr.envs import EnvConfig, make_env
-from rl_repr.envs.colours import as_rgb
-from rl_repr.envs.images import FrameConverter
-from rl_repr.envs.resizing import to_frame
+from rl_repr.envs.custom.frames import FrameConverter
+from rl_repr.envs.images import as_rgb, to_frame
 from rl_repr.recipes.resolution import resolve
 from rl_repr.runs.migration import with_later_settings
 from unusual import Showing, box, register, stacked

@@ -9,7 +9,7 @@ import pytest
 from conftest import run_command
 from rl_repr import ConfigError
 from rl_repr.envs import EnvConfig, make_env
-from rl_repr.envs.images import FrameConverter
+from rl_repr.envs.custom.frames import FrameConverter
 from rl_repr.recipes.resolution import resolve
 from scripted import SIZE, Scripted, read
 
@@ -32,6 +32,7 @@ gym.register("Lamp-v0", Lamp, max_episode_steps=10)
 """
 
 
+@pytest.mark.slow
 def test_a_module_in_the_current_directory_loads_in_fresh_workers():
     Path("my_lamp.py").write_text(MODULE)
     arguments = "train psrl --env my_lamp:Lamp-v0 --preset smoke --steps 210 --threads 1 --json"
@@ -128,7 +129,7 @@ def test_the_toy_task_can_be_won_only_by_looking():
     assert mean_score(lambda _: 0) == pytest.approx(2, abs=0.5)
 
 
-@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize("inline", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_an_error_in_the_environment_ends_the_run_with_its_cause(train, inline):
     with pytest.raises(ZeroDivisionError, match="the simulator fell over") as raised:
         train(env="scripted:Crashing-v0", out="run", inline=inline)

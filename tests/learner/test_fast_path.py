@@ -7,20 +7,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from test_acceleration import kept, trained
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
+from learners import kept, make_learner, trained
 from pairings import Pairing
-from rl_cluster.benchmarking.synthetic import SyntheticReplay
-from rl_learner import Learner, agent_state, fast_path
+from rl_learner import agent_state, fast_path
 from rl_learner.fast_path import FastPath, compiled
-from rl_learner.trial import Trial
-from rl_repr import agents
+from rl_learner.guard import Guard
 from rl_repr.agents.rainbow.agent import Rainbow
-from rl_repr.envs import inspect_env
-from rl_repr.recipes.resolution import resolve
+from rl_repr.agents.registry import AGENTS
 from tape import Tape
 
 traced = partial(compiled, backend="eager")
@@ -130,7 +127,7 @@ WRONG = {
     "actor": ("sac", lambda: {"compiler": spoiling(steeper, "actor_values")}),
     "error after the critic's step": ("sac", lambda: {"compiler": spoiling(broken, "actor")}),
     "ppo": ("ppo", lambda: {"compiler": spoiling(steeper)}),
-    "alignment": ("tempal", lambda: {"compiler": spoiling(steeper, "Alignment")}),
+    "alignment": ("tempal", lambda: {"compiler": spoiling(steeper, "align_loss")}),
     "idle replay": ("rainbow", lambda: {"recorder": Faulty(idle)}),
     "failing replay": ("ppo", lambda: {"recorder": Faulty(broken)}),
     "frozen noise": ("drq", lambda: {"recorder": Faulty(same_noise_for_ever)}),
@@ -208,12 +205,12 @@ def test_a_tipped_argmax_is_no_disagreement():
         return (near_tie + torch.tensor([0, error])).argmax().float()
 
     assert step(None) != step(None, 2**-20)
-    Trial(agent, step, (), "fp32").judge(partial(step, error=2**-20))
+    Guard(agent, step, (), "fp32").check(partial(step, error=2**-20))
 
 
 def test_a_slow_trial_is_not_taken_for_a_hang(monkeypatch):
     ticked = threading.Event()
-    monkeypatch.setattr(fast_path, "tick", ticked.set)
+    monkeypatch.setattr(fast_path, "report_progress", ticked.set)
 
     def waiting(loss):
         ticked.clear()
@@ -221,15 +218,6 @@ def test_a_slow_trial_is_not_taken_for_a_hang(monkeypatch):
         return loss
 
     kept("rainbow", 1, compiler=waiting)
-
-
-def make_learner(**settings):
-    settings = {"env.id": "Catch", "env.frame_size": 36, "precision": "fp32"} | settings
-    config = resolve("der", preset="smoke", settings=settings)
-    spec = inspect_env(config.env)
-    store = SyntheticReplay(config, spec)
-    learner = Learner(config, spec, lambda: store.replay, device="cpu", threads=1)
-    return learner, lambda: learner.train(store.steps, 2)[1].notices, store.steps
 
 
 @pytest.mark.parametrize("honest", [False, True])
@@ -243,7 +231,7 @@ def test_a_learner_reports_once_and_is_guarded_after_a_resume(monkeypatch, hones
     expected = eager.save()
 
     resumed, train, _ = make_learner(**{"learner.compile": True})
-    resumed.restore(networks, arrays, rest | {"steps": steps})
+    resumed.restore(networks, arrays, rest | {"steps": steps, "updates": 2})
     assert [len(train()), len(train())] == [not honest, 0]
     assert resumed.hardware()["path"] == ("compiled" if honest else "eager")
     np.testing.assert_equal(resumed.save(), expected)  # the priorities are among them
@@ -289,7 +277,7 @@ class AnnealingItsLoss(Rainbow):
 
 @pytest.mark.parametrize("subclass", [Inheriting, Overriding])
 def test_a_subclass_keeps_compilation_and_graphs(monkeypatch, subclass):
-    monkeypatch.setitem(agents._AGENTS, "rainbow", subclass)
+    monkeypatch.setitem(AGENTS, "rainbow", subclass)
     graphs, tape, eager = [], Tape(), trained("rainbow", 3)
     compiler = partial(compiled, backend=lambda graph, _: (graphs.append(graph), graph)[1])
     rerun = SimpleNamespace(record=lambda work: work)  # compiled code cannot be taped
@@ -303,7 +291,7 @@ def test_a_subclass_keeps_compilation_and_graphs(monkeypatch, subclass):
     [(CountingInItsStep, "attributes"), (ReadingTheUpdates, "updates"), (DecayingItsRate, "lr")],
 )
 def test_python_state_never_stands_still_in_a_graph(monkeypatch, subclass, cause):
-    monkeypatch.setitem(agents._AGENTS, "rainbow", subclass)
+    monkeypatch.setitem(AGENTS, "rainbow", subclass)
     state, path = whole_state("rainbow", 4, compiler=lambda loss: loss, recorder=Tape())
     assert_close(state, whole_state("rainbow", 4)[0], rtol=0, atol=0)
     (notice,) = path.take_notices()
@@ -312,7 +300,7 @@ def test_python_state_never_stands_still_in_a_graph(monkeypatch, subclass, cause
 
 
 def test_a_loss_that_would_compile_at_every_update_goes_on_eagerly(monkeypatch):
-    monkeypatch.setitem(agents._AGENTS, "rainbow", AnnealingItsLoss)
+    monkeypatch.setitem(AGENTS, "rainbow", AnnealingItsLoss)
     state, path = whole_state("rainbow", compiler=traced)
     assert_close(state, whole_state("rainbow")[0])
     (notice,) = path.take_notices()

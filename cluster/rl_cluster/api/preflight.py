@@ -40,15 +40,15 @@ def checked_spec(
 
 def _tried(config: EnvConfig, patience: float, *, resumed: bool) -> EnvSpec:
     """A user's environment is played too, under the watch that ends any stuck call."""
-    from rl_repr.envs.gym import GymEnv  # `bench` runs without Gymnasium
-    from rl_repr.envs.trial import Trial
+    from rl_repr.envs.custom.dry_run import DryRun
+    from rl_repr.envs.custom.env import GymEnv  # `bench` runs without Gymnasium
 
     with closing(GymEnv(config)) as env:
         if not resumed:
             check_image_size(config.id, env.own.observation_space.shape or ())
         with inline_runtime(patience) as runtime:
             try:
-                runtime.spawn("trial", Trial, env).call("run").result()
+                runtime.spawn("trial", DryRun, env).call("run").result()
             except Fault as fault:
                 raise fault.error from fault.error.__cause__
         try:

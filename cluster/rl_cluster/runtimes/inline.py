@@ -18,7 +18,7 @@ from rl_cluster.faults.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_p
 from rl_cluster.runtimes.base import Runtime
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
 from rl_repr.compute.hardware import use_threads
-from rl_repr.compute.progress import ticks
+from rl_repr.compute.progress import progress_count
 from rl_repr.envs.exits import exit_as_error
 
 if sys.platform == "win32":
@@ -114,7 +114,7 @@ def _interrupting_stuck_calls(runtime: _InlineRuntime) -> Iterator[None]:
             if over.wait(POLL_SECONDS):
                 return
             verdicts.clear()
-            if (busy := runtime.busy) and (verdict := busy.watch.poll(Pulse(beats, ticks()))):
+            if (busy := runtime.busy) and (verdict := busy.watch.poll(Pulse(beats, progress_count()))):
                 verdicts[busy] = verdict
                 with suppress(OSError):
                     _interrupt_main()

@@ -19,7 +19,7 @@ from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.watch import POLL_SECONDS, Pulse, Watch, this_process
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
 from rl_repr.compute.hardware import keep_freed_memory
-from rl_repr.compute.progress import ticks
+from rl_repr.compute.progress import progress_count
 from rl_repr.envs.exits import exit_as_error
 
 
@@ -49,7 +49,7 @@ class _Host:
 
 def _beat(key: str, stopwatch: Stopwatch) -> None:
     for beats in count():
-        _internal_kv_put(key, json.dumps([Pulse(beats, ticks()), stopwatch.usage()]))
+        _internal_kv_put(key, json.dumps([Pulse(beats, progress_count()), stopwatch.usage()]))
         time.sleep(POLL_SECONDS)
 
 

@@ -13,7 +13,7 @@ from rl_learner.agent_state import generators
 from rl_repr.agents import Agent
 
 
-class Attributes:
+class AttributeSnapshot:
     """Which Python object each of an agent's attributes holds, however deep.
 
     It looks inside containers, and inside objects from the packages that define the agent's
@@ -49,7 +49,7 @@ class Attributes:
                 return self._paths[place]
         return None
 
-    def rewind(self) -> None:
+    def restore(self) -> None:
         for _, container, old in self._containers:
             # Most are untouched, and other threads may be reading the settings among them.
             if len(container) != len(old) or any(map(is_not, _values(container), _values(old))):
@@ -82,22 +82,22 @@ class Attributes:
         return f"{path}.{self._names.get(id(key)) or key}".removeprefix(".")
 
 
-class Bookmark:
-    """`Attributes`, with what is in each tensor, gradient and generator.
+class AgentSnapshot:
+    """`AttributeSnapshot`, with what is in each tensor, gradient and generator.
 
     Attributes:
         values: Copies of the tensors, and the generators' states, by their path.
     """
 
     def __init__(self, agent: Agent) -> None:
-        self.attributes = found = Attributes(agent)
+        self.attributes = found = AttributeSnapshot(agent)
         self.values = {path: tensor.detach().clone() for path, tensor in found.tensors.items()}
         self.values |= {path: one.get_state() for path, one in found.generators.items()}
         self._gradients = [(one, _cloned(one.grad)) for one in agent.parameters()]
 
     @torch.no_grad()
-    def rewind(self) -> None:
-        self.attributes.rewind()
+    def restore(self) -> None:
+        self.attributes.restore()
         for path, tensor in self.attributes.tensors.items():
             if not tensor.equal(self.values[path]):  # an expanded constant cannot be written to
                 tensor.copy_(self.values[path])

@@ -6,15 +6,18 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import get_env_id, load_env_creator
 
 from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.envs.exits import Exited, exit_as_error
-from rl_repr.envs.loading import load
+from rl_repr.envs.names import TOY_TASKS
 from rl_repr.errors import ConfigError
+from rl_repr.plugins import importing, look_in_current_directory
 
 _SIGNATURES = {"reset": "reset(self, *, seed=None, options=None)", "step": "step(self, action)"}
 _RETURNS = {
@@ -32,7 +35,7 @@ class CheckedEnv:
 
     def __init__(self, env_id: str, seed: int = 0, **arguments: Any) -> None:
         self.id = env_id
-        self._env = env = load(env_id, seed, **arguments)
+        self._env = env = _load(env_id, seed, **arguments)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata = env.metadata
         self._generators = GlobalGenerators(seed, "play")
@@ -84,14 +87,16 @@ class CheckedEnv:
         except (TypeError, ValueError) as error:
             if not _raised_between_wrappers(error):
                 raise
-            raise self._breach(method, f"does not fit Gymnasium's interface ({error})") from error
+            raise self._interface_error(
+                method, f"does not fit Gymnasium's interface ({error})"
+            ) from error
         if not isinstance(returned, tuple | list):
-            raise self._breach(method, f"returned {_described(returned)} alone")
+            raise self._interface_error(method, f"returned {_described(returned)} alone")
         if len(returned) != len(_RETURNS[method]):
-            raise self._breach(method, f"returned {len(returned)} values")
+            raise self._interface_error(method, f"returned {len(returned)} values")
         return returned
 
-    def _breach(self, method: str, fault: str) -> ConfigError:
+    def _interface_error(self, method: str, fault: str) -> ConfigError:
         values = _RETURNS[method]
         return ConfigError(
             f"The {method} of {self.id} {fault}. It must be {_SIGNATURES[method]}, and return "
@@ -119,6 +124,40 @@ class CheckedEnv:
         )
 
 
+def _load(env_id: str, seed: int, **arguments: Any) -> gym.Env:
+    """A new environment. `seed` decides what its constructor draws from the global generators."""
+    here, name = look_in_current_directory(), TOY_TASKS.get(env_id, env_id)
+    try:
+        with exit_as_error("Its module"), importing():
+            _import(name)
+        with exit_as_error("Its constructor"), GlobalGenerators(seed, "construction"):
+            return gym.make(name, disable_env_checker=True, **arguments)
+    except ImportError as error:
+        raise ConfigError(
+            f"Cannot load the environment {env_id!r}: {error.__cause__ or error}. "
+            f"Its module, and what that imports, must be installed or lie in {here}."
+        ) from error
+    except Exception as error:
+        raise ConfigError(
+            f"Cannot load the environment {env_id!r}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _import(name: str) -> None:
+    """The module that registers the environment, and the one that defines it."""
+    module, _, wanted = name.partition(":")
+    import_module(module)
+    # Without a version, Gymnasium takes the newest.
+    named = (
+        spec
+        for spec in gym.registry.values()
+        if wanted in (spec.id, get_env_id(spec.namespace, spec.name, None))
+    )
+    newest = max(named, key=lambda spec: spec.version or 0, default=None)
+    if newest is not None and isinstance(newest.entry_point, str):
+        load_env_creator(newest.entry_point)
+
+
 def _number(item: Any) -> float:
     return item if isinstance(item, int) else float(item)
 
@@ -131,8 +170,8 @@ def _raised_between_wrappers(error: Exception) -> bool:
     frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
     caller = frame.f_locals.get("self")
     if isinstance(caller, gym.Wrapper) and frame.f_code.co_name in _RETURNS:
-        gymnasiums = frame.f_globals["__name__"].startswith("gymnasium.")
-        return gymnasiums or bool(_WRONG_CALL.search(str(error)))
+        in_gymnasium = frame.f_globals["__name__"].startswith("gymnasium.")
+        return in_gymnasium or bool(_WRONG_CALL.search(str(error)))
     return isinstance(caller, CheckedEnv)
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from rl_repr.compute.progress import tick
+from rl_repr.compute.progress import report_progress
 from rl_repr.compute.seeding import stream
-from rl_repr.envs.exposure import Exposure
-from rl_repr.envs.gym import GymEnv
-from rl_repr.envs.images import FrameConverter
+from rl_repr.envs.custom.brightness import BrightnessCheck
+from rl_repr.envs.custom.env import GymEnv
+from rl_repr.envs.custom.frames import FrameConverter
 from rl_repr.errors import BadData, ConfigError
 
 LEAST_STEPS = 4
@@ -14,14 +14,14 @@ _MOST_STEPS = 1000  # while its frames are blank or too faint
 _MOST_CRASHES = 2
 
 
-class Trial:
+class DryRun:
     """The same on every run. It looks at the environment's own observations, frame by frame."""
 
     def __init__(self, env: GymEnv) -> None:
         self._env, self._rng = env, stream(0, "trial")
-        self._exposure = None
+        self._brightness = None
         if isinstance(env.to_frame, FrameConverter):
-            self._exposure = Exposure(env.to_frame)
+            self._brightness = BrightnessCheck(env.to_frame)
 
     def run(self) -> None:
         """Raise a `ConfigError` if the environment returns what no run could learn from.
@@ -32,7 +32,7 @@ class Trial:
         for steps in range(1, _MOST_STEPS + 1):
             try:
                 if over:
-                    self._see(self._env.own.reset(None if steps > 1 else 0)[0], from_reset=True)
+                    self._observe(self._env.own.reset(None if steps > 1 else 0)[0], from_reset=True)
                 over = self._step()
             except ConfigError:
                 raise
@@ -40,22 +40,22 @@ class Trial:
                 raise ConfigError(str(error)) from error
             except Exception:
                 over, crashes = True, crashes + 1
-            settled = self._exposure is None or self._exposure.settled
+            settled = self._brightness is None or self._brightness.settled
             if crashes == _MOST_CRASHES or (steps >= LEAST_STEPS and settled):
                 break
-        if self._exposure is not None:
-            self._exposure.check()
+        if self._brightness is not None:
+            self._brightness.check()
 
     def _step(self) -> bool:
         spec, rng = self._env.spec, self._rng
         action = rng.uniform(-1, 1, spec.actions) if spec.continuous else rng.choice(spec.actions)
         observation, _, terminated, truncated, _ = self._env.own.step(self._env.own_action(action))
-        self._see(observation, from_reset=False)
+        self._observe(observation, from_reset=False)
         return terminated or truncated
 
-    def _see(self, observation: Any, *, from_reset: bool) -> None:
-        tick()
-        if self._exposure is None:
+    def _observe(self, observation: Any, *, from_reset: bool) -> None:
+        report_progress()
+        if self._brightness is None:
             self._env.to_frame(observation)
         else:
-            self._exposure.add(observation, from_reset=from_reset)
+            self._brightness.add(observation, from_reset=from_reset)

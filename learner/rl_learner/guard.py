@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_map_only
 
-from rl_learner.bookmark import Bookmark
+from rl_learner.snapshots import AgentSnapshot
 from rl_repr.agents import Agent
 
 Step = Callable[[Any], Any]  # of one nest of arguments
 Outcome = dict[str, Tensor]
 
 # Weights are nudged by about this share of themselves: a few times the precision's rounding error.
-_NUDGES = {"fp32": 2**-16, "tf32": 2**-10, "bf16": 2**-8}
-_NUDGED_PAIRS = 4
+_PERTURBATIONS = {"fp32": 2**-16, "tf32": 2**-10, "bf16": 2**-8}
+_PERTURBED_PAIRS = 4
 # A value may be off by a share of itself, and by some times the most that a nudge moved it.
 # Adam's first step is the gradient's sign, which is noise for some weights: they count as one.
-_SHARE_OF_RESULT, _SHARE_OF_TENSOR, _SHARE_OF_WEIGHTS, _TIMES = 0.01, 0.05, 0.25, 2
+_SHARE_OF_RESULT, _SHARE_OF_TENSOR, _SHARE_OF_WEIGHTS, _SPREAD_FACTOR = 0.01, 0.05, 0.25, 2
 # Values that should be zero are noise. A tensor counts as this share of the largest of its kind.
 _LEAST_SHARE_OF_KIND, _LEAST_RESULT = 0.01, 1e-4
 _RESULT, _WEIGHTS = "its ", "the weights' change"
@@ -29,30 +29,30 @@ class Disagreement(Exception):
     """A fast step did something else than the eager one."""
 
 
-class Trial:
+class Guard:
     """Takes the eager step at once. Between its calls the agent is as the trial found it.
 
     The exception is an optimiser that has yet to step. It gets its moments, as zeros, because a
     recording needs their addresses.
 
     Attributes:
-        decoy: Other inputs of the same layout, to build the fast step on. One that goes on using
+        dummy_inputs: Other inputs of the same layout, to build the fast step on. One that goes on using
             them is then caught.
     """
 
     def __init__(self, agent: Agent, eager: Step, inputs: Any, precision: str) -> None:
         self._agent, self._eager, self._inputs = agent, eager, inputs
-        self._nudge = _NUDGES[precision]
-        self.decoy = tree_map_only(Tensor, _first_row_repeated, inputs)
-        start = Bookmark(agent)
+        self._perturbation = _PERTURBATIONS[precision]
+        self.dummy_inputs = tree_map_only(Tensor, _first_row_repeated, inputs)
+        start = AgentSnapshot(agent)
         self._expected = self._outcome(eager)
         states = [(one.state, dict(one.state)) for one in agent.optimizers().values()]
-        start.rewind()
+        start.restore()
         for state, stepped in states:
             for parameter, moments in stepped.items():
                 if parameter not in state:
                     state[parameter] = tree_map_only(Tensor, torch.zeros_like, moments)
-        self._start = Bookmark(agent)
+        self._start = AgentSnapshot(agent)
 
     def python_state(self) -> str | None:
         """An attribute that the step changes in Python, or the count of updates if it reads it."""
@@ -63,41 +63,41 @@ class Trial:
         except TypeError:
             return "updates"
         finally:
-            self._start.rewind()
+            self._start.restore()
 
-    def judge(self, fast: Step) -> None:
+    def check(self, fast: Step) -> None:
         """Raise `Disagreement` if `fast` is further from the eager step than rounding explains.
 
         Rounding can tip an argmax or a ReLU, and so move a gradient a long way. What it can do to
         this batch is therefore measured, by eager steps from nudged weights.
         """
-        self._start.rewind()
+        self._start.restore()
         errors = _distances(self._outcome(fast), self._expected)
-        sizes, wobbles = _sizes(self._expected), dict.fromkeys(errors, 0.0)
-        nudged = self._nudged_outcomes()
+        sizes, spreads = _sizes(self._expected), dict.fromkeys(errors, 0.0)
+        perturbed = self._perturbed_outcomes()
         while wrong := [
             name
             for name, error in errors.items()
-            if not error <= _share(name) * sizes[name] + _TIMES * wobbles[name]
+            if not error <= _share(name) * sizes[name] + _SPREAD_FACTOR * spreads[name]
         ]:
-            if (outcome := next(nudged, None)) is None:
+            if (outcome := next(perturbed, None)) is None:
                 name = wrong[0]
                 share = f" by {errors[name] / sizes[name]:.0%}" if sizes[name] else ""
                 raise Disagreement(f"{name} differs from the eager step's{share}")
             for name, distance in _distances(outcome, self._expected).items():
                 if self._expected[name].is_floating_point():
-                    wobbles[name] = max(wobbles[name], distance)
-        self._start.rewind()
+                    spreads[name] = max(spreads[name], distance)
+        self._start.restore()
 
-    def _nudged_outcomes(self) -> Iterator[Outcome]:
+    def _perturbed_outcomes(self) -> Iterator[Outcome]:
         """In opposite pairs, so that one of the two tips a near tie."""
-        for seed in range(_NUDGED_PAIRS):
-            for nudge in (self._nudge, -self._nudge):
-                self._start.rewind()
+        for seed in range(_PERTURBED_PAIRS):
+            for scale in (self._perturbation, -self._perturbation):
+                self._start.restore()
                 generator = torch.Generator(self._agent.device).manual_seed(seed)
                 for parameter in self._agent.parameters():
                     noise = torch.empty_like(parameter).normal_(generator=generator)
-                    parameter.detach().mul_(1 + nudge * noise)
+                    parameter.detach().mul_(1 + scale * noise)
                 yield self._outcome(self._eager)
 
     def _outcome(self, step: Step) -> Outcome:
@@ -105,13 +105,13 @@ class Trial:
 
         Other logged scalars than losses and norms are left out: an accuracy jumps at an exact tie.
         """
-        before, outcome = Bookmark(self._agent).values, {}
+        before, outcome = AgentSnapshot(self._agent).values, {}
         for path, value in tree_flatten_with_path(step(self._inputs))[0]:
             name = str(path[-1]).strip(".[]'") if path else "value"
             logged = bool(path) and isinstance(path[-1], MappingKey)
             if isinstance(value, Tensor) and (not logged or "loss" in name or "norm" in name):
                 outcome[_RESULT + name] = value.detach().float().clone()
-        for name, after in Bookmark(self._agent).values.items():
+        for name, after in AgentSnapshot(self._agent).values.items():
             if after.is_floating_point():
                 old = before.get(name, 0)
                 after = torch.where(after == old, 0, after - old)  # a mask may hold infinities

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 import torch
 
-from rl_repr.envs.checked import CheckedEnv
+from rl_repr.envs.custom.checked import CheckedEnv
 from rl_repr.errors import BadData, ConfigError
 
 _ATTRIBUTES = ("observation_space", "action_space", "metadata", "stacks_frames")

@@ -2,14 +2,22 @@
 
 import numpy as np
 
-from rl_repr.envs.bounds import stand_for_infinity
-from rl_repr.envs.images import FrameConverter
+from rl_repr.envs.custom.frames import FrameConverter
 from rl_repr.errors import ConfigError
 
 _FEWEST_LEVELS = 2  # 0..1 under 0..255 spans one grey level, and bytes under int16 just short of 2
+_INTEGER_LIMITS = (2**31 - 1, 2**31, 2**32 - 1, 2**32)  # of 32 bits, exactly and as float32
+_BEYOND_USE = 1e18  # the limits of 64-bit integers, float32 and float64 all lie above
 
 
-class Exposure:
+def is_unbounded(low: float | np.ndarray, high: float | np.ndarray, dtype: np.dtype) -> bool:
+    """Whether any bound is infinite, or the largest value of a float or a wide integer type."""
+    sizes = np.abs(np.array([low, high], float))
+    largest = min(float(np.finfo(dtype).max), _BEYOND_USE) if dtype.kind == "f" else _BEYOND_USE
+    return bool(((sizes >= largest) | np.isin(sizes, _INTEGER_LIMITS)).any())
+
+
+class BrightnessCheck:
     """Each channel's range over the observations so far.
 
     A dark picture is not a lost one: whole numbers that keep a grey level each always pass, and so
@@ -18,7 +26,7 @@ class Exposure:
 
     def __init__(self, convert: FrameConverter) -> None:
         self._convert, channels = convert, convert.layout.channels
-        self._unbounded = stand_for_infinity(convert.low, convert.high, convert.dtype)
+        self._unbounded = is_unbounded(convert.low, convert.high, convert.dtype)
         # Of steps, and of resets: a reset may well scale its frame otherwise.
         self._least, self._most = np.full((2, channels), np.inf), np.full((2, channels), -np.inf)
         self._integers = True

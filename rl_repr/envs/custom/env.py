@@ -8,13 +8,12 @@ import gymnasium as gym
 import numpy as np
 
 from rl_repr.compute.seeding import stream
-from rl_repr.envs.actions import ActionRange
-from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture
-from rl_repr.envs.bounds import stand_for_infinity
-from rl_repr.envs.checked import CheckedEnv
+from rl_repr.envs.base import Action, ActionRange, EnvSpec, Outcome, Picture
 from rl_repr.envs.config import EnvConfig
-from rl_repr.envs.images import FrameConverter
-from rl_repr.envs.isolation import IsolatedEnv, open_env
+from rl_repr.envs.custom.brightness import is_unbounded
+from rl_repr.envs.custom.checked import CheckedEnv
+from rl_repr.envs.custom.frames import FrameConverter
+from rl_repr.envs.custom.isolation import IsolatedEnv, open_env
 from rl_repr.envs.states import StateConverter
 from rl_repr.errors import BadData, ConfigError
 
@@ -126,7 +125,7 @@ def _checked_actions(env: CheckedEnv | IsolatedEnv) -> gym.spaces.Box | gym.spac
         raise ConfigError(
             f"{env.id} acts in {actions}, but a recipe needs Discrete actions or a Box of floats."
         )
-    if stand_for_infinity(actions.low, actions.high, actions.low.dtype):
+    if is_unbounded(actions.low, actions.high, actions.low.dtype):
         raise ConfigError(
             f"{env.id} acts from {actions.low.min():.10g} to {actions.high.max():.10g}, and SAC's "
             "squashed policy cannot span an infinite range, or a type's largest value in its "
