@@ -12,7 +12,7 @@ from statistics import fmean
 
 import rl_cluster
 import rl_repr
-from rl_cluster.cli import reporting_errors
+from rl_cluster.faults.exit_status import reporting_errors
 from rl_repr.digits import score_text
 
 TOY, TOY_RECIPE = "Track", Path(__file__).with_suffix(".yaml")

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from rl_repr.compute.acceleration import LearnerConfig
-from rl_repr.compute.hardware import Precision
+from rl_repr.compute.choices import Precision
 from rl_repr.envs import EnvConfig, EnvSpec
 from rl_repr.experience import ClipSpec
 from rl_repr.networks.augment import AugmentationConfig

@@ -1,26 +1,46 @@
-"""The command line's verbs as functions."""
+"""The commands of `rl-repr` as Python functions.
 
-from rl_cluster.api.evaluation import evaluate
-from rl_cluster.api.overview import status, stop
-from rl_cluster.api.reporting import report
-from rl_cluster.api.resuming import resume
-from rl_cluster.api.showing import export, plot
-from rl_cluster.api.training import Run, train
-from rl_cluster.benchmarking import bench
-from rl_cluster.sweeps.sweeping import sweep
-from rl_repr.recipes.library import recipes
+Each is imported on first use. Every Ray worker imports this package, and most commands need torch,
+which takes seconds to load.
+"""
 
-__all__ = [
-    "Run",
-    "bench",
-    "evaluate",
-    "export",
-    "plot",
-    "recipes",
-    "report",
-    "resume",
-    "status",
-    "stop",
-    "sweep",
-    "train",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rl_cluster.api.evaluation import evaluate as evaluate
+    from rl_cluster.api.overview import status as status
+    from rl_cluster.api.overview import stop as stop
+    from rl_cluster.api.reporting import report as report
+    from rl_cluster.api.resuming import resume as resume
+    from rl_cluster.api.showing import export as export
+    from rl_cluster.api.showing import plot as plot
+    from rl_cluster.api.training import Run as Run
+    from rl_cluster.api.training import train as train
+    from rl_cluster.benchmarking.bench import bench as bench
+    from rl_cluster.sweeps.sweeping import sweep as sweep
+    from rl_repr.recipes.library import recipes as recipes
+else:
+    _MODULES = {
+        "Run": "rl_cluster.api.training",
+        "bench": "rl_cluster.benchmarking.bench",
+        "evaluate": "rl_cluster.api.evaluation",
+        "export": "rl_cluster.api.showing",
+        "plot": "rl_cluster.api.showing",
+        "recipes": "rl_repr.recipes.library",
+        "report": "rl_cluster.api.reporting",
+        "resume": "rl_cluster.api.resuming",
+        "status": "rl_cluster.api.overview",
+        "stop": "rl_cluster.api.overview",
+        "sweep": "rl_cluster.sweeps.sweeping",
+        "train": "rl_cluster.api.training",
+    }
+    __all__ = list(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted([*globals(), *__all__])

@@ -14,14 +14,10 @@ from rl_learner.fast_path import accelerate
 from rl_learner.feeds import FEEDS, Feed
 from rl_learner.transfers import transfers_to
 from rl_repr.agents.registry import build_agent
-from rl_repr.compute.devices import Device, pick_device
-from rl_repr.compute.hardware import (
-    default_threads,
-    gpu_kernels,
-    keep_freed_memory,
-    use_tf32,
-    use_threads,
-)
+from rl_repr.compute.choices import Device
+from rl_repr.compute.devices import pick_device
+from rl_repr.compute.hardware import default_threads, gpu_kernels, use_tf32, use_threads
+from rl_repr.compute.machine import keep_freed_memory
 from rl_repr.compute.optimization import drop_faded_moments
 from rl_repr.compute.progress import report_progress
 from rl_repr.compute.seeding import draw_seed, stream

@@ -8,17 +8,17 @@ from typing import Literal
 
 import torch
 
+from rl_repr.compute.choices import Device
 from rl_repr.errors import ConfigError
 
-Device = Literal["auto", "cpu", "cuda", "mps"]
 Chosen = Literal["cpu", "cuda", "mps"]
 
 _FIRST_DRIVER = {12: 525, 13: 580}  # for each major version of CUDA
-_NO_CARD = ("Found no NVIDIA driver", "No CUDA GPUs", "No HIP GPUs")  # torch's words
+_NO_CARD = ("Found no NVIDIA driver", "No CUDA GPUs", "No HIP GPUs")  # as torch words its errors
 
 
 def choose_device(request: Device) -> tuple[Chosen, str | None]:
-    """The device, and a warning if `auto` has to pass over a card.
+    """Return the device, and a warning if `auto` had to skip a GPU that it cannot use.
 
     `auto` never takes Apple's GPU, on which nothing here has been run.
     """
@@ -36,7 +36,7 @@ def pick_device(request: Device) -> torch.device:
 
 
 def gpu_count(device: Device) -> int:
-    """How many to declare to Ray, which hands out the first so many that are visible."""
+    """Count the usable GPUs to declare to Ray, which hands out the first visible ones."""
     if device != "cuda":
         return int(device == "mps")
     cards = torch.cuda.device_count()
@@ -44,10 +44,10 @@ def gpu_count(device: Device) -> int:
 
 
 def gpu_fault(request: Device) -> str | None:
-    """None if torch can train on a GPU of that kind. Otherwise why not, or "" if there is none."""
+    """Return None if torch can use such a GPU, "" if there is none, and otherwise the problem."""
     if request == "mps":
         return None if torch.backends.mps.is_available() else ""
-    with warnings.catch_warnings(action="ignore"):  # torch's, which say less
+    with warnings.catch_warnings(action="ignore"):  # Our messages say more than torch's.
         return _card_fault(0) if torch.cuda.is_available() else _driver_fault()
 
 
@@ -91,9 +91,12 @@ def _driver_fault() -> str:
 
 
 def _card_fault(index: int) -> str | None:
-    """Machine code runs on later cards of its major version, and PTX on any later card."""
+    """Return why torch has no kernels for this GPU, or None if it has.
+
+    Machine code runs on later GPUs of the same major version, and PTX on any later GPU.
+    """
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    if not built:  # as for ROCm, whose architectures are not numbered so
+    if not built:  # ROCm numbers its architectures differently.
         return None
     card = torch.cuda.get_device_capability(index)
     codes = [(kind, (int(major), int(minor))) for kind, major, minor in built]
@@ -108,7 +111,7 @@ def _card_fault(index: int) -> str | None:
 
 
 def _install(build: str) -> str:
-    """Without the build in its version, pip would find torch installed already."""
+    """Give the pip command. The version names the build, or pip would keep the installed one."""
     version = torch.__version__.partition("+")[0]
     index = f"https://download.pytorch.org/whl/{build}"
     return f"run `pip install torch=={version}+{build} --index-url {index}`"

@@ -1,50 +1,33 @@
-"""How torch computes on this hardware: its threads, allocator, precision and kernels."""
+"""How torch computes on this hardware: its threads, precision and kernels."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Literal
 
 import torch
 
 from rl_repr.compute import mps
+from rl_repr.compute.choices import Precision
 from rl_repr.compute.machine import usable_cores
 from rl_repr.errors import ConfigError
-
-Precision = Literal["auto", "fp32", "tf32", "bf16"]
 
 # Batches of 32 to 512 small images gain little from more.
 _MOST_DEFAULT_THREADS = 8
 
 
 def default_threads() -> int:
-    """The learner's thread count."""
+    """Return the number of threads that the learner uses unless it is told otherwise."""
     return min(usable_cores(), _MOST_DEFAULT_THREADS)
 
 
 def use_threads(count: int) -> None:
-    """Set torch's thread count. Inline roles share a process, so each call starts with this."""
+    """Set torch's thread count. Inline workers share a process, so each sets it on every call."""
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
 
 
-def keep_freed_memory(*, largest: int = 32 * 2**20, total: int = 2**30) -> None:
-    """Stop glibc from returning every batch's buffers to the system, to fault them in again.
-
-    Args:
-        largest: The bytes of one buffer that is kept. The default is the most that glibc allows.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, largest)
-        libc.mallopt(trim_threshold, total)
-
-
 def has_bf16(device: torch.device) -> bool:
-    """Whether bf16 is native here. Emulated, it is several times slower than fp32."""
+    """Return whether bf16 is native here. Emulated bf16 is several times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
@@ -61,7 +44,7 @@ def wants_bf16(request: Precision, device: torch.device) -> bool:
 
 
 def use_tf32(request: Precision, device: torch.device) -> bool:
-    """Let a GPU round the inputs of fp32 products to TF32 if it can, under tf32 or auto."""
+    """Turn TF32 on if `precision` is tf32 or auto and the GPU has it. Return whether it is on."""
     if device.type != "cuda":
         return False
     wanted = request in ("auto", "tf32") and has_bf16(device)  # both came with Ampere
@@ -71,9 +54,9 @@ def use_tf32(request: Precision, device: torch.device) -> bool:
 
 @contextmanager
 def gpu_kernels(device: torch.device, *, deterministic: bool) -> Iterator[None]:
-    """Have a GPU use the kernels that are fastest when timed, or else those that repeat exactly.
+    """Select either the fastest GPU kernels or deterministic ones.
 
-    torch's switches are the whole process's, so they are put back afterwards.
+    These switches apply to the whole process, so they are restored afterwards.
     """
     if not (device.type == "cuda" or mps.is_mps(device)):
         yield

@@ -1,5 +1,7 @@
 """The cores and memory that this process may use, which a container or a scheduler may limit."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +12,7 @@ _ROOT = Path("/")
 
 
 def usable_cores() -> int:
-    """The machine's physical cores, or fewer under an affinity mask or a cgroup's quota.
+    """Count the physical cores, or fewer under an affinity mask or a cgroup's quota.
 
     A quota is rounded down, since threads that overdraw it are all paused.
     """
@@ -27,7 +29,7 @@ def usable_cores() -> int:
 
 
 def memory_limit() -> int:
-    """Bytes: the machine's memory, or a cgroup's lower limit."""
+    """Return the machine's memory in bytes, or a cgroup's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
     for group in _cgroups("memory"):
         for file in ("memory.max", "memory.limit_in_bytes"):  # v2 and v1
@@ -36,8 +38,21 @@ def memory_limit() -> int:
     return min(limits)
 
 
+def keep_freed_memory(*, largest: int = 32 * 2**20, total: int = 2**30) -> None:
+    """Make glibc keep freed memory, so that each batch's buffers cause no new page faults.
+
+    Args:
+        largest: The largest buffer to keep, in bytes. The default is the most that glibc allows.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, largest)
+        libc.mallopt(trim_threshold, total)
+
+
 def _cgroups(controller: str) -> Iterator[Path]:
-    """Where this process's cgroup and each one above it may be, as all their limits apply."""
+    """Yield the possible directories of this process's cgroup and its parents, which all apply."""
     membership = _ROOT / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, name = line.split(":", 2)

@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 import rl_cluster
 from pairings import Pairing
-from rl_cluster.placement.plan import Placement, make_plan
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes.ray_directory import ray_directory
 from rl_repr import ConfigError
 from rl_repr.compute import hardware, machine, mps

@@ -11,7 +11,8 @@ from typing import Any
 
 from rl_cluster.driver.run_directory import walk
 from rl_cluster.monitoring.run_status import RunStatus, run_id
-from rl_cluster.monitoring.stores import URL_VARIABLE, FileStore, RedisStore, StatusStore
+from rl_cluster.monitoring.stores import FileStore, RedisStore, StatusStore
+from rl_cluster.placement.flags import REDIS_VARIABLE
 from rl_cluster.sweeps.folder import ask_sweeps_to_stop, await_end
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.settings import documents
@@ -74,7 +75,7 @@ def _named(name: str | Path, redis: str | None) -> list[tuple[StatusStore, RunSt
     if found := [run for run in known if str(name) in (run[1].id, run[1].directory)]:
         return found
     hint = f" The nearest is {nearest(str(name), [run[1].id for run in known])}." if known else ""
-    where = f"Redis at {registry.name}" if registry else f"runs/ ({URL_VARIABLE} is not set)"
+    where = f"Redis at {registry.name}" if registry else f"runs/ ({REDIS_VARIABLE} is not set)"
     raise ConfigError(f"{name} is neither a directory nor the id of a run in {where}.{hint}")
 
 

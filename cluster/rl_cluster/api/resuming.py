@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Unpack, get_args
+from typing import Any, get_args
 
 from rl_cluster.api.preflight import checked_spec
 from rl_cluster.api.training import Run
@@ -16,10 +16,11 @@ from rl_cluster.faults.interruption import listening_for_stop
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.placement import ray_job
-from rl_cluster.placement.plan import Placement, PlacementFlags, make_plan
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes import open_runtime
 from rl_learner.checkpoint import CHECKPOINTS, Checkpoint, load_newest_whole
-from rl_repr.compute.hardware import Precision
+from rl_repr.compute.choices import Precision
 from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
@@ -41,7 +42,7 @@ def resume(
     new_renderer: bool = False,
     allow_changed_code: bool = False,
     quiet: bool = False,
-    **placement: Unpack[PlacementFlags],
+    **placement: Any,
 ) -> Run:
     """Go on with a run, on any placement. The arguments are the flags of `rl-repr resume`.
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 from rl_cluster.api.preflight import checked_spec
 from rl_cluster.driver.lifecycle import Lifecycle
@@ -13,7 +13,8 @@ from rl_cluster.faults.interruption import listening_for_stop
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.placement import ray_job
-from rl_cluster.placement.plan import Placement, PlacementFlags, make_plan
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes import open_runtime
 from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError
@@ -44,7 +45,7 @@ def train(
     checkpoint_every: int | None = None,
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
-    **placement: Unpack[PlacementFlags],
+    **placement: Any,
 ) -> Run:
     """Train an agent. The arguments are the flags of `rl-repr train`.
 

@@ -7,10 +7,10 @@ from typing import Any
 from rl_cluster.driver.bottleneck import Meter, bottleneck
 from rl_cluster.driver.loop import Finished, run_rounds
 from rl_cluster.driver.team import Team
+from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
 from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes import open_runtime
-from rl_cluster.runtimes.base import Fault
 from rl_cluster.runtimes.stopwatch import Stopwatch, charged_to
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec

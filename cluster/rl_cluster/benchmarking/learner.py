@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from rl_cluster.benchmarking.synthetic import SyntheticReplay
 from rl_cluster.benchmarking.timing import seconds_each
-from rl_cluster.placement.plan import Placement
+from rl_cluster.placement.flags import Placement
 from rl_learner import Learner
 from rl_learner.learner import Trained
 from rl_repr.compute.acceleration import LearnerConfig

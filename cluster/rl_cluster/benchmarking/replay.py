@@ -8,7 +8,7 @@ import numpy as np
 from rl_cluster.benchmarking.synthetic import SyntheticReplay
 from rl_cluster.benchmarking.timing import seconds_each
 from rl_replay import ShardedReplay
-from rl_repr.compute.hardware import keep_freed_memory
+from rl_repr.compute.machine import keep_freed_memory
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 

@@ -1,73 +1,57 @@
-"""The commands for what runs leave behind: `report`, `plot` and `export`."""
+"""The commands that read finished runs: `report`, `plot` and `export`."""
 
-import json
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import rl_cluster
-from rl_cluster.api.reporting import describe_standings
-from rl_cluster.api.showing import Kind
-from rl_cluster.cli.options import Json, RunPath, count
-
-app = typer.Typer()
+from rl_cluster.cli import options
+from rl_cluster.cli.command import Result
 
 
-@app.command()
 def report(
     directories: Annotated[
-        list[str], typer.Argument(metavar="DIR...", help="Runs, or directories that hold runs.")
+        list[str], typer.Argument(metavar="DIR...", help="Compare the runs in these directories.")
     ],
-    out: Annotated[Path, typer.Option(help="A folder for the page and the tables.")] = Path(
-        "report"
-    ),
-    as_json: Json = False,
-) -> None:
+    out: Annotated[Path, typer.Option(help="Write the page and its tables here.")] = Path("report"),
+) -> Result:
     """Tabulate and chart runs beside the published scores."""
+    from rl_cluster.api.reporting import describe_standings
+
     found = rl_cluster.report(*directories, out=out)
-    if as_json:
-        print(json.dumps(found))
-    else:
-        for line in describe_standings(found["standings"]):
-            print(line)
-        print(f"Open {found['page']}. Its tables lie beside it as Markdown, LaTeX and CSV.")
+    where = f"Open {found['page']}. Its tables lie beside it as Markdown, LaTeX and CSV."
+    return Result(found, [*describe_standings(found["standings"]), where])
 
 
-@app.command()
 def plot(
-    directory: RunPath,
+    directory: options.RunPath,
     out: Annotated[
-        Path | None, typer.Option(help="A .png, .pdf or .svg file [default: in the run's folder].")
+        Path | None,
+        typer.Option(help="Write this .png, .pdf or .svg file. The default is one in the run."),
     ] = None,
-    kind: Annotated[Kind | None, typer.Option(help="[default: flow, if there is one]")] = None,
-    steps: Annotated[int, count("Decisions to play.")] = 1000,
-    seed: Annotated[int | None, count("Seeds the games [default: the run's].")] = None,
-    as_json: Json = False,
-) -> None:
-    """Draw PSRL's flow fields, or a t-SNE of a trajectory's encodings."""
-    with redirect_stdout(sys.stderr):  # environments may print
-        drawn = rl_cluster.plot(directory, out=out, kind=kind, steps=steps, seed=seed)
-    print(json.dumps(drawn) if as_json else f"Wrote {drawn['file']}")
+    kind: Annotated[
+        Literal["flow", "tsne"] | None,
+        typer.Option(help="Choose what to draw. The default is flow if the run has a flow model."),
+    ] = None,
+    steps: Annotated[int, options.count("Play N steps to draw from.")] = 1000,
+    seed: options.EpisodeSeed = None,
+) -> Result:
+    """Draw PSRL's flow fields, or a t-SNE of encodings."""
+    drawn = rl_cluster.plot(directory, out=out, kind=kind, steps=steps, seed=seed)
+    return Result(drawn, [f"Wrote {drawn['file']}"])
 
 
-@app.command()
 def export(
-    directory: RunPath,
+    directory: options.RunPath,
     out: Annotated[
-        Path | None, typer.Option(help="An .onnx file [default: in the run's folder].")
+        Path | None, typer.Option(help="Write this .onnx file. The default is one in the run.")
     ] = None,
-    as_json: Json = False,
-) -> None:
+) -> Result:
     """Write a run's policy as ONNX."""
-    with redirect_stdout(sys.stderr):
-        graph = rl_cluster.export(directory, out=out)
-    if as_json:
-        print(json.dumps(graph))
-        return
-    print(f"Wrote {graph['file']}; onnxruntime took the policy's {graph['checked']} actions.")
+    graph = rl_cluster.export(directory, out=out)
+    lines = [f"Wrote {graph['file']}; onnxruntime took the policy's {graph['checked']} actions."]
     for side in ("inputs", "outputs"):
         ports = (f"{name} [{', '.join(map(str, shape))}]" for name, shape in graph[side].items())
-        print(f"{side.title()}: {', '.join(ports)}")
+        lines.append(f"{side.title()}: {', '.join(ports)}")
+    return Result(graph, lines)

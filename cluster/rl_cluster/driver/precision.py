@@ -4,8 +4,8 @@ from typing import Any
 
 from rl_learner import Learner
 from rl_repr.compute import hardware
-from rl_repr.compute.devices import Device, pick_device
-from rl_repr.compute.hardware import Precision
+from rl_repr.compute.choices import Device, Precision
+from rl_repr.compute.devices import pick_device
 from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_repr import user_code
-from rl_repr.compute.hardware import Precision
+from rl_repr.compute.choices import Precision
 from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema

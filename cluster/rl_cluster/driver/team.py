@@ -11,7 +11,7 @@ from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes.base import Runtime, Worker
 from rl_learner import Learner
 from rl_replay import PriorityIndex, Shard, ShardedReplay, Streams
-from rl_repr.compute.hardware import Precision
+from rl_repr.compute.choices import Precision
 from rl_repr.compute.seeding import stream
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec

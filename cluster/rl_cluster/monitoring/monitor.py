@@ -10,7 +10,7 @@ from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.exporter import Exporter
 from rl_cluster.monitoring.progress import RunProgress
 from rl_cluster.monitoring.stores import FileStore, RedisStore, StatusStore, Unreachable
-from rl_cluster.placement.plan import Placement
+from rl_cluster.placement.flags import Placement
 from rl_cluster.runtimes.stopwatch import charged_to
 
 _SECONDS_BETWEEN_HEARTBEATS = 1
@@ -26,7 +26,7 @@ class Monitor:
     """
 
     def __init__(self, placement: Placement) -> None:
-        self._redis = RedisStore.named_by(placement.redis_url)
+        self._redis = RedisStore.named_by(placement.redis)
         self._exporter = Exporter(placement.metrics_host, placement.metrics_port)
         self.url = f"http://{self._exporter.address}/metrics"
 

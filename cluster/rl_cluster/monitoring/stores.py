@@ -13,9 +13,8 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from rl_cluster.monitoring.run_status import RunStatus
+from rl_cluster.placement.flags import REDIS_VARIABLE
 from rl_repr.errors import ConfigError
-
-URL_VARIABLE = "RL_REPR_REDIS_URL"
 
 _KEPT_SECONDS = 7 * 24 * 3600
 _TIMEOUT_SECONDS = 2
@@ -95,14 +94,14 @@ class RedisStore:
             self._redis.connection_pool.make_connection()  # checks the options; sends nothing
         except (ValueError, TypeError):
             raise ConfigError(
-                f"The Redis URL (--redis or {URL_VARIABLE}) is not of the form "
+                f"The Redis URL (--redis or {REDIS_VARIABLE}) is not of the form "
                 "redis://:PASSWORD@HOST:PORT. Write / # ? @ in a password as %2F %23 %3F %40."
             ) from None
 
     @classmethod
     def named_by(cls, url: str | None) -> "RedisStore | None":
         """Return the store at `url`, else the one that the environment variable names, if any."""
-        url = (os.environ.get(URL_VARIABLE, "") if url is None else url).strip()
+        url = (os.environ.get(REDIS_VARIABLE, "") if url is None else url).strip()
         return cls(url) if url else None
 
     def post(self, run: RunStatus) -> bool:

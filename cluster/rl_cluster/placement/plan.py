@@ -1,94 +1,24 @@
-"""Where a run's roles execute. None of it changes the result, except the learner's hardware."""
+"""Sharing out a run's environments among its collectors and replay shards."""
 
 import math
-import sys
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypedDict, Unpack
 
 import torch
-from pydantic import Field, SecretStr, ValidationError
 
-from rl_cluster.faults.watch import PATIENCE
-from rl_cluster.placement import ray_job
-from rl_repr.compute.devices import Device, choose_device
+from rl_cluster.placement.flags import Placement
+from rl_repr.compute.devices import choose_device
 from rl_repr.compute.hardware import wants_bf16
 from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
-from rl_repr.settings import Settings
 
 # A step's action, reward, flags, version and priority, rounded up.
 _BYTES_BESIDE_FRAME = 32
 
 # What a run asks of Ray. Shards mostly wait, and the evaluator plays while the learner rests.
 LEARNER_CPUS, COLLECTOR_CPUS = 1, 0.5
-WAIT = 600  # seconds for nodes that are on their way
-
-
-class PlacementFlags(TypedDict, total=False):
-    """The flags that `train`, `resume` and `sweep` share; docs/usage.md explains each."""
-
-    collectors: int | None
-    shards: int
-    inline: bool
-    address: str | None
-    device: Device
-    threads: int | None
-    patience: float
-    nodes: int | None
-    wait: float | None
-    runs_per_gpu: int
-    metrics_port: int
-    metrics_host: str
-    redis: str | None
-
-
-class Placement(Settings):
-    """Those flags, checked."""
-
-    collectors: int | None = Field(None, ge=1)
-    shards: int = Field(1, ge=1)
-    inline: bool = False
-    address: str | None = Field(None, min_length=1)
-    device: Device = "auto"
-    threads: int | None = Field(None, ge=1, le=1024)
-    patience: float = Field(PATIENCE, ge=1, le=1e9)  # timers overflow not far beyond
-    nodes: int | None = Field(None, ge=1)
-    wait: float | None = Field(None, ge=0, le=1e9)
-    runs_per_gpu: int = Field(1, ge=1, le=100)
-    metrics_port: int = Field(0, ge=0, le=65535)
-    metrics_host: str = Field("127.0.0.1", min_length=1)
-    redis: SecretStr | None = None
-
-    @classmethod
-    def from_flags(cls, **flags: Unpack[PlacementFlags]) -> "Placement":
-        if unknown := flags.keys() - cls.model_fields.keys():
-            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-        if sys.platform == "win32":
-            if flags.get("address"):
-                raise ConfigError(
-                    "On Windows a run cannot use Ray. Leave --address out, or use Linux or WSL."
-                )
-            flags["inline"] = True
-        if ray_job.is_job() and not (flags.get("inline") or flags.get("address")):
-            flags["address"] = "auto"
-        try:
-            placement = cls.model_validate(flags)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            flag = str(fault["loc"][0]).replace("_", "-")
-            raise ConfigError(f"--{flag} cannot be {fault['input']!r}: {fault['msg']}.") from None
-        if placement.inline and placement.address is not None:
-            raise ConfigError("--inline runs without Ray, so it cannot take --address. Keep one.")
-        if placement.nodes is not None and placement.address is None:
-            raise ConfigError("--nodes counts a cluster's nodes, so it needs --address.")
-        return placement
-
-    @property
-    def redis_url(self) -> str | None:
-        return None if self.redis is None else self.redis.get_secret_value()
 
 
 @dataclass(frozen=True)

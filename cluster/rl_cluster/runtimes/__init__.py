@@ -1,22 +1,24 @@
-"""A runtime decides where a call executes, and nothing else."""
+"""A runtime decides where a worker's calls execute: in this process, or in a Ray actor."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
-from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes.base import Runtime
-from rl_cluster.runtimes.inline import inline_runtime
+
+if TYPE_CHECKING:
+    from rl_cluster.placement.plan import Plan
 
 
-@contextmanager
-def open_runtime(plan: Plan, say: Callable[[str], None] = print) -> Iterator[Runtime]:
-    """The plan's runtime. Its workers end with the block. `say` hears of any wait."""
+def open_runtime(
+    plan: "Plan", say: Callable[[str], None] = print
+) -> AbstractContextManager[Runtime]:
+    """Open the plan's runtime, whose workers end with the block. `say` reports any wait."""
+    # Imported late, since an inline run must not need Ray, nor a replay shard's actor torch.
     if plan.placement.inline:
-        with inline_runtime(plan.placement.patience) as runtime:
-            yield runtime
-    else:
-        # Imported here so that inline runs work where Ray is not installed.
-        from rl_cluster.runtimes.on_ray import ray_runtime
+        from rl_cluster.runtimes.inline import inline_runtime
 
-        with ray_runtime(plan, say) as runtime:
-            yield runtime
+        return inline_runtime(plan.placement.patience)
+    from rl_cluster.runtimes.on_ray import ray_runtime
+
+    return ray_runtime(plan, say)

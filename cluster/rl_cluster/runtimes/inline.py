@@ -114,7 +114,9 @@ def _interrupting_stuck_calls(runtime: _InlineRuntime) -> Iterator[None]:
             if over.wait(POLL_SECONDS):
                 return
             verdicts.clear()
-            if (busy := runtime.busy) and (verdict := busy.watch.poll(Pulse(beats, progress_count()))):
+            if (busy := runtime.busy) and (
+                verdict := busy.watch.poll(Pulse(beats, progress_count()))
+            ):
                 verdicts[busy] = verdict
                 with suppress(OSError):
                     _interrupt_main()

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rl_cluster.placement.nodes import await_nodes
 from rl_cluster.placement.plan import COLLECTOR_CPUS, LEARNER_CPUS, Plan
+from rl_cluster.placement.reservation import reserved
 from rl_cluster.runtimes.base import Runtime
-from rl_cluster.runtimes.census import await_nodes
 from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
 from rl_cluster.runtimes.ray_worker import RayWorker
-from rl_cluster.runtimes.reservation import reserved
-from rl_repr.compute.devices import Device
+from rl_repr.compute.choices import Device
 from rl_repr.envs import rendering
 
 

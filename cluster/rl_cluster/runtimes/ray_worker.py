@@ -18,7 +18,7 @@ from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _in
 from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.watch import POLL_SECONDS, Pulse, Watch, this_process
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
-from rl_repr.compute.hardware import keep_freed_memory
+from rl_repr.compute.machine import keep_freed_memory
 from rl_repr.compute.progress import progress_count
 from rl_repr.envs.exits import exit_as_error
 
@@ -33,9 +33,14 @@ class _Host:
         # Enough for a batch, but not for a checkpoint's pieces. The learner asks for more.
         keep_freed_memory(largest=4 * 2**20, total=8 * 2**20)
         self._stopwatch = Stopwatch()
-        threading.Thread(target=_beat, args=[pulse_key, self._stopwatch], daemon=True).start()
+        self._heartbeat = threading.Thread(
+            target=_beat, args=[pulse_key, self._stopwatch], daemon=True
+        )
 
     def build(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        # Unpickling the arguments has imported the worker's modules by now. Loading torch can
+        # hold the GIL for long, and after a first heartbeat that would look like a freeze.
+        self._heartbeat.start()
         self._target = kind(*args, **kwargs)
         return this_process()
 

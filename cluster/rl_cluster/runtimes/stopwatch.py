@@ -1,13 +1,12 @@
 """How long each role works and waits. A thread's time is charged to one stopwatch, or to none."""
 
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
-
-import torch
 
 
 class Usage(NamedTuple):
@@ -33,7 +32,8 @@ class Stopwatch:
 
     def usage(self) -> Usage:
         """Any thread may ask."""
-        gpu_bytes = torch.cuda.memory_reserved()
+        torch = sys.modules.get("torch")  # a replay shard never imports it
+        gpu_bytes = torch.cuda.memory_reserved() if torch else 0
         with self._lock:
             self._catch_up()
             return Usage(self._seconds[True], self._seconds[False], gpu_bytes)

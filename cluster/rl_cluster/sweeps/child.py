@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rl_cluster.api.resuming import resume
 from rl_cluster.api.training import start
-from rl_cluster.cli import reporting_errors
-from rl_cluster.placement.plan import Placement
+from rl_cluster.faults.exit_status import reporting_errors
+from rl_cluster.placement.flags import Placement
 from rl_repr.recipes import schema
 
 assert sys.platform != "win32"  # where `sweep` is refused

@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from urllib.parse import quote
 
 from pydantic import Field, ValidationError, field_validator
 
+from rl_cluster.sweeps.shipped import suites, tables
 from rl_repr.config import RunConfig
 from rl_repr.envs.names import canonical_id
 from rl_repr.errors import ConfigError, nearest
@@ -21,11 +21,10 @@ from rl_repr.recipes import schema
 from rl_repr.recipes.library import presets, recipes
 from rl_repr.recipes.limits import check_limits
 from rl_repr.recipes.resolution import read_file, resolve
-from rl_repr.settings import Settings, documents
+from rl_repr.settings import Settings
 from rl_repr.settings.documents import Layer, flatten
 from rl_repr.settings.spelling import listed_name, whole_number
 
-_HERE = Path(__file__).parent
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 120
 
@@ -76,16 +75,6 @@ def _seeds(part: Any) -> range:
         if 0 <= first <= last < first + _MOST_RUNS:
             return range(first, last + 1)
     raise ValueError(f"give a count up to {_MOST_RUNS:,}, a range such as 0-9 (or 7-7), or a list")
-
-
-@cache
-def suites() -> dict[str, list[str]]:
-    return documents.read(_HERE / "suites.yaml")
-
-
-def tables() -> dict[str, Path]:
-    """The shipped sweep files."""
-    return {file.stem: file for file in sorted((_HERE / "tables").glob("*.yaml"))}
 
 
 def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> tuple[str, Grid]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from rl_cluster.api.preflight import checked_spec
 from rl_cluster.driver.provenance import changed_code, code_of
@@ -13,7 +13,8 @@ from rl_cluster.faults.interruption import listening_for_stop
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.placement import ray_job
-from rl_cluster.placement.plan import WAIT, Placement, PlacementFlags, Plan, make_plan
+from rl_cluster.placement.flags import MOST_SECONDS, WAIT, Placement
+from rl_cluster.placement.plan import Plan, make_plan
 from rl_cluster.sweeps import folder
 from rl_cluster.sweeps.grid import Job, jobs, read_grid
 from rl_cluster.sweeps.pool import Pool
@@ -25,7 +26,6 @@ from rl_repr.runs.summary import read_summary
 from rl_repr.user_code import Digests
 
 _DRIVER_BYTES = 10**9  # with room to write a checkpoint
-_FOR_EVER = 10**9  # seconds: the sweep, not a run, knows whether waiting is in vain
 
 
 def sweep(
@@ -42,7 +42,7 @@ def sweep(
     dry_run: bool = False,
     allow_changed_code: bool = False,
     quiet: bool = False,
-    **placement: Unpack[PlacementFlags],
+    **placement: Any,
 ) -> list[dict[str, Any]]:
     """Run every combination that is not finished. The arguments are those of `rl-repr sweep`.
 
@@ -148,7 +148,7 @@ def _run(
     ):
 
         def order(job: Job) -> dict[str, Any]:
-            flags = plans[job.name].placement.model_dump() | joined | {"redis": shared.redis_url}
+            flags = plans[job.name].placement.model_dump() | joined | {"redis": shared.redis}
             private = bool(joined) and shared.address is None
             return {
                 "placement": flags,
@@ -207,7 +207,7 @@ def _cluster(shared: Placement, cpus: float, display: Display) -> Iterator[dict[
         return
     import ray
 
-    from rl_cluster.runtimes.census import await_nodes, unusable_gpus
+    from rl_cluster.placement.nodes import await_nodes, unusable_gpus
     from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
 
     cpus = math.ceil((shared.threads or 1) * cpus)  # no less than every learner's threads
@@ -219,7 +219,8 @@ def _cluster(shared: Placement, cpus: float, display: Display) -> Iterator[dict[
         await_nodes(shared, display.say)
         if shared.address:
             unusable_gpus(shared.device, display.say)  # a run would say it only in its log
-        yield {"address": ray.get_runtime_context().gcs_address, "nodes": 1, "wait": _FOR_EVER}
+        # Runs wait without limit, because only the sweep knows whether waiting is in vain.
+        yield {"address": ray.get_runtime_context().gcs_address, "nodes": 1, "wait": MOST_SECONDS}
 
 
 def _described(directory: Path, result: Mapping[str, Any]) -> dict[str, Any]:

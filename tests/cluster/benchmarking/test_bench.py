@@ -10,10 +10,11 @@ import pytest
 
 import rl_cluster
 from conftest import run_command
-from rl_cluster.benchmarking import _stand_in
+from rl_cluster.benchmarking.bench import _stand_in
 from rl_cluster.benchmarking.end_to_end import _under_way
 from rl_cluster.driver.bottleneck import Meter, bottleneck, describe
-from rl_cluster.placement.plan import Placement, make_plan
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes.stopwatch import Usage
 from rl_repr.envs import EnvSpec, inspect_env
 from rl_repr.recipes.resolution import resolve

@@ -15,7 +15,8 @@ from rl_cluster.driver import saving
 from rl_cluster.driver.loop import run_rounds
 from rl_cluster.driver.schedule import Position
 from rl_cluster.driver.team import Team
-from rl_cluster.placement.plan import Placement, make_plan
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_learner.checkpoint import Checkpoint, load_newest, newest_first
 from rl_replay import snapshot

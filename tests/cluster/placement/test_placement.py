@@ -8,7 +8,8 @@ from rl_actors import Collector
 from rl_cluster.driver.loop import run_rounds
 from rl_cluster.driver.schedule import rounds
 from rl_cluster.driver.team import Team
-from rl_cluster.placement.plan import Placement, make_plan
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.agents.registry import build_policy
 from rl_repr.compute.weights import snapshot

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import rl_cluster
-from rl_cluster.placement.plan import Placement, make_plan
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.plan import make_plan
 from rl_replay import PriorityIndex
 from rl_repr import ConfigError
 from rl_repr.config import RunConfig

@@ -14,10 +14,11 @@ import torch
 from ray._private import ray_constants
 from ray.cluster_utils import Cluster
 
-from rl_cluster.placement.plan import Placement, make_plan
-from rl_cluster.runtimes import census
-from rl_cluster.runtimes.census import _gpu_faults
-from rl_cluster.runtimes.reservation import _cards, reserved
+from rl_cluster.placement import nodes as cluster_nodes
+from rl_cluster.placement.flags import Placement
+from rl_cluster.placement.nodes import _gpu_faults
+from rl_cluster.placement.plan import make_plan
+from rl_cluster.placement.reservation import _cards, reserved
 from rl_cluster.runtimes.shipping import gathered
 from rl_repr import ConfigError
 from rl_repr.envs import inspect_env
@@ -59,8 +60,10 @@ def names(tmp_path_factory):
 def faults(monkeypatch):
     """What torch says of each node's GPU. By default it can use them."""
     found = {}
-    monkeypatch.setattr(census, "_gpu_faults", lambda nodes, _: {n: found.get(n) for n in nodes})
-    monkeypatch.setattr("rl_cluster.runtimes.reservation._cards", lambda *_: {})
+    monkeypatch.setattr(
+        cluster_nodes, "_gpu_faults", lambda nodes, _: {n: found.get(n) for n in nodes}
+    )
+    monkeypatch.setattr("rl_cluster.placement.reservation._cards", lambda *_: {})
     return found
 
 
@@ -107,7 +110,7 @@ def test_a_gpu_that_torch_cannot_use_is_not_reserved_and_the_run_says_so(names, 
 def test_a_learner_waits_for_a_sound_gpu_and_takes_no_other(names, faults, monkeypatch):
     faults |= dict.fromkeys(names, "the driver is too old.")
     rented = {"max_workers": 9, "resources": {"CPU": 8, "GPU": 1, "memory": GB}}
-    monkeypatch.setattr(census, "_worker_types", lambda: [rented])
+    monkeypatch.setattr(cluster_nodes, "_worker_types", lambda: [rented])
     with pytest.raises(ConfigError, match="found no room"):
         reserved(plan(), print).__enter__()
 
@@ -147,11 +150,11 @@ def test_runs_share_a_gpu_and_one_too_many_waits_without_holding_anything(names)
 
 def test_a_cluster_that_can_grow_is_judged_by_what_it_may_become(names, monkeypatch):
     rented = {"min_workers": 5, "max_workers": 9, "resources": {"CPU": 8}}
-    monkeypatch.setattr(census, "_worker_types", lambda: [rented])
-    assert sum(node["CPU"] for node in census.nodes_at_most()) == 2 + 9 * 8
+    monkeypatch.setattr(cluster_nodes, "_worker_types", lambda: [rented])
+    assert sum(node["CPU"] for node in cluster_nodes.nodes_at_most()) == 2 + 9 * 8
     with pytest.raises(ConfigError, match="Only 2 of 5 worker node"):
-        census.await_nodes(Placement(address="auto", wait=0), print)
-    census.await_nodes(Placement(address="auto", wait=0, nodes=3), pytest.fail)
+        cluster_nodes.await_nodes(Placement(address="auto", wait=0), print)
+    cluster_nodes.await_nodes(Placement(address="auto", wait=0, nodes=3), pytest.fail)
 
 
 def test_a_users_modules_are_gathered_and_nothing_else(monkeypatch):

@@ -12,7 +12,8 @@ import pytest
 import rl_cluster
 from conftest import RL_REPR, run_command
 from processes import survivors, wait_until
-from rl_cluster.sweeps.grid import jobs, read_grid, suites
+from rl_cluster.sweeps.grid import jobs, read_grid
+from rl_cluster.sweeps.shipped import suites
 from rl_repr import ConfigError
 from rl_repr.envs.names import canonical_id
 

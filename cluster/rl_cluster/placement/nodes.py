@@ -10,8 +10,9 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rl_cluster.placement.plan import WAIT, Placement
-from rl_repr.compute.devices import Device, falling_back, gpu_fault, refusal
+from rl_cluster.placement.flags import WAIT, Placement
+from rl_repr.compute.choices import Device
+from rl_repr.compute.devices import falling_back, gpu_fault, refusal
 from rl_repr.errors import ConfigError
 from rl_repr.settings import documents
 

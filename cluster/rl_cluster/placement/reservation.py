@@ -20,15 +20,16 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from rl_cluster.placement.plan import COLLECTOR_CPUS, LEARNER_CPUS, WAIT, Plan
-from rl_cluster.runtimes.census import (
+from rl_cluster.placement.flags import WAIT
+from rl_cluster.placement.nodes import (
     SECONDS_TO_ANSWER,
     Resources,
     living_nodes,
     nodes_at_most,
     unusable_gpus,
 )
-from rl_repr.compute.devices import Device
+from rl_cluster.placement.plan import COLLECTOR_CPUS, LEARNER_CPUS, Plan
+from rl_repr.compute.choices import Device
 from rl_repr.errors import ConfigError
 
 _PROMPT_SECONDS = 15  # within which a busy Ray grants a group that fits

@@ -1,21 +1,16 @@
 """The `bench` command."""
 
-import json
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 import rl_cluster
 from rl_cluster.benchmarking import PARTS
-from rl_cluster.cli.options import Json, Preset, count, with_placement
-from rl_cluster.driver.bottleneck import describe
+from rl_cluster.cli import options
+from rl_cluster.cli.command import Result
 from rl_repr.settings import documents
 
-app = typer.Typer()
-
-# Each part's rows: a label, and a format for the part's results.
+# The rows of each part, as a label and a format string for the part's results.
 _ROWS = {
     "learner": {
         "on": "{device}, {threads} thread(s), {precision}, {path}",
@@ -44,40 +39,38 @@ _ROWS = {
 }
 
 
-@app.command()
-@with_placement
 def bench(
-    recipe: Annotated[str, typer.Argument(help="A recipe's name, or a YAML file.")] = "psrl",
-    settings: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as precision=fp32."),
+    recipe: options.Recipe = "psrl",
+    settings: options.Overrides = None,
+    env: Annotated[
+        str | None, typer.Option(help="Use this environment. The default is Breakout.")
     ] = None,
-    env: Annotated[str | None, typer.Option(help="As for train [default: Breakout].")] = None,
-    preset: Preset = None,
-    envs: Annotated[int | None, count("Training environments.")] = None,
+    preset: options.Preset = None,
+    envs: options.Envs = None,
     part: Annotated[
-        list[str] | None, typer.Option(help=f"{', '.join(PARTS)}; may be repeated [default: all].")
+        list[str] | None,
+        typer.Option(help=f"Time only this one of {', '.join(PARTS)}. Repeat the flag for more."),
     ] = None,
-    seconds: Annotated[float, typer.Option(help="For which each part is timed.")] = 10,
-    as_json: Json = False,
+    seconds: Annotated[float, typer.Option(help="Time each part for this long.")] = 10,
     **placement: Any,
-) -> None:
-    """Measure a recipe's learner, replay, environment and whole loop on this machine."""
-    with redirect_stdout(sys.stderr):  # environments may print
-        results = rl_cluster.bench(
-            recipe,
-            env=env,
-            preset=preset,
-            envs=envs,
-            parts=part or (),
-            seconds=seconds,
-            settings=documents.parse_overrides(settings or []),
-            **placement,
-        )
-    print(json.dumps(results) if as_json else "\n".join(_table(results)))
+) -> Result:
+    """Measure the speed of a recipe's parts on this machine."""
+    results = rl_cluster.bench(
+        recipe,
+        env=env,
+        preset=preset,
+        envs=envs,
+        parts=part or (),
+        seconds=seconds,
+        settings=documents.parse_overrides(settings or []),
+        **placement,
+    )
+    return Result(results, _table(results))
 
 
 def _table(results: dict[str, Any]) -> list[str]:
+    from rl_cluster.driver.bottleneck import describe
+
     machine = "{cpu}, {cores} core(s), torch {torch}".format_map(results["machine"])
     lines = ["{recipe} on {env}, {preset} preset".format_map(results)]
     lines.append(", ".join(filter(None, [results["machine"]["gpu"], machine])))
