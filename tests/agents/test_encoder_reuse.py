@@ -6,9 +6,9 @@ import pytest
 
 import rl_cluster
 from conftest import read_metrics
-from rl_learner.checkpoint import load_newest
 from rl_repr import ConfigError
 from rl_repr.experience import sha256
+from rl_repr.runs.checkpoint import load_newest
 
 
 @pytest.fixture(scope="module")

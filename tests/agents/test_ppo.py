@@ -9,9 +9,10 @@ from torch.testing import assert_close
 from conftest import read_metrics
 from on_policy import Parts
 from rl_cluster.driver.schedule import rounds
-from rl_learner.feeds import RolloutFeed
+from rl_repr.agents.policy import Exploration, Player
 from rl_repr.agents.ppo.agent import Samples
 from rl_repr.agents.ppo.losses import generalized_advantages, inconsistency
+from rl_repr.networks.distributions import Categorical
 from rl_repr.recipes.resolution import resolve
 from scripted import read
 
@@ -39,7 +40,7 @@ def test_advantages_match_hand_worked_values():
 def test_the_loss_matches_hand_worked_values():
     agent = Parts().agent
     log_probabilities = torch.tensor([[0.6, 0.4]] * 4).log().requires_grad_()
-    agent.evaluate = lambda *_: (log_probabilities, torch.tensor([1.0, 2, 3, 4]))
+    agent.evaluate = lambda *_: (Categorical(log_probabilities), torch.tensor([1.0, 2, 3, 4]))
     batch = Samples(
         histories=None,
         actions=torch.tensor([0, 0, 1, 1]),
@@ -59,8 +60,9 @@ def test_the_loss_matches_hand_worked_values():
 
 
 def test_inconsistency_is_a_divergence_plus_a_squared_error_towards_the_plain_view():
-    plain = torch.tensor([[0.5, 0.5]]).log().requires_grad_(), torch.tensor([1.0])
-    loss = inconsistency(plain=plain, augmented=(torch.tensor([[0.8, 0.2]]).log(), plain[1] + 2))
+    plain = Categorical(torch.tensor([[0.5, 0.5]]).log().requires_grad_()), torch.tensor([1.0])
+    augmented = Categorical(torch.tensor([[0.8, 0.2]]).log()), plain[1] + 2
+    loss = inconsistency(plain=plain, augmented=augmented)
     assert loss.item() == pytest.approx(math.log(1.25) + 4)
     assert not loss.requires_grad
 
@@ -170,8 +172,8 @@ def test_each_epoch_visits_every_step_once_in_a_new_order():
 def test_actions_are_sampled_from_the_policy(training):
     policy, chances = Parts().agent.policy, torch.tensor([0.7, 0.2, 0.1])
     policy.head.policy.bias.data = chances.log()
-    player = policy.player(np.random.default_rng(0), training=training)
-    actions, extras = player.act(np.zeros((3000, 4, 1, 36, 36), np.uint8), 0)
+    player = Player(policy, 3000, Exploration(np.random.default_rng(0), training))
+    actions, extras = player.act(np.zeros((3000, 4, 1, 36, 36), np.uint8), np.ones(3000, bool))
     np.testing.assert_allclose(np.bincount(actions) / 3000, chances, atol=0.03)
     np.testing.assert_allclose(extras["log_probability"], chances.log()[actions], rtol=1e-5)
 
@@ -180,10 +182,9 @@ def test_actions_are_sampled_from_the_policy(training):
 def test_the_learner_refuses_a_rollout_older_than_lag(lag):
     parts = Parts(settings={"lag": lag})
     parts.play()  # with version 0
-    feed = RolloutFeed(parts.config, parts.agent, parts.streams, torch.from_numpy)
-    assert list(feed.train(steps=16, updates=3, version=lag))
+    assert parts.train_round(version=lag)
     with pytest.raises(RuntimeError, match=rf"version 0 .* lag \({lag}\)"):
-        list(feed.train(steps=16, updates=3, version=lag + 1))
+        parts.train_round(version=lag + 1)
 
 
 @pytest.mark.parametrize("lag", [0, 2])

@@ -8,7 +8,9 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from rl_repr.agents.rainbow.losses import n_step_return, project_distribution
+from rl_repr.agents.off_policy import discounted_return
+from rl_repr.agents.policy import Exploration, Player
+from rl_repr.agents.rainbow.losses import project_distribution
 from rl_repr.agents.registry import build_agent
 from rl_repr.compute.optimization import drop_faded_moments, fused_adam
 from rl_repr.envs import EnvSpec
@@ -36,8 +38,6 @@ def random_batch(size=4, *, future=0, rewards=None):
         rewards=torch.randn(size, 3) if rewards is None else tensor(rewards),
         terminal=torch.zeros(size, 3, dtype=torch.bool),
         valid=torch.ones(size, 3, dtype=torch.bool),
-        versions=torch.zeros(size, 3),
-        extras={},
     )
     return clips, torch.ones(size)
 
@@ -59,7 +59,7 @@ def flat(tensors):
 
 def test_an_n_step_return_stops_with_its_episode():
     # In mid-episode; ending on the third step; cut after two; ending on the first.
-    returns, factors = n_step_return(
+    returns, factors = discounted_return(
         rewards=tensor([[1.0, 4, 16]] * 4),
         terminal=tensor([[0, 0, 0], [0, 0, 1], [0, 0, 1], [1, 0, 0]]).bool(),
         valid=tensor([[1, 1, 1], [1, 1, 1], [1, 1, 0], [1, 0, 0]]).bool(),
@@ -229,11 +229,11 @@ def test_the_sampled_and_the_bootstrap_stack_are_augmented_separately():
         assert len((255 * pixels / gains).round().unique(dim=0)) > 1  # the shifts differ too
 
 
-def play(policy, **manner):
+def play(policy, *, training, greedy=False):
     """The actions taken on one unchanging stack."""
-    player = policy.player(np.random.default_rng(0), **manner)
+    player = Player(policy, 1, None if greedy else Exploration(np.random.default_rng(0), training))
     stacks = np.full((1, 4, 1, SIZE, SIZE), 100, np.uint8)
-    return [player.act(stacks, step).actions.item() for step in range(100)]
+    return [player.act(stacks, np.array([step == 0]))[0].item() for step in range(100)]
 
 
 @pytest.mark.parametrize("noise", [False, True])
@@ -272,9 +272,9 @@ def test_epsilon_decays_from_the_end_of_the_warm_up(recipe, schedule):
 def test_players_explore_at_the_scheduled_rate(training, run_step, epsilon):
     policy = make_agent("drq", epsilon_decay_steps=100, eval_epsilon=0.25).policy  # warm-up 200
     fix_outputs(policy.head.advantage, [0.0, 1, 0])
-    player = policy.player(np.random.default_rng(0), training=training)
+    player = Player(policy, 1000, Exploration(np.random.default_rng(0), training, run_step))
 
-    actions = player.act(np.zeros((1000, 4, 1, SIZE, SIZE), np.uint8), run_step).actions
+    actions, _ = player.act(np.zeros((1000, 4, 1, SIZE, SIZE), np.uint8), np.ones(1000, bool))
 
     shares = np.bincount(actions) / 1000
     assert shares == pytest.approx([epsilon / 3, 1 - 2 * epsilon / 3, epsilon / 3], abs=0.04)
@@ -345,7 +345,7 @@ def test_a_dead_units_moments_never_turn_denormal_and_dropping_them_moves_no_wei
 def test_the_learner_drops_faded_moments(train, monkeypatch, faded):
     monkeypatch.setattr("rl_repr.compute.optimization._FADED", faded)
     monkeypatch.setattr("rl_repr.compute.optimization._STEPS_BETWEEN_DROPS", 1)
-    saved = load_newest(train().directory / "checkpoints").arrays("learner")
+    saved = load_newest(train(steps=204).directory / "checkpoints").arrays("learner")
     assert any(saved[name].any() for name in saved if "/exp_avg" in name) == (faded == 0)
 
 

@@ -169,8 +169,8 @@ def test_exported_values_are_in_the_environments_units():
     learn_from(run, [40, 0, 0], ends=True)
     policy = run.agent.policy
     policy.head.value.output.bias.data[-1] = 100  # all the mass is on the highest atom
-    values = policy.outputs(torch.zeros(1, *policy.encoder.latent_shape), None)["q_values"]
-    assert_close(values, torch.full((1, 3), 40.0))
+    decision, _ = policy.act(run.clips([0]).bootstrap, {}, tensor([True]), None)
+    assert_close(decision.extras["q_values"], torch.full((1, 3), 40.0))
 
 
 @pytest.mark.slow
@@ -195,6 +195,6 @@ def test_ppos_returns_hold_when_the_unit_has_moved_since_the_rollout_was_played(
 
     scale = agent.policy.scale
     before, unit = returns(), scale.unit.item()
-    agent.policy.measure(tensor([1e4]))
+    scale.measure(tensor([1e4]), agent.policy.value_layers())
     assert scale.unit > 10 * unit
     assert_close(returns(), before)

@@ -11,9 +11,11 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.testing import assert_close
 
 from pairings import Pairing
+from rl_repr.agents.policy import Exploration, Player
 from rl_repr.agents.registry import build_agent
-from rl_repr.agents.sac.losses import critic_loss, soft_value, squashed_gaussian, temperature_loss
+from rl_repr.agents.sac.losses import critic_loss, soft_value, temperature_loss
 from rl_repr.envs import EnvSpec
+from rl_repr.networks.distributions import SquashedGaussian
 from rl_repr.objectives import Context
 from rl_repr.recipes.resolution import resolve
 from scripted import SIZE, read
@@ -34,25 +36,22 @@ def loss(run, clips, weights=None):
 
 def test_the_squashed_gaussian_matches_a_worked_value_and_torchs_own():
     # Both raw actions are ln 2, whose tanh is 0.6 with slope 0.64; their deviations are 1 and 2.
-    actions, log_density = squashed_gaussian(
-        mean=tensor([[math.log(2), math.log(2) - 2]]),
-        log_std=tensor([[0, math.log(2)]]),
-        noise=tensor([[0.0, 1]]),
-    )
+    actions, log_density = SquashedGaussian(
+        mean=tensor([[math.log(2), math.log(2) - 2]]), log_std=tensor([[0, math.log(2)]])
+    ).rsample(noise=tensor([[0.0, 1]]))
     assert actions.tolist() == [pytest.approx([0.6, 0.6])]
     density = 1 / (2 * math.pi) * math.exp(-0.5) / 2 / 0.64**2
     assert log_density.item() == pytest.approx(math.log(density))
 
     mean, log_std, noise = torch.randn(3, 50, 4, generator=torch.Generator().manual_seed(0)) / 2
-    actions, log_density = squashed_gaussian(mean=mean, log_std=log_std, noise=noise)
+    actions, log_density = SquashedGaussian(mean, log_std).rsample(noise)
     theirs = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform())
     assert_close(log_density, theirs.log_prob(actions).sum(dim=1), atol=1e-3, rtol=0)
 
 
 def test_a_saturated_action_has_a_finite_density():
-    _, log_density = squashed_gaussian(
-        mean=tensor([[50.0], [-50]]), log_std=torch.zeros(2, 1), noise=torch.zeros(2, 1)
-    )
+    saturated = SquashedGaussian(mean=tensor([[50.0], [-50]]), log_std=torch.zeros(2, 1))
+    _, log_density = saturated.rsample(noise=torch.zeros(2, 1))
     assert log_density.tolist() == pytest.approx([100 - math.log(4 * (2 * math.pi) ** 0.5)] * 2)
 
 
@@ -106,7 +105,7 @@ def test_the_first_frame_fills_the_stack_when_acting_and_in_replay():
     run, acted_on = Pairing("sac", env="scripted:Steered-v0", steps=0), []
     player = run.collector._groups[0]._player
     act = player.act
-    player.act = lambda stacks, step: (acted_on.append(stacks[0].copy()), act(stacks, step))[1]
+    player.act = lambda stacks, first: (acted_on.append(stacks[0].copy()), act(stacks, first))[1]
     run.collect(12)
     stored = run.clips(range(7)).frames[:, :3]
     np.testing.assert_array_equal(stored, acted_on[:7])
@@ -222,7 +221,8 @@ def test_it_acts_uniformly_in_the_warm_up_then_samples_and_evaluates_with_the_me
     stacks = np.zeros((1000, 3, 3, SIZE, SIZE), np.uint8)
 
     def act(step, *, training):
-        return policy.player(np.random.default_rng(0), training=training).act(stacks, step).actions
+        player = Player(policy, 1000, Exploration(np.random.default_rng(0), training, step))
+        return player.act(stacks, np.ones(1000, bool))[0]
 
     warm_up, raw = act(199, training=True), np.arctanh(act(200, training=True))
     assert np.quantile(warm_up, [0, 0.25, 0.5, 1]) == pytest.approx([-1, -0.5, 0, 1], abs=0.06)

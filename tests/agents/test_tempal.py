@@ -7,9 +7,7 @@ from torch.testing import assert_close
 
 from conftest import read_metrics
 from on_policy import NO_RANDOM_PHASE, Parts
-from rl_cluster.driver.schedule import pretraining_slices, rounds
-from rl_learner.checkpoint import load_newest
-from rl_learner.feeds import RolloutFeed
+from rl_cluster.driver.schedule import Position, pretraining_slices, rounds
 from rl_repr.agents.registry import build_policy
 from rl_repr.compute.hardware import has_bf16
 from rl_repr.compute.weights import snapshot
@@ -17,6 +15,7 @@ from rl_repr.envs import EnvSpec
 from rl_repr.networks.augment import random_shift
 from rl_repr.objectives.alignment import alignment_loss
 from rl_repr.recipes.resolution import resolve
+from rl_repr.runs.checkpoint import load_newest
 
 
 def paper_policy(**settings):
@@ -73,8 +72,8 @@ def test_the_ensemble_averages_logits_and_values():
     policy = paper_policy()
     policy.head.forward = lambda _: (torch.tensor([[4.0, 0]]), torch.tensor([1.0]))
     policy.history.forward = lambda _: (torch.tensor([[0, 2.0]]), torch.tensor([5.0]))
-    log_probabilities, values = policy(None, None)
-    assert log_probabilities.exp()[0].tolist() == pytest.approx([0.7310586, 0.2689414])
+    distribution, values = policy(None, None)
+    assert distribution.log_probabilities.exp()[0].tolist() == pytest.approx([0.7310586, 0.2689414])
     assert values.tolist() == [3]
 
 
@@ -165,10 +164,9 @@ def test_each_rollout_brings_one_encoder_step_on_the_last_five_and_then_ppo():
     parts, asked = Parts("tempal", settings=NO_RANDOM_PHASE), []
     pairs = parts.streams.pairs
     parts.streams.pairs = lambda steps, **rest: (asked.append(steps), pairs(steps, **rest))[1]
-    feed = RolloutFeed(parts.config, parts.agent, parts.streams, torch.from_numpy)
     for version in range(7):
         parts.play()
-        first, *rest = feed.train(steps=16 * (version + 1), updates=3, version=version)
+        first, *rest = parts.train_round(version)
         assert "tempal/loss" in first
         assert sum("loss/total" in metrics for metrics in rest) == 3
     assert asked == [range(max(stop - 40, 0), stop) for stop in range(8, 57, 8)]
@@ -176,15 +174,15 @@ def test_each_rollout_brings_one_encoder_step_on_the_last_five_and_then_ppo():
 
 def test_the_paper_preset_pretrains_once_after_98_rollouts_in_short_slices():
     config = resolve("tempal", settings={"env.id": "Breakout"})
-    first = next(r.stop for r in rounds(config) if pretraining_slices(config, r.stop, 0))
+    first = next(r.stop for r in rounds(config) if pretraining_slices(config, Position(r.stop)))
     assert first == 98 * 1024
-    left = [pretraining_slices(config, first, done) for done in (0, 2490, 2500)]
-    assert left == [[4] * 625, [4, 4, 2], []]
+    left = [pretraining_slices(config, Position(first, done)) for done in (0, 2490, 2500)]
+    assert [[one.updates for one in slices] for slices in left] == [[4] * 625, [4, 4, 2], []]
 
 
 @pytest.mark.parametrize("lag", [0, 2])
 def test_pretraining_is_logged_and_its_encoder_plays_the_next_round(train, lag, monkeypatch):
-    monkeypatch.setattr("rl_cluster.driver.schedule._PAIRS_PER_SLICE", 96)
+    monkeypatch.setattr("rl_repr.agents.tempal.config._PAIRS_PER_SLICE", 96)
     run = train("tempal", steps=256, settings={"lag": lag, "log_every": 64})
     lines = read_metrics(run.directory)
     assert [(line["steps"], line.get("pretraining/updates")) for line in lines[1:6]] == [

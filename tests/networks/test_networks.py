@@ -1,11 +1,9 @@
-"""Encoders, augmentation and the latent cache."""
+"""Encoders and augmentation."""
 
 import itertools
 
-import numpy as np
 import pytest
 import torch
-from rl_repr.networks.latent_cache import LatentCache
 
 from rl_repr.compute.hardware import has_bf16
 from rl_repr.networks.augment import AugmentationConfig, augment, random_shift
@@ -95,88 +93,6 @@ def test_augmentation_leaves_its_inputs_alone_and_zero_switches_it_off(pad, scal
     assert shifted.equal(before_intensity)
     assert shifted.allclose(original / 255) == (pad == 0)
     assert brightened.equal(shifted) == (scale == 0)
-
-
-class Play:
-    """Three environments' stacks, updated in place, and a cache that is checked at every use."""
-
-    def __init__(self, fusion="late", frames=4):
-        self.encoder = EncoderConfig(fusion=fusion).build((frames, 1, SIZE, SIZE))
-        self.encoder.requires_grad_(False)
-        self.cache = LatentCache(self.encoder, AugmentationConfig())
-        self.rng = np.random.default_rng(0)
-        self.stacks = self.rng.integers(256, size=(3, frames, 1, SIZE, SIZE), dtype=np.uint8)
-
-    def step(self, reset=()):
-        self.stacks[:, :-1] = self.stacks[:, 1:]
-        self.stacks[list(reset)] = 0
-        self.stacks[:, -1] = self.rng.integers(256, size=self.stacks[:, -1].shape)
-
-    def change_weights(self):
-        self.encoder.convolutions[0].weight.normal_(std=0.1)
-
-    def encode(self, version):
-        """How many images the cache encoded, once its result is found right."""
-        counts = []
-        first_layer = self.encoder.convolutions[0]
-        with first_layer.register_forward_hook(lambda _, x, y: counts.append(len(y))):
-            cached = self.cache.encode(self.stacks, version)
-        torch.testing.assert_close(cached, self.encoder(torch.tensor(self.stacks) / 255).latent)
-        return sum(counts)
-
-
-@pytest.mark.parametrize("frames", [1, 4])
-def test_the_cache_encodes_one_frame_a_step_while_the_weights_stand(frames):
-    play = Play(frames=frames)
-    assert play.encode(version=0) == 3 * frames
-    for _ in range(6):
-        play.step()
-        assert play.encode(version=0) == 3
-
-
-def test_a_reset_encodes_only_that_environments_stack_again():
-    play = Play()
-    play.encode(version=0)
-    play.step(reset=[1])
-    assert play.encode(version=0) == 3 + 1  # its black frames share one
-    play.step()
-    assert play.encode(version=0) == 3
-
-
-def test_new_weights_empty_the_cache():
-    play = Play()
-    play.encode(version=0)
-    play.change_weights()
-    play.step()
-    assert play.encode(version=1) == 3 * 4
-    play.step()
-    assert play.encode(version=1) == 3
-
-
-def test_weights_without_a_version_are_never_cached():
-    play = Play()
-    play.encode(version=None)
-    play.change_weights()
-    play.step()
-    assert play.encode(version=None) == 3 * 4
-
-
-def test_the_cache_notices_a_skipped_step_and_a_smaller_group():
-    play = Play()
-    play.encode(version=0)
-    play.step()
-    play.step()
-    assert play.encode(version=0) >= 3 * 4
-    play.stacks = play.stacks[1:]
-    play.step()
-    assert play.encode(version=0) == 2 * 4
-
-
-def test_early_fusion_encodes_each_stack_once():
-    play = Play("early")
-    play.encode(version=0)
-    play.step(reset=[0])
-    assert play.encode(version=0) == 3
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import torch
 from conftest import every_recipe
 from rl_repr.agents.registry import build_policy
 from rl_repr.agents.tempal.networks import Embedder
+from rl_repr.agents.tempal.settings import history_settings
 from rl_repr.envs import inspect_env
 from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import CONVOLUTIONS
@@ -61,7 +62,7 @@ def test_every_recipes_new_policy_sees_all_that_is_stored(recipe, env, preset):
         return policy.encoder(centre(stacks, config.augmentation)).latent
 
     assert seen(encode, (config.env.frame_stack, *spec.frame_shape)).all()
-    if config.history is not None:
+    if history_settings(config) is not None:
         assert seen(policy.embedder, spec.frame_shape).all()
 
 

@@ -1,9 +1,8 @@
-"""Prioritised sampling: the sum tree, the index, importance weights and the order of batches."""
+"""Prioritised sampling: the sum tree, the index and importance weights."""
 
 import numpy as np
 import pytest
 import torch
-from rl_learner.batches import batches
 
 from naive_replay import FRAME_SHAPE, Stream, assert_same_clips, connect, naive_clips
 from rl_replay import PriorityIndex, Shard
@@ -210,8 +209,6 @@ def test_weights_multiply_each_samples_loss_before_averaging_and_leave_prioritie
         rewards=torch.tensor([[0.5], [3.0]]),
         terminal=ones,
         valid=ones,
-        versions=zeros,
-        extras={},
     )
 
     # Every Q is 0, so the errors are 0.5 and 3, and their Huber losses 0.125 and 2.5.
@@ -220,45 +217,3 @@ def test_weights_multiply_each_samples_loss_before_averaging_and_leave_prioritie
     assert update.metrics["loss/total"] == (1 * 0.125 + 0.25 * 2.5) / 2
     assert agent.policy.head.value.output.bias.grad == -(1 * 0.5 + 0.25 * 1) / 2
     assert update.priorities.tolist() == [0.5, 3]
-
-
-class Recorder:
-    """A replay whose draws are the numbers 0, 1, 2, … and whose clips are those times ten."""
-
-    def __init__(self):
-        self.events, self.requests = [], []
-
-    def draw(self, count, beta):
-        self.requests.append((count, beta))
-        return len(self.requests) - 1
-
-    def fetch(self, draws):
-        name = "".join(map(str, draws))
-        self.events.append(f"ask{name}")
-        assert draws[-1] == len(self.requests) - 1, "nothing is drawn before it is asked for"
-
-        def wait():
-            self.events.append(f"wait{name}")
-            return [10 * draw for draw in draws]
-
-        return wait
-
-
-@pytest.mark.parametrize(
-    ("count", "prefetch", "events"),
-    [
-        (0, 2, ""),
-        (3, 0, "ask0 wait0 learn0 ask1 wait1 learn1 ask2 wait2 learn2"),
-        (3, 1, "ask0 ask1 wait0 learn0 ask2 wait1 learn1 wait2 learn2"),
-        (5, 2, "ask01 ask23 wait01 learn0 learn1 ask4 wait23 learn2 learn3 wait4 learn4"),
-        (2, 8, "ask01 wait01 learn0 learn1"),
-    ],
-)
-def test_batches_are_drawn_a_fixed_distance_ahead_of_their_updates(count, prefetch, events):
-    replay = Recorder()
-    for draw, clips in batches(replay, count=count, size=32, beta=0.7, prefetch=prefetch):
-        assert clips == 10 * draw
-        replay.events.append(f"learn{draw}")
-
-    assert replay.events == events.split()
-    assert replay.requests == [(32, 0.7)] * count

@@ -137,8 +137,8 @@ def test_read_only_clips_reach_the_learner_as_writeable_copies():
     )
     index.advance(np.array([8]))
 
-    def fetch(_method, envs, steps):
-        clips = shard.fetch(envs, steps)
+    def fetch(_method, *request):
+        clips = shard.fetch(*request)
         clips.map(lambda array: array.setflags(write=False))
         return SimpleNamespace(result=lambda: clips)
 

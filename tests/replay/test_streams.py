@@ -54,8 +54,8 @@ def test_a_rollout_equals_the_naive_one_while_the_ring_wraps(seed):
                 rollout.frames[rollout.histories[env, place]], clip.frames
             )
             for name in ("actions", "rewards", "terminal", "versions"):
-                assert getattr(rollout, name)[env, place] == getattr(clip, name)[0]
-            assert (rollout.extras["logits"][env, place] == clip.extras["logits"][0]).all()
+                assert getattr(rollout, name)[env, place] == episode.steps[age][name]
+            assert (rollout.extras["logits"][env, place] == episode.steps[age]["logits"]).all()
             cut = age == len(episode.steps) - 1 and not clip.terminal[0]
             assert rollout.cut[env, place] == cut
             bootstraps += [clip.bootstrap] * bool(cut)

@@ -5,6 +5,7 @@ import torch
 
 from naive_replay import calls
 from rl_actors import Collector
+from rl_learner.feeds import RolloutFeed
 from rl_replay import Shard, Streams
 from rl_repr.agents.registry import build_agent
 from rl_repr.compute.weights import snapshot
@@ -39,6 +40,15 @@ class Parts:
         self.shard.insert(self.collector.collect(weights, self.rounds * config.round_size)[0])
         steps = range((self.rounds - 1) * length, self.rounds * length)
         return self.streams.rollout(steps, config.clip_spec.history).map(torch.from_numpy)
+
+    def train_round(self, version):
+        """The metrics of the newest round's updates, by a learner at that version."""
+        config = self.config
+        steps = self.rounds * config.round_size
+        feed = RolloutFeed(config, self.streams, torch.from_numpy, steps, 0, version)
+        return list(
+            self.agent.train_round(feed, config.agent.updates_in(config, config.round_size))
+        )
 
     def align(self):
         steps = range(self.config.steps_per_round)
