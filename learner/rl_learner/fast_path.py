@@ -1,5 +1,6 @@
 """Compiled losses and recorded steps, used only once they have agreed with the eager ones."""
 
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -23,10 +24,13 @@ Compiler = Callable[[Method], Method]
 
 _MOST_SECONDS_FOR_A_CHECK = 1800
 _MOST_VARIANTS = 16
+# An absolute path: in quotes, where it may hold spaces, or else bare or after a flag such as -I.
+_ROOT = r"(?:~?/|[A-Za-z]:[\\/]|\\\\)"
+_PATH = re.compile(rf"""(?<=['"]){_ROOT}[^'"]+|(?:(?<![\w./])|(?<=-[IL])){_ROOT}[^\s'",;)]+""")
 
 
 def compiled(loss: Method, backend: str | Method = "inductor") -> Method:
-    """A graph break is an error. Random numbers are drawn as they are without compiling."""
+    """Compile a loss as one graph, which draws the same random numbers as the eager loss."""
     # The compiler's own switch is per thread, and a GPU's gradients are compiled in another.
     repeatable = {"deterministic": True} if torch.are_deterministic_algorithms_enabled() else {}
     options: Any = {"fallback_random": True} | repeatable if backend == "inductor" else None
@@ -34,23 +38,23 @@ def compiled(loss: Method, backend: str | Method = "inductor") -> Method:
 
 
 def accelerate(agent: Agent, config: RunConfig, precision: str) -> "FastPath":
-    """The path that the settings ask for on the agent's device."""
+    """Set up the fast path that the settings ask for on the agent's device."""
     wanted, recorder = config.learner.records_on(agent.device), None
     if wanted and not config.users_classes:
         recorder = CudaRecorder(agent.optimizers().values(), agent.generators().values())
     compiler = compiled if config.learner.compiles_on(agent.device) else None
     path = FastPath(agent, compiler=compiler, recorder=recorder, precision=precision)
     if wanted and config.users_classes:
-        path.say(_no_graphs(f"a counter or schedule in {config.users_classes[0]}"))
+        path.notify(_no_graphs(f"a counter or schedule in {config.users_classes[0]}"))
     return path
 
 
 class FastPath:
-    """Wraps an agent's marked methods.
+    """Wraps an agent's `@compilable` losses and `@recordable` steps.
 
-    A *variant* is a step with one set of tensor layouts and other arguments. Each has a `Guard`
-    when it is first called, on that call's batch. If one fails, every step from then on is eager.
-    A trial's own steps are all undone, so a resumed run rounds as an unbroken one does.
+    A *variant* is a step with one set of tensor layouts and other arguments. A `Guard` checks each
+    on its first batch. If a check fails, every later step is eager. The check's own steps are all
+    undone, so that a resumed run rounds exactly as an uninterrupted one does.
     """
 
     def __init__(
@@ -64,15 +68,15 @@ class FastPath:
         self._agent, self._precision = agent, precision
         self._compiler, self._recorder = compiler and cache(compiler), recorder
         self._variants: dict[Hashable, Step] = {}
-        self._recorded: AttributeSnapshot | None = None  # what the recordings take for constant
-        self._notices: dict[str, bool] = {}  # each with whether it has been taken
-        self._in_a_step = self._in_a_fast_step = self._on_guard = False
+        self._recorded: AttributeSnapshot | None = None  # The recordings assume that these stay.
+        self._notices: dict[str, bool] = {}  # True once a notice has been returned.
+        self._in_a_step = self._in_a_fast_step = self._checking = False
         if not (compiler or recorder):
             return
         agent.static_shapes = True
-        agent.updates = agent.updates  # from the class, so that counting adds no attribute
+        agent.updates = agent.updates  # Set it now, so that counting adds no attribute later.
         if compiler:
-            torch.compiler.reset()  # torch allows a function few variants; earlier agents took some
+            torch.compiler.reset()  # torch limits recompiles, and earlier agents count too.
             for owner, name in marked(agent, "compilable"):
                 setattr(owner, name, self._loss(getattr(owner, name), _title(owner, name)))
         for owner, name in (steps := marked(agent, "recordable")):
@@ -84,11 +88,11 @@ class FastPath:
         parts = {"compiled": self._compiler, "CUDA graphs": self._recorder}
         return " with ".join(name for name, used in parts.items() if used) or "eager"
 
-    def say(self, notice: str) -> None:
+    def notify(self, notice: str) -> None:
         self._notices.setdefault(notice, False)
 
     def take_notices(self) -> tuple[str, ...]:
-        """Those that have not been taken before."""
+        """Return the notices that have not been returned before."""
         new = tuple(notice for notice, taken in self._notices.items() if not taken)
         self._notices |= dict.fromkeys(new, True)
         return new
@@ -106,7 +110,9 @@ class FastPath:
                         raise
                     self._fall_back(f"{title} {_failure(error)}")
             elif self._compiler and not self._in_a_step:
-                self.say(f"{title} is not compiled where it is called outside a @recordable step.")
+                self.notify(
+                    f"{title} is not compiled where it is called outside a @recordable step."
+                )
             return plain(*args, **kwargs)
 
         return loss
@@ -122,7 +128,7 @@ class FastPath:
         def unrecorded(inputs: Any) -> Any:
             if self._checking or not self._compiler:
                 return call(inputs, fast=True)
-            # What was compiled now would have had no trial. This raises before the loss has begun.
+            # Code compiled now would be unchecked, so this raises before the loss starts.
             with torch.compiler.set_stance("fail_on_recompile"):
                 return call(inputs, fast=True)
 
@@ -146,7 +152,7 @@ class FastPath:
             return self._fall_back(
                 f"{title} keeps getting new shapes or Python values as arguments"
             )
-        start, self._on_guard = AgentSnapshot(self._agent), True
+        start, self._checking = AgentSnapshot(self._agent), True
         try:
             with _reporting_progress():
                 guard = Guard(self._agent, eager, inputs, self._precision)
@@ -157,22 +163,22 @@ class FastPath:
                 else:
                     fast(guard.dummy_inputs)
                 guard.check(fast)
-        except Exception as error:  # the step's own error comes again when it is taken eagerly
+        except Exception as error:  # If the step itself is wrong, the eager call raises again.
             self._fall_back(f"{title} {_failure(error)}")
             start.restore()
         else:
             self._variants[key] = fast
             self._recorded = AttributeSnapshot(self._agent) if self._recorder else None
         finally:
-            self._on_guard = False
+            self._checking = False
 
     def _stop_recording(self, changing: str) -> None:
-        self.say(_no_graphs(f"{type(self._agent).__name__}'s {changing}, which changes,"))
+        self.notify(_no_graphs(f"{type(self._agent).__name__}'s {changing}, which changes,"))
         self._recorder = self._recorded = None
         self._variants.clear()
 
     def _fall_back(self, cause: str) -> None:
-        self.say(f"The learner goes on eagerly, which is slower, because {cause}.")
+        self.notify(f"The learner goes on eagerly, which is slower, because {cause}.")
         self._compiler = self._recorder = self._recorded = None
         self._variants.clear()
 
@@ -190,12 +196,14 @@ def _failure(error: Exception) -> str:
         return f"disagreed on the fast path: {error}"
     if "fail_on_recompile" in str(error):
         return "would have to be compiled again, as a Python value that it reads has changed"
-    text = str(error).replace(":\n", ": ").strip().partition("\n")[0][:300].rstrip(".")
+    line = str(error).replace(":\n", ": ").strip().partition("\n")[0]
+    # Notices go into the run's summary, which people share, so they must not name local paths.
+    text = _PATH.sub("<path>", line)[:300].rstrip(".")
     return f"failed on the fast path: {type(error).__name__}: {text}"
 
 
 def _layout(inputs: Any) -> Hashable:
-    """What tells variants apart. An object of unknown contents makes a new one every time."""
+    """Return the key that tells variants apart. An unknown object gives a new key every time."""
 
     def of(leaf: Any) -> Hashable:
         if isinstance(leaf, Tensor):
@@ -208,7 +216,7 @@ def _layout(inputs: Any) -> Hashable:
 
 @contextmanager
 def _reporting_progress() -> Iterator[None]:
-    """Compiling can take minutes, which the supervisor would take for a hang."""
+    """Keep reporting progress, since compiling can take minutes and would look like a hang."""
     over = threading.Event()
 
     def keep_reporting() -> None:
