@@ -1,4 +1,4 @@
-"""Printing scores, whose scale is the environment's: by significant digits, not by places."""
+"""Formats scores by significant digits, since their scale depends on the environment."""
 
 import math
 
@@ -9,7 +9,7 @@ _NOISE = 1e-6
 
 
 def places_for(value: float, spread: float | None = None) -> int:
-    """The decimal places that show three digits of `value`, and two of its spread."""
+    """Count the decimal places that show three digits of `value` and two of its spread."""
     sizes = [size if math.isfinite(size) else 0 for size in (abs(value), spread or 0)]
     return max(
         (
@@ -22,7 +22,7 @@ def places_for(value: float, spread: float | None = None) -> int:
 
 
 def rounded(value: float, places: int, least: int = 1) -> str:
-    """To so many decimal places, without trailing zeros beyond the `least`."""
+    """Format to that many decimal places, and drop trailing zeros beyond the first `least`."""
     if places > _MOST_PLACES and 0 < abs(short := round(value, places)) < 1e-4:
         return f"{short:.15g}"
     whole, point, fraction = f"{value:z,.{max(places, least)}f}".partition(".")
@@ -30,6 +30,6 @@ def rounded(value: float, places: int, least: int = 1) -> str:
 
 
 def score_text(value: float, std: float | None = None) -> str:
-    """Such as `0.05`, or `1,204.1 ± 80.3`."""
+    """Format a score, such as `0.05` or `1,204.1 ± 80.3`."""
     places = places_for(value, std)
     return " ± ".join(rounded(number, places) for number in (value, std) if number is not None)

@@ -1,4 +1,4 @@
-"""Importing a user's code."""
+"""Imports the classes that a user names as `module:Class`."""
 
 import pkgutil
 import sys
@@ -13,19 +13,19 @@ from rl_repr.settings import Settings
 
 
 def look_in_current_directory() -> Path:
-    """A console script, unlike `python`, does not look for modules there. Returns it."""
+    """Add the current directory to `sys.path`, as `python` would, and return it."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     return Path(here)
 
 
 def importing() -> GlobalGenerators:
-    """Import under this. A process does so once, for whoever comes first, so no seed may matter."""
+    """Return a context for imports. They happen once per process, so must not use a run's seed."""
     return GlobalGenerators(0, "imports")
 
 
 def load_class(name: object, base: type[nn.Module] = nn.Module, settings: type = Settings) -> Any:
-    """The subclass of `base` named as `module:Class`, whose `Config` derives from `settings`."""
+    """Load `module:Class`. It must derive from `base`, and its `Config` from `settings`."""
     if not isinstance(name, str) or name.count(":") != 1:
         raise ConfigError(f"{name!r} names no class. Write module:Class, such as my_loss:MyLoss.")
     module = name.partition(":")[0]

@@ -1,4 +1,4 @@
-"""Which of the user's source files lie behind a run, and a digest of each."""
+"""Finds the user's source files that a run depends on, and takes a digest of each."""
 
 import ast
 import hashlib
@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from rl_repr.envs.exits import exit_as_error
 from rl_repr.plugins import importing, look_in_current_directory
 
-# SHA-256 by file, named from its top package on: `my_loss.py`, `my_envs/maze.py`.
+# Each file's SHA-256, by its path from the top package, such as `my_envs/maze.py`.
 Digests = dict[str, str]
 
-# A run's summary gives the versions of these.
+# These need no digests, since a run's summary gives their versions.
 _LIBRARIES = {"rl_repr", "rl_actors", "rl_replay", "rl_learner", "rl_cluster"}
 _LIBRARIES |= {"torch", "numpy", "ray", "gymnasium", "ale_py", "dm_control", "mujoco"}
 
@@ -34,7 +34,7 @@ _first_read: dict[str, _Source] = {}
 
 
 def forget_edited_modules() -> None:
-    """Have edited modules, and those that import them, imported anew.
+    """Make Python import edited modules again, along with the modules that import them.
 
     Python imports a module once, so a later run in this process would record code it never ran.
     """
@@ -58,7 +58,7 @@ def forget_edited_modules() -> None:
 
 
 def named_modules(settings: Mapping[str, Any]) -> list[str]:
-    """The user's modules that a run's settings name for its environment and its classes."""
+    """List the user's modules that a run's settings name for its environment and classes."""
     keys = ["env.id", "agent.type", "encoder.type"]
     keys += [key for key in settings if key.split(".")[::2] == ["objectives", "type"]]
     names = (str(settings.get(key)) for key in keys)
@@ -67,7 +67,7 @@ def named_modules(settings: Mapping[str, Any]) -> list[str]:
 
 
 def digests(settings: Mapping[str, Any]) -> Digests:
-    """Of the named modules, and of all that they import but the standard and installed libraries.
+    """Take digests of the named modules and all that they import, except for libraries.
 
     A package that the settings name counts even if it is installed, since a user's own may be.
     Imports are read from the source, so those inside functions count, and those of other runs in
@@ -82,7 +82,7 @@ def digests(settings: Mapping[str, Any]) -> Digests:
         if (module := left.pop()) in seen or not module:
             continue
         seen.add(module)
-        left.append(module.rpartition(".")[0])  # importing it runs its packages' __init__.py
+        left.append(module.rpartition(".")[0])  # An import runs the package's __init__.py.
         if (file := _file_of(module, installed_too=_top(module) in own)) is None:
             continue
         data, is_package = file.read_bytes(), file.name.startswith("__init__.")
@@ -103,18 +103,18 @@ def changed_files(before: Mapping[str, str], after: Mapping[str, str]) -> list[s
 
 
 def short_digest(files: Mapping[str, str]) -> str:
-    """A name for one version of the code."""
+    """Return a short name for one version of the code."""
     return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _entry_points(env_id: str) -> Iterator[str]:
-    """Gymnasium imports an environment's class by a name that its module has registered."""
+    """Yield the modules that Gymnasium's registry names as the environment's entry point."""
     module, _, name = env_id.rpartition(":")
     if not module:
         return
     import gymnasium as gym  # `bench` runs without it
 
-    # Opening the environment says why this fails.
+    # If this fails, opening the environment reports the cause.
     with suppress(Exception), exit_as_error(module), importing():
         importlib.import_module(module)
     for key, spec in gym.registry.items():
@@ -123,7 +123,7 @@ def _entry_points(env_id: str) -> Iterator[str]:
 
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
-    """`from a import b` gives `a.b`, which may be no module."""
+    """Yield the names that a file imports. `from a import b` gives `a.b`, module or not."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # such a file cannot run, so it imports nothing
@@ -144,7 +144,7 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
 
 
 def _file_of(module: str, *, installed_too: bool) -> Path | None:
-    """Found without running any code. None for a library's."""
+    """Find a module's file without running any code. Return None for a library's module."""
     top, *inner = module.split(".")
     if top in _LIBRARIES | sys.stdlib_module_names | {"__main__"} or not top.isidentifier():
         return None

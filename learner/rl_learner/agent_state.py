@@ -1,4 +1,4 @@
-"""All that an agent's next update depends on, as plain arrays: to save, and to restore anywhere."""
+"""Saves and restores everything that an agent's next update depends on, on any device."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ Groups = dict[str, list[dict[str, Any]]]
 
 
 def training_state(agent: Agent) -> dict[str, np.ndarray]:
-    """Optimisers, random generators and the update count; the networks are saved apart."""
+    """Return the optimisers' state, the generators' and the update count, but not the networks."""
     names: dict[torch.Tensor, str] = {
         parameter: name for name, parameter in agent.named_parameters()
     }
@@ -30,10 +30,10 @@ def training_state(agent: Agent) -> dict[str, np.ndarray]:
 def restore(
     agent: Agent, networks: Mapping[str, np.ndarray], arrays: Mapping[str, np.ndarray], seed: int
 ) -> None:
-    """Undo `snapshot` and `training_state`.
+    """Load what `snapshot` and `training_state` returned.
 
     Args:
-        seed: For generators that were saved on another kind of device, and so do not carry over.
+        seed: Seeds the generators that were saved on another kind of device and cannot be loaded.
     """
     agent.load_state_dict({name: torch.tensor(array) for name, array in networks.items()})
     agent.updates = int(arrays["updates"][0])
@@ -53,7 +53,7 @@ def restore(
 
 
 def parameter_groups(agent: Agent) -> Groups:
-    """Each optimiser's groups as they are by now, for JSON. Parameters go by their names."""
+    """Return each optimiser's current parameter groups for JSON, with parameters by name."""
     names = {parameter: name for name, parameter in agent.named_parameters()}
 
     def plain(value: Any) -> Any:
@@ -74,7 +74,7 @@ def parameter_groups(agent: Agent) -> Groups:
 
 
 def restore_groups(agent: Agent, saved: Groups) -> None:
-    """Undo `parameter_groups`, groups that were added during the run included."""
+    """Load what `parameter_groups` returned, including groups that were added during the run."""
     parameters, optimizers = dict(agent.named_parameters()), agent.optimizers()
 
     def typed(value: Any, built: Any = None) -> Any:
@@ -95,7 +95,7 @@ def restore_groups(agent: Agent, saved: Groups) -> None:
 
 
 def generators(agent: Agent) -> dict[str, torch.Generator]:
-    """The agent's own and torch's global ones, by the names that checkpoints give them."""
+    """Return the agent's generators and torch's global ones, by their names in checkpoints."""
     found = [("global", torch.default_generator), *agent.generators().items()]
     if agent.device.type == "cuda":
         found.append(("global", torch.cuda.default_generators[torch.cuda.current_device()]))

@@ -110,9 +110,7 @@ class FastPath:
                         raise
                     self._fall_back(f"{title} {_failure(error)}")
             elif self._compiler and not self._in_a_step:
-                self.notify(
-                    f"{title} is not compiled where it is called outside a @recordable step."
-                )
+                self.notify(f"{title} is not compiled when called outside a @recordable step.")
             return plain(*args, **kwargs)
 
         return loss

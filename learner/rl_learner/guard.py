@@ -1,4 +1,4 @@
-"""One step taken both ways, from the same state, batch and random numbers."""
+"""Checks a compiled or recorded step against the eager one, from the same state and batch."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,33 +11,33 @@ from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_map_onl
 from rl_learner.snapshots import AgentSnapshot
 from rl_repr.agents import Agent
 
-Step = Callable[[Any], Any]  # of one nest of arguments
+Step = Callable[[Any], Any]  # It takes its arguments as one nested structure.
 Outcome = dict[str, Tensor]
 
-# Weights are nudged by about this share of themselves: a few times the precision's rounding error.
+# Weights are perturbed by about this share, which is a few times the precision's rounding error.
 _PERTURBATIONS = {"fp32": 2**-16, "tf32": 2**-10, "bf16": 2**-8}
 _PERTURBED_PAIRS = 4
-# A value may be off by a share of itself, and by some times the most that a nudge moved it.
-# Adam's first step is the gradient's sign, which is noise for some weights: they count as one.
+# A value may be off by a share of itself, plus a multiple of the most that a perturbation moved it.
+# The weights are compared as one vector, since Adam's first step is noise for some of them.
 _SHARE_OF_RESULT, _SHARE_OF_TENSOR, _SHARE_OF_WEIGHTS, _SPREAD_FACTOR = 0.01, 0.05, 0.25, 2
-# Values that should be zero are noise. A tensor counts as this share of the largest of its kind.
+# Values near zero are noise, so a tensor counts as at least this share of the largest of its kind.
 _LEAST_SHARE_OF_KIND, _LEAST_RESULT = 0.01, 1e-4
 _RESULT, _WEIGHTS = "its ", "the weights' change"
 
 
 class Disagreement(Exception):
-    """A fast step did something else than the eager one."""
+    """A fast step's results or effects differ from the eager step's."""
 
 
 class Guard:
-    """Takes the eager step at once. Between its calls the agent is as the trial found it.
+    """Runs the eager step as a reference. After each of its methods, the agent is as it was before.
 
-    The exception is an optimiser that has yet to step. It gets its moments, as zeros, because a
+    The exception is an optimiser that has not stepped yet. It gets zeros as its moments, because a
     recording needs their addresses.
 
     Attributes:
-        dummy_inputs: Other inputs of the same layout, to build the fast step on. One that goes on using
-            them is then caught.
+        dummy_inputs: Other inputs of the same layout, to build the fast step with. A fast step that
+            keeps using them then fails the check.
     """
 
     def __init__(self, agent: Agent, eager: Step, inputs: Any, precision: str) -> None:
@@ -55,7 +55,7 @@ class Guard:
         self._start = AgentSnapshot(agent)
 
     def python_state(self) -> str | None:
-        """An attribute that the step changes in Python, or the count of updates if it reads it."""
+        """Name an attribute that the step changes in Python, or `updates` if the step reads it."""
         self._agent.updates = _Unreadable()  # type: ignore[assignment]
         try:
             self._eager(self._inputs)
@@ -68,8 +68,8 @@ class Guard:
     def check(self, fast: Step) -> None:
         """Raise `Disagreement` if `fast` is further from the eager step than rounding explains.
 
-        Rounding can tip an argmax or a ReLU, and so move a gradient a long way. What it can do to
-        this batch is therefore measured, by eager steps from nudged weights.
+        Rounding can flip an argmax or a ReLU, and so change a gradient a lot. Its effect on this
+        batch is therefore measured, by eager steps from slightly perturbed weights.
         """
         self._start.restore()
         errors = _distances(self._outcome(fast), self._expected)
@@ -90,7 +90,7 @@ class Guard:
         self._start.restore()
 
     def _perturbed_outcomes(self) -> Iterator[Outcome]:
-        """In opposite pairs, so that one of the two tips a near tie."""
+        """Yield outcomes under opposite pairs of perturbations, so that one flips any near tie."""
         for seed in range(_PERTURBED_PAIRS):
             for scale in (self._perturbation, -self._perturbation):
                 self._start.restore()
@@ -101,9 +101,9 @@ class Guard:
                 yield self._outcome(self._eager)
 
     def _outcome(self, step: Step) -> Outcome:
-        """The step's results, and how far it moved each tensor. Adam's moments show the gradient.
+        """Run a step, and return its results and the change in each tensor, Adam's moments too.
 
-        Other logged scalars than losses and norms are left out: an accuracy jumps at an exact tie.
+        Of the logged scalars only losses and norms count, since an accuracy jumps at an exact tie.
         """
         before, outcome = AgentSnapshot(self._agent).values, {}
         for path, value in tree_flatten_with_path(step(self._inputs))[0]:
@@ -128,7 +128,7 @@ class _Unreadable:
 
 
 def _first_row_repeated(tensor: Tensor) -> Tensor:
-    """Other strides would make a compiled loss compile again."""
+    """Fill a tensor with its first row. The strides stay, or a loss would be compiled again."""
     row = tensor[:1] if tensor.ndim else tensor
     return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(row)
 
@@ -145,7 +145,7 @@ def _distances(found: Outcome, expected: Outcome) -> dict[str, float]:
 
 
 def _sizes(outcome: Outcome) -> dict[str, float]:
-    """What each error is a share of. Integers, such as a generator's state, must be exact."""
+    """Return the size that each error is relative to. Integers get 0, so they must be exact."""
     floats = (name for name, value in outcome.items() if value.is_floating_point())
     norms = {name: _exact(outcome[name]).norm().item() for name in floats}
     largest: dict[str, float] = defaultdict(float)
@@ -165,5 +165,5 @@ def _share(name: str) -> float:
 
 
 def _kind(name: str) -> str:
-    """Such as weight, bias or exp_avg."""
+    """Return the last part of a tensor's name, such as weight, bias or exp_avg."""
     return name.rpartition(".")[2]

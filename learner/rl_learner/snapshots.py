@@ -1,4 +1,4 @@
-"""An agent as it is now, to go back to in place: a CUDA graph knows tensors by their address."""
+"""Snapshots of an agent, restored in place because a CUDA graph knows tensors by their address."""
 
 import copy
 from collections import deque
@@ -14,13 +14,13 @@ from rl_repr.agents import Agent
 
 
 class AttributeSnapshot:
-    """Which Python object each of an agent's attributes holds, however deep.
+    """Remembers which Python object each of an agent's attributes holds, at any depth.
 
     It looks inside containers, and inside objects from the packages that define the agent's
-    modules. Any other, such as a logger, is not the agent's to rewind.
+    modules. Any other object, such as a logger, is left alone.
 
     Attributes:
-        tensors, generators: Those that it met, by their path.
+        tensors, generators: Those that it found, by their path.
     """
 
     def __init__(self, agent: Agent) -> None:
@@ -37,7 +37,7 @@ class AttributeSnapshot:
         self._values = list(chain.from_iterable(self._views))
 
     def changed(self) -> str | None:
-        """The path of one that holds something else by now, apart from the count of updates."""
+        """Return the path of an attribute that has changed since, other than `updates`, or None."""
         now = list(chain.from_iterable(self._views))
         if len(now) != len(self._values):
             resized = (path for path, one, old in self._containers if len(one) != len(old))
@@ -83,7 +83,7 @@ class AttributeSnapshot:
 
 
 class AgentSnapshot:
-    """`AttributeSnapshot`, with what is in each tensor, gradient and generator.
+    """An `AttributeSnapshot`, plus the contents of every tensor, gradient and generator.
 
     Attributes:
         values: Copies of the tensors, and the generators' states, by their path.

@@ -1,4 +1,4 @@
-"""Bytes on their way to the learner's device, and weights on their way back."""
+"""Copies batches to the learner's device, and weights back from it."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from rl_repr.compute.weights import snapshot
 
 
 class Transfers:
-    """Plain copies, each of which waits for the device."""
+    """Makes ordinary copies, each of which waits for the device."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -33,16 +33,16 @@ class OverlappedTransfers(Transfers):
         self._stream = torch.cuda.Stream(device)
 
     def upload(self, array: np.ndarray) -> Tensor:
-        """On a stream of its own, so the next batch travels during this update."""
+        """Copy on a separate stream, so that the next batch arrives during this update."""
         computing = torch.cuda.current_stream(self._device)
         with torch.cuda.stream(self._stream):
             tensor = torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True)
         computing.wait_stream(self._stream)
-        tensor.record_stream(computing)  # or the next upload could take its memory too soon
+        tensor.record_stream(computing)  # Otherwise the next upload could reuse its memory.
         return tensor
 
     def download(self, module: nn.Module) -> Callable[[], dict[str, np.ndarray]]:
-        """Queued behind the updates, so one wait serves them and every tensor."""
+        """Queue the copies behind the updates, so that one wait covers all of them."""
         copies = {
             name: tensor.contiguous().to("cpu", non_blocking=True)
             for name, tensor in module.state_dict().items()

@@ -1,4 +1,4 @@
-"""Which steps to sample (Schaul et al. 2016). It knows nothing of frames or shards."""
+"""Prioritised sampling of steps (Schaul et al. 2016). It knows nothing of frames or shards."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,9 +8,9 @@ import numpy as np
 from rl_replay.sum_tree import SumTree
 from rl_repr.experience import Draw
 
-# Keeps a step with no TD error reachable, and its importance weight finite.
+# With this minimum, a step with no TD error can still be drawn, and has a finite weight.
 _LEAST_PRIORITY = 1e-6
-# Setting a slot briefly copies its siblings.
+# Priorities are restored in pieces, since setting a slot briefly copies its siblings.
 _SLOTS_AT_ONCE = 65_536
 
 
@@ -21,9 +21,9 @@ class PriorityIndex:
 
     Args:
         envs: The number of environments.
-        capacity: Steps kept for each.
-        clip_steps: Steps that a clip covers.
-        exponent: α; 0 samples uniformly.
+        capacity: The number of steps kept for each environment.
+        clip_steps: The number of steps that a clip covers.
+        exponent: The priority exponent α. With 0, sampling is uniform.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class PriorityIndex:
         self._highest_mass = 1.0
 
     def advance(self, lengths: np.ndarray) -> None:
-        """Take in new steps, given the [envs] numbers of steps that each has now stored."""
+        """Add new steps, given the [envs] numbers of steps that each environment has now stored."""
         first = np.maximum(self._lengths - self._clip_steps + 1, lengths - self._capacity)
         first = np.maximum(first, self._floors)
         steps = first[:, None] + np.arange((lengths - first).max())
@@ -56,7 +56,7 @@ class PriorityIndex:
         self._lengths = lengths.copy()
 
     def draw(self, count: int, beta: float) -> Draw:
-        """One step from each of `count` equal slices of the total mass."""
+        """Draw one step from each of `count` equal slices of the total priority."""
         total = self._tree.total
         if total == 0:
             raise LookupError("Replay holds no whole clip yet.")
@@ -71,7 +71,7 @@ class PriorityIndex:
         )
 
     def update(self, draw: Draw, priorities: np.ndarray) -> None:
-        """Set [B] priorities, except those that are not finite or whose step has left."""
+        """Set [B] priorities, except those that are not finite or whose step was overwritten."""
         kept = np.isfinite(priorities) & (draw.steps >= self._lengths[draw.envs] - self._capacity)
         if self._exponent == 0 or not kept.any():
             return
@@ -80,7 +80,7 @@ class PriorityIndex:
         self._highest_mass = max(self._highest_mass, float(masses.max()))
 
     def state(self) -> dict[str, Any]:
-        """Arrays, and the generator's state as JSON would hold it."""
+        """Return the index's arrays, and its generator's state in a form that JSON can hold."""
         return {
             "masses": self._tree[np.arange(len(self._lengths) * self._capacity)],
             "lengths": self._lengths.copy(),
@@ -89,10 +89,10 @@ class PriorityIndex:
         }
 
     def restore(self, state: Mapping[str, Any], emptied_at: np.ndarray | None = None) -> None:
-        """Undo `state`, which may be of another capacity if no stream has outgrown either.
+        """Load a `state`. Its capacity may differ, if no environment has filled either capacity.
 
         Args:
-            emptied_at: [envs] where the streams resume, if their frames were not saved.
+            emptied_at: [envs] steps at which collection resumes, if the frames were not saved.
         """
         self._rng.bit_generator.state = state["rng"]
         self._highest_mass = float(state["highest_mass"][0])

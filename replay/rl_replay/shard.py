@@ -1,4 +1,4 @@
-"""The streams of some environments, each frame stored once, and the clips cut from them."""
+"""Stores some environments' steps, with each frame held once, and cuts clips from them."""
 
 from collections.abc import Iterable
 
@@ -10,14 +10,14 @@ from rl_repr.experience import Chunk, Clips, ClipSpec
 
 
 class Shard:
-    """One ring per environment.
+    """One ring buffer for each environment's *stream*, which is the sequence of all its steps.
 
-    *Position* p in a stream is the frame that step p acted on. That is the frame stored with
-    step p − 1, unless a reset came between; those few opening frames are kept apart.
+    *Position* p in a stream is the frame that step p acted on. That is the frame stored with step p
+    − 1, unless a reset came between. A game's first frame, its *opening*, is stored separately.
 
     Args:
-        env_ids: The environments that live here.
-        ring: Steps kept for each.
+        env_ids: The environments that this shard stores.
+        ring: The number of steps kept for each environment.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Shard:
     def fetch(
         self, envs: np.ndarray, steps: np.ndarray, horizon: int | None = None
     ) -> Clips[np.ndarray]:
-        """The clips around [B] steps of [B] environments. `horizon` may shorten the clip's own."""
+        """Return the clips around [B] steps of [B] environments. `horizon` may shorten them."""
         clip = self._clip
         rows, steps = envs[:, None] - self._env_ids.start, steps[:, None]
         self._check_stored(rows, oldest=steps - clip.history, stop=steps + clip.steps)
@@ -79,7 +79,7 @@ class Shard:
         )
 
     def records(self, steps: range) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """[E, T, ...] columns and extras of the same T steps of every environment here."""
+        """Return the [E, T, ...] columns and extras of the same T steps of every environment."""
         rows = np.arange(len(self._env_ids))[:, None]
         self._check_stored(rows, oldest=steps.start, stop=steps.stop)
         slots = self._slots(rows, np.arange(steps.start, steps.stop))
@@ -89,7 +89,7 @@ class Shard:
         )
 
     def frames(self, envs: np.ndarray, steps: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """[B, C, H, W] the frames that [B] steps acted on, or led to where `after` is True."""
+        """Return the [B, C, H, W] frames that [B] steps acted on, or led to if `after` is set."""
         rows = envs - self._env_ids.start
         stored_with = steps - 1 + after
         self._check_stored(rows, oldest=stored_with, stop=steps + 1)
@@ -100,7 +100,7 @@ class Shard:
         return frames
 
     def export(self, env_id: int, steps: range) -> bytes:
-        """Those steps of one stream, for a checkpoint."""
+        """Serialise those steps of one environment, for a checkpoint."""
         row = env_id - self._env_ids.start
         self._check_stored(np.array([row]), oldest=steps.start, stop=steps.stop)
         slots = self._slots(row, np.arange(steps.start, steps.stop))
@@ -122,7 +122,7 @@ class Shard:
         self._lengths[:] = steps
 
     def restore(self, exported: bytes) -> None:
-        """Store what any shard exported, oldest first."""
+        """Store steps that any shard exported. Call this with the oldest steps first."""
         self._store(snapshot.decode(exported))
 
     def _store(self, chunk: Chunk) -> None:
@@ -151,7 +151,7 @@ class Shard:
             del self._openings[slot]
         self._has_opening[slots] = False
         for index, frame in chunk.openings.items():
-            # A copy, since the original may pin a whole chunk in Ray's object store.
+            # Copy it, since the original may keep a whole chunk alive in Ray's object store.
             self._openings[slots[index]] = frame.copy()
             self._has_opening[slots[index]] = True
         self._lengths[row] += count
@@ -159,7 +159,7 @@ class Shard:
     def _gather_frames(
         self, rows: np.ndarray, positions: np.ndarray, *, first: np.ndarray, last: np.ndarray
     ) -> np.ndarray:
-        """[B, L, C, H, W] frames at [B, L] positions; padded outside [B, 1] `first` to `last`."""
+        """Gather [B, L, C, H, W] frames at [B, L] positions, padded outside `first` to `last`."""
         if self._clip.repeat_first:
             positions = np.maximum(positions, first)
         inside = (positions >= first) & (positions <= last)

@@ -1,4 +1,4 @@
-"""One index over many shards: replay as the learner sees it."""
+"""Joins one priority index and several shards into the replay buffer that the learner sees."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
@@ -29,7 +29,7 @@ def scatter(
         arguments: Each shard gets its own rows of the arrays, and anything else as it is.
 
     Returns:
-        The answers, and a function that merges one array from each into the request's order.
+        The pending answers, and a function that merges their arrays into the request's order.
     """
     places, pending = [], []
     for env_ids, call in shards.items():
@@ -54,7 +54,7 @@ class ShardedReplay:
     """The index alone chooses steps, so the number of shards cannot change a batch.
 
     Args:
-        shards: Starts a method of each shard, by the environments that it holds.
+        shards: A function that calls each shard, keyed by the environments that the shard holds.
     """
 
     def __init__(self, index: PriorityIndex, shards: Mapping[range, ShardCall]) -> None:

@@ -1,4 +1,4 @@
-"""A stretch of one stream as the bytes of an Arrow IPC file, one row a step."""
+"""Serialises consecutive steps of one environment as an Arrow IPC file, with one row per step."""
 
 import json
 from typing import Any
@@ -13,7 +13,7 @@ _EXTRA = "extras."
 
 
 def encode(chunk: Chunk) -> bytes:
-    """A chunk whose `version` is a [T] array."""
+    """Serialise a chunk, whose `version` must be a [T] array."""
     arrays = {name: getattr(chunk, name) for name in _ARRAYS}
     arrays |= {_EXTRA + name: values for name, values in chunk.extras.items()}
     columns = {name: _column(values) for name, values in arrays.items()}
@@ -26,7 +26,7 @@ def encode(chunk: Chunk) -> bytes:
         sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
     ) as file:
         file.write_table(table)
-    pa.default_memory_pool().release_unused()  # or a shard would keep tens of MB for good
+    pa.default_memory_pool().release_unused()  # Otherwise a shard would keep tens of MB.
     return sink.getvalue().to_pybytes()
 
 
@@ -58,14 +58,14 @@ def _column(values: np.ndarray) -> pa.Array:
 
 
 def _flat(values: np.ndarray) -> pa.Array:
-    """From buffers, since `pa.array` imports pandas: half a second and 35 MB in each shard."""
+    """Build an array from buffers. `pa.array` would import pandas, at 35 MB for each shard."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values.ravel()
     kind = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(data)])
 
 
 def _sparse(frames: dict[int, np.ndarray], length: int) -> pa.Array:
-    """Each frame's bytes in its row, and null in the others."""
+    """Build a column with each frame's bytes in its row, and null in the other rows."""
     rows, sizes = sorted(frames), np.zeros(length + 1, np.int32)
     sizes[1:][rows] = [frames[row].nbytes for row in rows]
     present = np.packbits(sizes[1:] > 0, bitorder="little")

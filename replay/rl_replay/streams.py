@@ -1,4 +1,4 @@
-"""Reading the streams in order, across shards: rollouts, and pairs of nearby frames."""
+"""Reads stored steps in order, across shards, as rollouts or as pairs of nearby frames."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +11,13 @@ from rl_repr.experience import Rollout
 
 
 class Streams:
-    """Every choice is made here, so the number of shards cannot change a result.
+    """Makes every random choice itself, so the number of shards cannot change a result.
 
     A `steps` argument is a range of positions, the same in every environment's stream.
 
     Args:
-        shards: Starts a method of each shard, by the environments that it holds, in order.
-        rng: Chooses pairs and stretches.
+        shards: A function that calls each shard, keyed by the shard's environments, in order.
+        rng: The generator that chooses pairs and ranges of steps.
     """
 
     def __init__(self, shards: Mapping[range, ShardCall], rng: np.random.Generator) -> None:
@@ -27,7 +27,7 @@ class Streams:
     def rollout(
         self, steps: range, history: int, repeat_first: bool = False
     ) -> Rollout[np.ndarray]:
-        """Those steps, each with the last `history` frames of its episode, padded as clips are."""
+        """Return those steps, each with the last `history` frames of its episode, padded."""
         columns, extras = self._records(steps)
         ages, terminal = columns["ages"], columns["terminal"]
         ends = np.ones_like(terminal)
@@ -62,7 +62,7 @@ class Streams:
         )
 
     def pairs(self, steps: range, *, count: int, window: int) -> np.ndarray:
-        """[count, 2, C, H, W] frames of one episode, 1 to `window` steps apart.
+        """Sample [count, 2, C, H, W] pairs of frames of one episode, 1 to `window` steps apart.
 
         The gap is uniform over those that occur, and then the pair over all with that gap. If no
         episode has two steps, a frame is paired with itself.
@@ -82,7 +82,7 @@ class Streams:
         return frames.reshape(count, 2, *frames.shape[1:])
 
     def stretch(self, stored: int, *, length: int, stride: int) -> range:
-        """`length` of the first `stored` positions, from a random multiple of `stride`."""
+        """Choose `length` of the first `stored` positions, from a random multiple of `stride`."""
         length = min(length, stored)
         start = stride * int(self._rng.integers((stored - length) // stride + 1))
         return range(start, start + length)
@@ -94,7 +94,7 @@ class Streams:
         self._rng.bit_generator.state = state["rng"]
 
     def _records(self, steps: range) -> list[dict[str, np.ndarray]]:
-        """[E, T, ...] columns, and extras."""
+        """Return the [E, T, ...] columns and extras of all shards."""
         pending = [call("records", steps) for call in self._shards.values()]
         return [
             {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

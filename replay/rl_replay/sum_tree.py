@@ -7,7 +7,7 @@ _FANOUT = 32
 
 
 class SumTree:
-    """Non-negative masses. Sums are recomputed from children, so rounding never builds up."""
+    """A tree of non-negative masses. Sums are recomputed, so rounding errors never build up."""
 
     def __init__(self, slots: int) -> None:
         self._levels: list[np.ndarray] = []  # each [parents, _FANOUT], leaves first
@@ -29,7 +29,7 @@ class SumTree:
             masses = level[slots].sum(axis=1)
 
     def find(self, targets: np.ndarray) -> np.ndarray:
-        """The slots at which the running sum passes each of [B] targets; never an empty one."""
+        """Find the slot where the running sum passes each of [B] targets. It is never empty."""
         rows = np.arange(len(targets))
         nodes = np.zeros(len(targets), np.int64)
         running = np.zeros((len(targets), _FANOUT + 1))

@@ -1,4 +1,4 @@
-"""Scores, statistics, reports, pictures and videos. docs/reports.md describes them."""
+"""Scores, statistics, reports, pictures and videos."""
 
 from rl_repr.analysis.statistics import (
     Estimate,

@@ -1,4 +1,4 @@
-"""What all pictures share: their look, and how they become files."""
+"""The style that all figures share, and how they are saved."""
 
 import io
 import textwrap
@@ -14,7 +14,7 @@ GREY = "#777777"
 
 
 def style() -> AbstractContextManager[None]:
-    """Draw and save under this. It needs no display, and a `$` in a name stays one."""
+    """Return a context for drawing and saving. It needs no display, and prints `$` as it is."""
     return mpl.rc_context(
         {
             "text.parse_math": False,
@@ -33,7 +33,7 @@ def style() -> AbstractContextManager[None]:
 
 
 def pen(number: int) -> dict[str, str]:
-    """The colour and dashes of one method."""
+    """Return the colour and line style for the method with this number."""
     lap, colour = divmod(number, len(_COLOURS))
     return {"color": _COLOURS[colour], "linestyle": _DASHES[lap % len(_DASHES)]}
 
@@ -43,7 +43,7 @@ def wrapped(text: str, width: int) -> str:
 
 
 def rendered(figure: Figure, kind: str) -> bytes:
-    """A `png`, `pdf` or `svg` file, without a date, so that the same picture is the same bytes."""
+    """Render a `png`, `pdf` or `svg` file. It has no date, so equal figures give equal bytes."""
     file = io.BytesIO()
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
     figure.savefig(file, format=kind, metadata=undated.get(kind))

@@ -29,7 +29,7 @@ _TITLES = ("Frame", "Next frame and motion", "Frame, warped", "Error unwarped", 
 
 
 def why_no_flow(run: SavedRun) -> str | None:
-    """None if the run has one to draw."""
+    """Return why the run has no flow to draw, or None if it has one."""
     if has_earlier_flow_loss(run.settings):
         return (
             "It trained PSRL's earlier flow, which did not follow motion; `rl-repr resume` with "
@@ -40,7 +40,7 @@ def why_no_flow(run: SavedRun) -> str | None:
 
 
 def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, Any]]:
-    """A lively step of each third, and how well the flow explains all the steps."""
+    """Draw a step with motion from each third of the steps, and score the flow on all of them."""
     steps = [step for step, moment in enumerate(moments) if moment.age > 0]
     if not steps:
         raise ConfigError("No two steps in a row lie in one episode, so there is no flow to draw.")
@@ -48,7 +48,7 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
     frames = to_unit_range(centre(frames[:, None], run.config.augmentation)[:, 0])
     earlier, later = frames[[step - 1 for step in steps]], frames[steps]
     played = estimate(run, earlier, later)
-    chosen = _lively((later - earlier).abs().mean(dim=(1, 2, 3)).numpy())
+    chosen = _steps_with_motion((later - earlier).abs().mean(dim=(1, 2, 3)).numpy())
     ratio, cosine = photometric_ratio(played), direction_cosine(played)
 
     figure = Figure((12, 0.9 + 2.3 * len(chosen)))
@@ -70,7 +70,7 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
 
 @torch.no_grad()
 def estimate(run: SavedRun, earlier: Tensor, later: Tensor) -> Pairs:
-    """The run's external flow (eq. 3) between [N, C, H, W] frames."""
+    """Estimate the run's external flow (eq. 3) between [N, C, H, W] frames."""
     encoder = run.policy.encoder
     assert isinstance(encoder, FrameEncoder)
     with torch.random.fork_rng(devices=[]):
@@ -82,8 +82,8 @@ def estimate(run: SavedRun, earlier: Tensor, later: Tensor) -> Pairs:
     return Pairs(earlier, later, torch.cat(flows), network.grids)
 
 
-def _lively(changes: np.ndarray) -> list[int]:
-    """Most steps hardly change the frame, and those that change it most are cuts and flashes."""
+def _steps_with_motion(changes: np.ndarray) -> list[int]:
+    """Take each part's 90th percentile of change. The largest changes are cuts and flashes."""
     parts = np.array_split(np.arange(len(changes)), min(_ROWS, len(changes)))
     return [int(part[changes[part].argsort()[int(0.9 * len(part))]]) for part in parts]
 
@@ -102,14 +102,14 @@ def _draw_row(panels: Sequence[Axes], pair: Pairs) -> None:
 
 
 def _draw_arrows(axes: Axes, pair: Pairs) -> None:
-    """The flow looks back in time, so motion is its opposite. The longest arrow is named."""
+    """Draw the motion, which is the opposite of the flow, since that points back in time."""
     rows, columns = pair.grids
     every = -(-rows.size // _MOST_ARROWS_A_SIDE)
     kept = slice(every // 2, None, every)
     x, y = np.meshgrid(columns.centres()[kept].numpy(), rows.centres()[kept].numpy())
     right, down = -pair.flow[0, :, kept, kept].numpy()
     lengths = np.hypot(right, down)
-    # Under a pixel is drawn as if it were one, so that noise stays small.
+    # The scale is at least one pixel, so that noise gives short arrows.
     full = max(float(lengths.max()), 1)
     shown = lengths >= _SHORTEST_ARROW * full
     look: dict[str, Any] = {"color": "#ffb000", "edgecolor": "black", "linewidth": 0.25}

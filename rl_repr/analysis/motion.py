@@ -1,4 +1,4 @@
-"""Whether a flow follows real motion: by the error that it removes, and against block matching."""
+"""Measures whether a flow follows real motion, by photometric error and by block matching."""
 
 from itertools import product
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from rl_repr.objectives.psrl.flow import Grid, Resample
 from rl_repr.objectives.psrl.photometric import halved, halved_grids, photometric_errors
 
 _BLOCK, _REACH = 12, 6  # pixels
-_LEAST_CHANGE = 2e-3  # of a block's mean absolute difference, where white is 1
+_LEAST_CHANGE = 2e-3  # in a block's mean absolute difference, where white is 1
 _PAIRS_AT_ONCE = 32
 
 
@@ -31,20 +31,20 @@ class Pairs(NamedTuple):
         return [self.part(slice(start, start + _PAIRS_AT_ONCE)) for start in starts]
 
     def pixel_flow(self) -> Tensor:
-        """[N, 2, H, W]."""
+        """Return the flow at every pixel, as [N, 2, H, W]."""
         rows, columns = (Grid(size, 1, 1) for size in self.later.shape[2:])
         return Resample(self.grids, (rows, columns))(self.flow)
 
 
 def photometric_ratio(pairs: Pairs) -> float | None:
-    """As training logs it: on the pixels that changed. None if none did."""
+    """Divide the warped by the unwarped error on changed pixels. Return None if none changed."""
     flow = Resample(pairs.grids, halved_grids(*pairs.later.shape[2:]))(pairs.flow)
     errors = photometric_errors(image=halved(pairs.later), source=halved(pairs.earlier), flow=flow)
     return float(errors.warped.sum() / errors.unwarped.sum()) if errors.unwarped.any() else None
 
 
 def direction_cosine(pairs: Pairs) -> float | None:
-    """The mean cosine of each block's flow with its match. None if no block has one."""
+    """Average the cosine between each block's flow and its match. Return None without matches."""
     if min(pairs.later.shape[2:]) < _BLOCK:
         return None
     cosines = []
@@ -56,7 +56,7 @@ def direction_cosine(pairs: Pairs) -> float | None:
 
 
 def match_blocks(image: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each block of `image` lies in `source`, to a whole pixel; both are [N, C, H, W].
+    """Find each block of `image` in `source`, to a whole pixel. Both are [N, C, H, W].
 
     Returns:
         [N, rows, columns, 2] offsets as (x, y), and [N, rows, columns] bool: True where the block

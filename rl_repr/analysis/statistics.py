@@ -14,7 +14,7 @@ from rl_repr.compute.seeding import stream
 from rl_repr.errors import ConfigError, nearest
 
 Scores = Mapping[str, ArrayLike]
-# One [draws, runs] array for each game, to [draws, ...].
+# A statistic maps one [draws, runs] array for each game to [draws, ...].
 Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 DRAWS = 50_000
@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
 
 
 def human_normalised(scores: Scores) -> dict[str, np.ndarray]:
-    """(score − random) / (human − random), for Atari games by their ids."""
+    """Return (score − random) / (human − random) for each Atari game, by its id."""
     ends, normalised = published.random_and_human(), {}
     for game, runs in zip(scores, _arrays(scores), strict=True):
         if game not in ends:
@@ -41,7 +41,7 @@ def human_normalised(scores: Scores) -> dict[str, np.ndarray]:
 
 
 def aggregates(scores: Scores, *, draws: int = DRAWS) -> dict[str, Estimate]:
-    """The `mean` and `median` of the games' means, and the `iqm` of all runs together."""
+    """Estimate the `mean` and `median` of the games' means, and the `iqm` of all runs."""
 
     def all_three(games: Sequence[np.ndarray]) -> np.ndarray:
         means = np.stack([runs.mean(axis=1) for runs in games], axis=1)
@@ -55,7 +55,7 @@ def aggregates(scores: Scores, *, draws: int = DRAWS) -> dict[str, Estimate]:
 
 
 def probability_of_improvement(*, of: Scores, over: Scores, draws: int = 2000) -> Estimate:
-    """The chance that a run of one method beats a run of another, on a game that both played.
+    """Estimate the probability that a run of one method beats a run of another on a shared game.
 
     A tie counts half, and every game weighs the same.
     """
@@ -73,7 +73,7 @@ def probability_of_improvement(*, of: Scores, over: Scores, draws: int = 2000) -
 def performance_profile(
     scores: Scores, thresholds: ArrayLike, *, draws: int = 2000
 ) -> list[Estimate]:
-    """For each threshold, the share of runs that score above it. Every game weighs the same."""
+    """Estimate the share of runs above each threshold. Every game has the same weight."""
     bars = np.ravel(thresholds)
 
     def shares(games: Sequence[np.ndarray]) -> np.ndarray:
@@ -83,10 +83,10 @@ def performance_profile(
 
 
 def relative_improvement(*, tempal: float, instant: float, random: float) -> float | None:
-    """TempAl's eq. 2, where 1 is +100%.
+    """Compute TempAl's eq. 2, where 1 means +100%.
 
-    A baseline that equals random play divides by zero, and the paper shows a gain there as 100%.
-    One below it would reverse the sign, so that gives None.
+    A baseline that equals random play would divide by zero, and the paper shows a gain there as
+    100%. A baseline below random play would reverse the sign, so the result is then None.
     """
     if instant < random:
         return None
@@ -96,9 +96,9 @@ def relative_improvement(*, tempal: float, instant: float, random: float) -> flo
 
 
 def _bootstrap(statistic: Statistic, games: Sequence[np.ndarray], draws: int) -> list[Estimate]:
-    """Percentile intervals, from runs drawn again within each game. Same scores, same result."""
+    """Compute percentile intervals by a stratified bootstrap, with a fixed seed."""
     values = statistic([runs[None] for runs in games])[0].tolist()
-    if min(map(len, games)) < 2:  # a lone run would pass for a certain one
+    if min(map(len, games)) < 2:  # One run would give an interval of zero width.
         return [Estimate(value) for value in values]
     rng, games = stream(0, "bootstrap"), [np.sort(runs) for runs in games]
     sizes = [min(_DRAWS_AT_ONCE, draws - done) for done in range(0, draws, _DRAWS_AT_ONCE)]

@@ -1,4 +1,4 @@
-"""An encoder's view of a trajectory, in two dimensions: TempAl's Figure 4."""
+"""Draws a t-SNE plot of an encoder's features along a trajectory, as in TempAl's Figure 4."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from rl_repr.trained.saved_run import SavedRun
 
 _PERPLEXITY = 30
 _MOST_LABELS = 20
-_LABEL_SIZE = (0.05, 0.03)  # of the picture's width and height
+_LABEL_SIZE = (0.05, 0.03)  # as shares of the picture's width and height
 
 
 def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, Any]]:
@@ -56,7 +56,7 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
 
 
 def _labelled_steps(points: np.ndarray) -> list[int]:
-    """Round numbers, without those that would be written over an earlier one."""
+    """Choose round step numbers to label, skipping those that would overlap an earlier label."""
     ticks = MaxNLocator(_MOST_LABELS, integer=True, steps=[1, 2, 5, 10]).tick_values(0, len(points))
     room, steps = np.ptp(points, axis=0) * _LABEL_SIZE, list[int]()
     for step in (int(tick) for tick in ticks if tick < len(points)):

@@ -20,9 +20,9 @@ _LEAST_SIDE = 240
 
 @contextmanager
 def filming(file: Path) -> Iterator[Camera]:
-    """A camera whose video plays in real time, and appears at `file` once it is whole."""
+    """Yield a function that adds a picture to a video, which appears at `file` once complete."""
     codec, pixel_format = _ENCODINGS[checked_suffix(file, *_ENCODINGS)]
-    streams: list[VideoStream] = []  # made when the first picture tells its size
+    streams: list[VideoStream] = []  # The first picture determines the stream's size.
 
     def camera(picture: Picture) -> None:
         frame = av.VideoFrame.from_ndarray(_enlarged(picture.pixels), format="rgb24")
@@ -40,7 +40,7 @@ def filming(file: Path) -> Iterator[Camera]:
 
 
 def _enlarged(pixels: np.ndarray) -> np.ndarray:
-    """By a whole factor, which keeps pixels sharp, and to even sides, which the codecs need."""
+    """Enlarge by a whole factor, to keep pixels sharp, and pad to the even sides codecs need."""
     factor = -(-_LEAST_SIDE // max(pixels.shape[:2]))
     large = pixels.repeat(factor, axis=0).repeat(factor, axis=1)
     return np.pad(large, ((0, len(large) % 2), (0, large.shape[1] % 2), (0, 0)), mode="edge")

@@ -13,7 +13,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class LearnerConfig(Settings):
-    """None of these changes the mathematics, though some change the rounding."""
+    """These settings speed up the learner. They can change rounding, but not the algorithm."""
 
     compile: Switch = Field(
         "auto",
@@ -40,19 +40,23 @@ class LearnerConfig(Settings):
 
 
 def compilable(method: Method) -> Method:
-    """Mark a loss: one graph of static shapes, which draws from no generator of its own."""
+    """Mark a loss for `torch.compile`. It needs static shapes and torch's global generator."""
     method.compilable = True  # type: ignore[attr-defined]
     return method
 
 
 def recordable(method: Method) -> Method:
-    """Mark a step that reads no value back, and whose branches follow from its arguments alone."""
+    """Mark an update step that can be recorded as a CUDA graph.
+
+    It must read no value back from the device, and branch only on its arguments. A scheduled
+    setting is a tensor that is filled in place, so a recorded step follows it.
+    """
     method.recordable = True  # type: ignore[attr-defined]
     return method
 
 
 def marked(agent: nn.Module, mark: str) -> list[tuple[object, str]]:
-    """The owner and name of each method with that mark. One that overrides it has the mark too."""
+    """List the owner and name of each marked method. An override inherits the mark."""
     owners = {id(owner): owner for owner in (*agent.modules(), *vars(agent).values())}
     return [
         (owner, name)

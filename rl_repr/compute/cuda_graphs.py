@@ -14,17 +14,17 @@ from rl_repr.experience import Clips
 
 torch.export.register_dataclass(Clips)
 
-# Optimisers, compilers and cuDNN set themselves up in these, which a graph must not repeat.
+# Optimisers, compilers and cuDNN initialise themselves in these calls, before recording starts.
 _WARM_UP_CALLS = 3
 
 
 class Recorder(Protocol):
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Returns what repeats the work's kernels, on the same memory. It may do the work too."""
+        """Return a function that replays the work's kernels. Recording may run the work too."""
 
 
 class CudaRecorder:
-    """Its graphs share their memory, since each one's results are copied out at once."""
+    """Records CUDA graphs. They share a memory pool, since results are copied out at once."""
 
     def __init__(
         self, optimizers: Iterable[torch.optim.Optimizer], generators: Iterable[torch.Generator]
@@ -33,17 +33,17 @@ class CudaRecorder:
         self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
-        gc.collect()  # an earlier learner's graph must not be freed in mid-recording
+        gc.collect()  # An earlier learner's graph must not be freed during the recording.
         graph = torch.cuda.CUDAGraph()
         for generator in self._generators:
             graph.register_generator_state(generator)
         torch.cuda.synchronize()
         try:
-            # This also puts the stream back, which `torch.cuda.graph` fails to after an error.
+            # This also restores the stream, which `torch.cuda.graph` fails to do after an error.
             with torch.cuda.stream(self._stream):
                 for _ in range(_WARM_UP_CALLS - 1):
                     work()
-                with _never_waiting():
+                with _forbidding_sync():
                     work()
                 capture = torch.cuda.graph(graph, self._pool, self._stream, "thread_local")
                 with self._capturable(), capture:
@@ -54,7 +54,7 @@ class CudaRecorder:
 
     @contextmanager
     def _capturable(self) -> Iterator[None]:
-        """Fused Adam is the same either way, but warns of any plain step while this is on."""
+        """Make the optimisers capturable for now. Outside a capture, the flag causes a warning."""
         groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         switched = [group for group in groups if group.get("capturable") is False]
         generators = [torch.cuda.default_generators[self._stream.device.index], *self._generators]
@@ -64,7 +64,7 @@ class CudaRecorder:
         try:
             yield
         except Exception:
-            # A broken capture can leave a generator refusing every draw outside one.
+            # A failed capture can leave a generator unable to draw outside a capture.
             for generator, spare in zip(generators, spares, strict=True):
                 generator.graphsafe_set_state(spare)
             raise
@@ -74,8 +74,8 @@ class CudaRecorder:
 
 
 @contextmanager
-def _never_waiting() -> Iterator[None]:
-    """Make waiting for the GPU an ordinary error. In a capture it would break the stream."""
+def _forbidding_sync() -> Iterator[None]:
+    """Raise an ordinary error on any wait for the GPU, which in a capture breaks the stream."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
@@ -87,12 +87,12 @@ def _never_waiting() -> Iterator[None]:
 
 
 class Recording:
-    """A step, to be called with tensors like those of `inputs`, and its other values.
+    """A recorded step. Call it with inputs that differ from `inputs` only in tensor contents.
 
-    Making one may take the step several times. The step returns fp32 tensors.
+    Recording may run the step several times. The step must return fp32 tensors.
 
     Args:
-        inputs: The step's one argument, any nest. Each call overwrites its tensors.
+        inputs: The step's one argument, a nested structure. Each call overwrites its tensors.
     """
 
     def __init__(self, step: Callable[[Any], Any], inputs: Any, recorder: Recorder) -> None:

@@ -1,4 +1,4 @@
-"""The global generators of `random`, numpy and torch, as one environment's own."""
+"""Gives each environment its own state of the global `random`, numpy and torch generators."""
 
 import random
 
@@ -10,10 +10,10 @@ from rl_repr.compute.seeding import draw_seed, stream
 
 
 class GlobalGenerators:
-    """Inside `with`, the global generators go on from where this object last left them.
+    """Inside `with`, the global generators continue from where this object last left them.
 
-    What an environment draws then depends on its seed alone, and not on the other environments or
-    the learner in its process, whose own draws it cannot disturb.
+    An environment's random numbers then depend only on its seed. It neither affects nor is affected
+    by the other environments and the learner in its process.
     """
 
     def __init__(self, seed: int, purpose: str) -> None:

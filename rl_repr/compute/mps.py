@@ -1,4 +1,4 @@
-"""What Apple's GPU needs done differently.
+"""Workarounds for Apple's GPU (the `mps` device).
 
 It has no float64. Its convolutions and batch norm have given wrong numbers, without an error, for
 tensors that are not contiguous (pytorch/pytorch#192212 and #175189), and ours are channels-last.
@@ -21,14 +21,14 @@ def is_mps(device: torch.device) -> bool:
 
 
 def to_device(module: Module, device: torch.device) -> Module:
-    """`module.to(device)`, in a form that the device can hold."""
+    """Like `module.to(device)`, but with a dtype and memory format that the device supports."""
     if is_mps(device):
         module.float().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     return module.to(device)
 
 
 class ContiguousOperands(TorchFunctionMode):
-    """Within it those operations get contiguous tensors, in a user's networks too."""
+    """Gives convolutions and batch norm contiguous tensors, in a user's networks too."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

@@ -9,18 +9,19 @@ from torch import Tensor, nn
 
 Module = TypeVar("Module", bound=nn.Module)
 
-# At β₁ = 0.9, what survives one drop is still a normal float at the next, even times the rate.
+# With β₁ = 0.9, a moment that survives one check is still a normal float at the next, even after it
+# is multiplied by the learning rate.
 _FADED, _STEPS_BETWEEN_DROPS = 1e-30, 50
 
 
 def fused_adam(
     parameters: Iterable[nn.Parameter],
     *,
-    learning_rate: float,
+    learning_rate: float | Tensor,
     epsilon: float = 1e-8,
     beta1: float = 0.9,
 ) -> torch.optim.Adam:
-    """Adam, for those of the parameters that are not frozen. They have their device and layout.
+    """Build Adam for the trainable parameters, which must have their final device and layout.
 
     The fused step pairs elements by their place in memory, unchecked. Gradients and moments must
     keep their parameter's channels-last layout, or it silently mixes them up.
@@ -30,9 +31,10 @@ def fused_adam(
 
 
 def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
-    """A dead unit's moments decay into denormal floats, which slow Intel's CPUs several times.
+    """Zero the moments that are about to become denormal, which slows Intel CPUs several times.
 
-    Those dropped are far too small to move a weight. Call it between steps: it reads a value back.
+    Dead units have such moments, far too small to move a weight. Call this between steps, since it
+    reads a value back from the device.
     """
     for state in adam.state.values():
         if state["step"].item() % _STEPS_BETWEEN_DROPS == 0:
@@ -56,13 +58,13 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
 
 
 def frozen_copy(module: Module) -> Module:
-    """A target network: it gets no gradient, drops nothing out, and updates no statistics."""
+    """Copy a module as a target network, with no gradients, dropout or running statistics."""
     return copy.deepcopy(module).requires_grad_(False).eval()
 
 
 @torch.no_grad()
 def move_towards(target: nn.Module, online: nn.Module, rate: float) -> None:
-    """Move parameters by `rate` of the way. Buffers, such as BatchNorm's averages, are copied."""
+    """Move the target's parameters towards the online ones by `rate`, and copy its buffers."""
     for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
         slow.lerp_(fast, rate)
     for slow_buffer, buffer in zip(target.buffers(), online.buffers(), strict=True):

@@ -1,10 +1,10 @@
-"""A count of this process's small steps of work, by which a slow role is told from a stuck one."""
+"""Counts the work done in this process, so that a slow worker is not mistaken for a hung one."""
 
 _count = 0
 
 
 def report_progress() -> None:
-    """Note one more step of an environment, or one more update."""
+    """Count one more environment step or update."""
     global _count
     _count += 1
 

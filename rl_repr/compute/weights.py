@@ -6,7 +6,7 @@ from torch import nn
 
 
 def snapshot(module: nn.Module) -> dict[str, np.ndarray]:
-    """A copy of the module's state that later updates leave alone."""
+    """Return a copy of the module's state, which later updates do not change."""
     return {name: to_array(tensor) for name, tensor in module.state_dict().items()}
 
 

@@ -23,11 +23,11 @@ _LUMINANCE = (0.2989, 0.587, 0.114)  # as in ALE's grey palette
 
 
 class AtariEnv:
-    """One game. A vector of one lets any subset of a group step, as budgets and quotas need.
+    """One Atari game. Each game has its own emulator, so that any subset of a group can step.
 
-    When ALE ends a game it leaves its frame-skip loop before it grabs the screen, so that step's
-    frame is stale. At game over no loss reads it. A time limit bootstraps from its last frame, so
-    the cap is counted here, in whole decisions, and ALE never ends a game for it.
+    When ALE ends a game, it leaves its frame-skip loop before it grabs the screen, so that step's
+    frame is stale. No loss reads that frame at game over, but a truncated game bootstraps from it.
+    The frame limit is therefore counted here, in whole agent steps, and never by ALE.
     """
 
     observation: Any
@@ -60,11 +60,11 @@ class AtariEnv:
             full_action_space=config.full_action_space,
             # ALE would fire before its no-ops, and so open every Breakout game with one serve.
             use_fire_reset=False,
-            # Scores need whole games and raw rewards; learning applies its own view later.
+            # Scores need whole games and raw rewards. Clipping and lives are applied later.
             reward_clipping=False,
             episodic_life=False,
             life_loss_info=False,
-            # The step that ends a game then starts no other, and we reset by hand.
+            # With this, the step that ends a game does not start another. We call `reset`.
             autoreset_mode="NextStep",
         )
         shape = (1 if config.grayscale else 3, height, width)
@@ -123,11 +123,14 @@ class AtariEnv:
 
 
 class FilmedAtariEnv(AtariEnv):
-    """ALE's vector environment hides its screen, so a twin plays along at full size, in colour."""
+    """A game that can be recorded on video.
+
+    ALE's vector environment hides its screen, so a second emulator plays along at full size.
+    """
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config)
-        # The opening FIRE reaches the twin through `send`.
+        # The opening FIRE reaches the second emulator through `send`.
         twin = config.model_copy(update={"grayscale": False, "fire_on_reset": False})
         self._twin = AtariEnv(twin, _SCREEN)
 
@@ -148,12 +151,12 @@ class FilmedAtariEnv(AtariEnv):
 
 
 def _frame(observation: np.ndarray) -> np.ndarray:
-    """[1, 1, H, W] or [1, 1, H, W, 3] to [C, H, W]."""
+    """Convert [1, 1, H, W] or [1, 1, H, W, 3] to [C, H, W]."""
     return np.atleast_3d(observation[0, 0]).transpose(2, 0, 1)
 
 
 def _to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
-    """It also takes the whole screen, and then does what ALE does to it."""
+    """Preprocess an observation as ALE does. The full-size screen is accepted too."""
     pixels = checked_image(observation, config)
     if config.grayscale and pixels.shape[2] == 3:
         pixels = np.rint(pixels @ _LUMINANCE)[..., None]

@@ -1,4 +1,4 @@
-"""What every environment looks like to collectors and the evaluator."""
+"""The interface that every environment offers to collectors and the evaluator."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class EnvSpec:
     """The shapes that networks are built for.
 
     Attributes:
-        frame_shape: (C, H, W) of one preprocessed frame, or (D,) of a state.
+        frame_shape: (C, H, W) for one preprocessed frame, or (D,) for a state.
         actions: The number of discrete actions, or the width of a continuous one.
     """
 
@@ -32,15 +32,15 @@ class EnvSpec:
 
 
 class Outcome(NamedTuple):
-    """The result of one decision.
+    """The result of one agent step, which repeats an action for several frames.
 
     Attributes:
         frame: [C, H, W] uint8, or a [D] state. When the game is cut short, this is its last
             frame. At game over it may be stale, as Atari's is.
         reward: The raw reward, summed over repeats.
         terminated: The game is over.
-        truncated: The game was cut short, by its own time limit or by our cap.
-        capped: It was our cap, `env.max_episode_frames`.
+        truncated: The game reached its own time limit or `env.max_episode_frames`.
+        capped: The game was truncated by `env.max_episode_frames`.
         life_lost: The number of lives fell.
     """
 
@@ -53,22 +53,22 @@ class Outcome(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """[H, W, 3] bytes, and the seconds that one decision lasts."""
+    """One frame of a video: [H, W, 3] bytes, and the seconds that one agent step lasts."""
 
     pixels: np.ndarray
     seconds: float
 
 
 class Env(Protocol):
-    """One game at a time; it never resets by itself.
+    """An environment that plays one game at a time and never resets by itself.
 
-    Training needs only frames and `step`. The rest serves people, who deal in the environment's
-    *own* observations and actions.
+    Training needs only preprocessed frames and `step`. The rest serves users of a trained policy,
+    who work with the environment's *own* observations and actions, before preprocessing.
 
     Attributes:
-        observation: The newest own observation.
-        lives: None if the game has none.
-        to_frame: What a policy sees of an own observation. It holds no emulator, so it pickles.
+        observation: The latest observation, before preprocessing.
+        lives: The lives left, or None if the game has no lives.
+        to_frame: Preprocesses such an observation. It holds no emulator, so it can be pickled.
     """
 
     spec: EnvSpec
@@ -84,16 +84,16 @@ class Env(Protocol):
     def close(self) -> None: ...
 
     def own_spaces(self) -> "tuple[gym.Space, gym.Space]":
-        """Of observations and of actions."""
+        """Return the environment's own observation space and action space."""
 
     def own_action(self, action: Action) -> Any:
-        """What a policy's action means here. It works after `close` too."""
+        """Convert a policy's action to the environment's own. This works after `close` too."""
 
     def step_own(self, action: Any) -> Outcome:
-        """`step`, for an own action."""
+        """Like `step`, but take one of the environment's own actions."""
 
     def picture(self) -> Picture:
-        """The game as a person would watch it. It must have been made `filmed`."""
+        """Render the game for a video. The environment must have been made with `filmed`."""
 
 
 @runtime_checkable
@@ -106,7 +106,7 @@ class Threaded(Protocol):
 
 
 class ActionRange:
-    """Maps −1 and 1 exactly onto each element's bounds, which may have any shape."""
+    """Scales a policy's actions from [−1, 1] to an environment's bounds, of any shape."""
 
     def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
         self._low, self._high = low, high

@@ -1,4 +1,4 @@
-"""Settings of the environment and its protocol."""
+"""The settings under `env`."""
 
 from typing import Annotated, Literal
 
@@ -9,7 +9,10 @@ from rl_repr.settings import Limit, Probability, Settings
 
 
 class EnvConfig(Settings):
-    """The defaults suit a user's own environment; recipes add Atari's or DMControl's protocol."""
+    """These settings choose the environment and its preprocessing.
+
+    The defaults suit your own environment. Recipes change them for Atari and DMControl.
+    """
 
     id: str = Field(description="The environment to train on, as given to --env.")
     observation: Literal["pixels", "state"] = Field(
@@ -73,21 +76,22 @@ class EnvConfig(Settings):
 
     @property
     def stored_size(self) -> int:
-        """The side of the frames that the environment gives, and replay holds."""
+        """The side, in pixels, of the frames that the environment gives and replay stores."""
         return self.frame_size + self.margin
 
     def unused(self) -> dict[str, str]:
-        idle: dict[str, str] = {}
+        unused: dict[str, str] = {}
         if self.family != "atari":
             atari_only = ("sticky_actions", "full_action_space", "fire_on_reset")
-            idle |= dict.fromkeys(atari_only, f"{self.id} is not an Atari game")
+            unused |= dict.fromkeys(atari_only, f"{self.id} is not an Atari game")
         if self.family == "dmc":
-            idle |= dict.fromkeys(("noop_max", "life_loss_terminal"), "DMControl has neither")
+            unused |= dict.fromkeys(("noop_max", "life_loss_terminal"), "DMControl has neither")
         else:
-            idle |= dict.fromkeys(("camera", "render_quality"), f"{self.id} is not from DMControl")
+            dmc_only = ("camera", "render_quality")
+            unused |= dict.fromkeys(dmc_only, f"{self.id} is not from DMControl")
         if ":" not in self.id:
-            idle["channels"] = f"the channels of {self.id} are known"
+            unused["channels"] = f"the channels of {self.id} are known"
         if self.observation == "state":
             of_pixels = ("frame_size", "grayscale", "channels", "camera", "render_quality")
-            idle |= dict.fromkeys(of_pixels, "env.observation is state")
-        return idle
+            unused |= dict.fromkeys(of_pixels, "env.observation is state")
+        return unused

@@ -18,7 +18,7 @@ _PICTURE = (240, 320)
 
 
 class DMControlEnv:
-    """One task. Only the last of an action's repeats is rendered."""
+    """One DMControl task. Only the last of an action's repeats is rendered."""
 
     observation: Any
     to_frame: Callable[[Any], np.ndarray]
@@ -74,7 +74,7 @@ class DMControlEnv:
             capped = self._frames >= self._config.max_episode_frames and not step.last()
             if step.last() or capped:
                 break
-        # The 1,000-step time limit keeps a discount of 1.
+        # At the 1,000-step time limit the discount stays 1, which marks a truncation.
         terminated = bool(step.last() and step.discount == 0)
         return Outcome(
             frame=self._observe(step.observation),
@@ -122,5 +122,5 @@ def _image_to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
 
 
 def _state_to_frame(convert: StateConverter, observation: Any) -> np.ndarray:
-    """It also takes dm_control's own dictionary."""
+    """Convert a state, given as a vector or as dm_control's dictionary."""
     return convert(_flat(observation) if isinstance(observation, dict) else observation)

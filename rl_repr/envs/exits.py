@@ -1,4 +1,4 @@
-"""A user's `sys.exit()`, which would otherwise end a run as if it had succeeded."""
+"""Turns a user's `sys.exit()` into an error, or it would end a run as if it had succeeded."""
 
 import signal
 import traceback
@@ -9,7 +9,7 @@ from rl_repr.errors import BadData
 
 
 class Exited(BadData):
-    """A user's code asked to end the process. It meant to, so nothing is retried."""
+    """A user's code called `sys.exit()`. That is deliberate, so the call is not retried."""
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def exit_as_error(who: str) -> Iterator[None]:
     try:
         yield
     except SystemExit as request:
-        if request.code == 128 + signal.SIGTERM:  # our own handler's, raised wherever it came
+        if request.code == 128 + signal.SIGTERM:  # This exit comes from our SIGTERM handler.
             raise
         place = traceback.extract_tb(request.__traceback__)[-1]
         code = "" if request.code is None else repr(request.code)

@@ -11,10 +11,10 @@ from rl_repr.errors import ConfigError
 
 
 def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
-    """One environment. Each backend is imported only when it is used.
+    """Make one environment.
 
     Args:
-        seed: For what a user's constructor draws. `reset` seeds the games.
+        seed: Seeds whatever a custom environment's constructor draws. `reset` seeds the games.
     """
     report_progress()
     if config.family == "atari":
@@ -43,7 +43,7 @@ def inspect_env(config: EnvConfig) -> EnvSpec:
 
 
 def has_continuous_actions(env_id: str) -> bool:
-    """Whether a canonical id's actions are continuous. A user's environment is opened to see."""
+    """Return whether the actions are continuous. A custom environment is opened to find out."""
     if (family := names.family(env_id)) != "gym":
         return family == "dmc"
     from rl_repr.envs.custom.env import acts_continuously

@@ -14,7 +14,7 @@ Camera = Callable[[Picture], None]
 
 
 class Game(NamedTuple):
-    """A finished game: all its lives, in raw rewards."""
+    """A finished game. Its score is the sum of the raw rewards over all its lives."""
 
     score: float
     steps: int
@@ -22,7 +22,7 @@ class Game(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One step of one environment, as the fields of `Chunk` describe it."""
+    """One step of one environment. `Chunk` describes the fields."""
 
     opening: np.ndarray | None
     frame: np.ndarray
@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 
 def restart(stack: np.ndarray, frame: np.ndarray, config: EnvConfig) -> None:
-    """Make a [F, ...] stack that of an episode's first frame."""
+    """Reset a [F, ...] stack in place, so that it holds an episode's first frame and padding."""
     stack[:-1] = frame if config.padding == "repeat" else 0
     stack[-1] = frame
 
@@ -44,11 +44,11 @@ def push(stack: np.ndarray, frame: np.ndarray) -> None:
 
 
 class EnvGroup:
-    """N environments that restart by themselves.
+    """N environments that step as a batch and reset automatically.
 
     Args:
-        depth: The frames that the policy sees, if not `frame_stack`.
-        camera: Is shown every step of the first environment's first game.
+        depth: The number of frames that the policy sees. The default is `frame_stack`.
+        camera: Is called with a picture of every step of the first environment's first game.
 
     Attributes:
         stacks: [N, F, ...] frames that the policy sees, padded before the episode began.
@@ -81,7 +81,7 @@ class EnvGroup:
 
     @property
     def first(self) -> np.ndarray:
-        """[N] bool, True where the stack is that of an episode's first frame."""
+        """[N] bool, True where the environment's episode has just begun."""
         return np.equal(self._ages, 0)
 
     def step(self, row: int, action: Action) -> Step:
@@ -89,7 +89,7 @@ class EnvGroup:
         return self._record(row, self._envs[row].step(action))
 
     def step_together(self, rows: Sequence[int], actions: Iterable[Action]) -> list[Step]:
-        """Advance several. Emulators with threads of their own use any idle cores."""
+        """Advance several environments. Emulators with their own threads run in parallel."""
         if not self._threaded:
             return [self.step(row, action) for row, action in zip(rows, actions, strict=True)]
         for row, action in zip(rows, actions, strict=True):

@@ -1,4 +1,4 @@
-"""Images of any size as square frames."""
+"""Resizing images into the frames that a policy sees, and colouring frames for display."""
 
 import colorsys
 
@@ -8,14 +8,14 @@ from PIL import Image
 from rl_repr.envs.config import EnvConfig
 from rl_repr.errors import BadData
 
-_OFFSET = 1e-3  # pixels; too little to move any other centre across an edge
+_OFFSET = 1e-3  # This is in pixels, and too small to move any other centre across an edge.
 
 
 def to_frame(pixels: np.ndarray, size: int, *, grey: bool, plain_box: bool = False) -> np.ndarray:
-    """[H, W, C] bytes as a new [C, size, size] frame, resized by area. `grey` makes RGB one plane.
+    """Resize [H, W, C] bytes by area into a new [C, size, size] frame, in grey if asked.
 
     Pillow's box filter can skip a row or column whose centre lies exactly between two boxes, as the
-    middle one does from 89 pixels to 84. Unless `plain_box`, the boxes start a hair later.
+    middle one does from 89 pixels to 84. Unless `plain_box` is set, a tiny offset prevents that.
     """
     height, width, channels = pixels.shape
     images = map(Image.fromarray, [pixels] if channels == 3 else pixels.transpose(2, 0, 1))
@@ -30,7 +30,7 @@ def to_frame(pixels: np.ndarray, size: int, *, grey: bool, plain_box: bool = Fal
 
 
 def resized_by_area(planes: np.ndarray, size: int) -> np.ndarray:
-    """[C, H, W] as [C, size, size] bytes. Unlike Pillow's box, it weighs pixels partly covered."""
+    """Resize [C, H, W] to [C, size, size] bytes. Unlike Pillow, weigh partly covered pixels."""
 
     def shares(pixels: int) -> np.ndarray:
         edges = np.linspace(0, pixels, size + 1)[:, None]
@@ -40,7 +40,7 @@ def resized_by_area(planes: np.ndarray, size: int) -> np.ndarray:
 
 
 def checked_image(observation: object, config: EnvConfig) -> np.ndarray:
-    """A caller's picture of an Atari game or a DMControl task, as [H, W, 1 or 3] bytes."""
+    """Check a user's image of an Atari or DMControl task, and return [H, W, 1 or 3] bytes."""
     given = np.asarray(observation)
     pixels, channels = np.atleast_3d(given), (1, 3) if config.grayscale else (3,)
     if given.dtype != np.uint8 or given.ndim not in (2, 3) or pixels.shape[2] not in channels:
@@ -52,13 +52,13 @@ def checked_image(observation: object, config: EnvConfig) -> np.ndarray:
 
 
 def as_rgb(frame: np.ndarray) -> np.ndarray:
-    """A [C, H, W] frame, of bytes or of floats in [0, 1], as an [H, W, 3] picture of the same type.
+    """Convert a [C, H, W] frame, of bytes or of floats in [0, 1], to an [H, W, 3] picture.
 
     Grey and RGB look as they are. Otherwise each plane has a hue, and a pixel is as bright as its
     brightest plane. What all planes share is grey, so a stack of frames shows motion in colour.
     """
     if len(frame) == 4 and frame[3].min() > (254 if frame.dtype == np.uint8 else 254 / 255):
-        frame = frame[:3]  # an opaque alpha
+        frame = frame[:3]  # Drop an opaque alpha channel.
     planes, count = frame.transpose(1, 2, 0), len(frame)
     if count in (1, 3):
         return planes.repeat(3 // count, axis=2)
@@ -67,7 +67,7 @@ def as_rgb(frame: np.ndarray) -> np.ndarray:
     hues = [(plane % 3 + plane // 3 / laps) / 3 for plane in range(count)]
     colours = np.array([colorsys.hsv_to_rgb(hue, 1, 1) for hue in hues])
     if count == 2:
-        colours[1, 2] = 1  # red and cyan, which add up to grey
+        colours[1, 2] = 1  # Use red and cyan, which add up to grey.
     mixed = planes @ (colours / colours.sum(axis=0))
     mixed *= planes.max(axis=2, keepdims=True) / mixed.max(axis=2, keepdims=True).clip(1e-12)
     return (np.rint(mixed) if frame.dtype == np.uint8 else mixed.clip(0, 1)).astype(frame.dtype)

@@ -1,4 +1,4 @@
-"""From what a user types after `--env` to one id per environment."""
+"""Resolves the name given to `--env` to one canonical id for each environment."""
 
 import re
 from functools import cache
@@ -9,10 +9,10 @@ from rl_repr.errors import ConfigError, nearest
 Family = Literal["atari", "dmc", "gym"]
 
 TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in ("Catch", "Recall", "Reach", "Track")}
-# The actions of the tasks whose learners can be timed where no emulator is installed.
+# The numbers of actions of the tasks that `bench` can time without their emulators.
 STAND_INS = {"Breakout": 4, "cartpole-swingup": 1}
 
-# Listed here, since dm_control takes seconds to import and may not be installed.
+# The tasks are listed here, since dm_control takes seconds to import and may not be installed.
 _DMC_DOMAINS = {
     "acrobot": "swingup swingup_sparse",
     "ball_in_cup": "catch",
@@ -41,21 +41,21 @@ _DMC_ID = re.compile(r"(?:dm_control/)?(.*?)(?:-v\d)?", re.DOTALL)
 
 @cache
 def atari_roms() -> dict[str, str]:
-    """ROM names by game id: `{"MsPacman": "ms_pacman", ...}`."""
+    """Return the ROM names by game id, such as `{"MsPacman": "ms_pacman"}`."""
     from ale_py import roms
 
     return {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
 
 
 def dmc_tasks() -> list[str]:
-    """Every task of the suite, as `domain-task`."""
+    """List every DMControl task as `domain-task`."""
     return [f"{domain}-{task}" for domain, tasks in _DMC_DOMAINS.items() for task in tasks.split()]
 
 
 def canonical_id(name: str) -> str:
-    """An Atari game's id, a DMControl task's, a toy task's name, or `module:Id` as it was given.
+    """Return the id of an Atari game, DMControl task or toy task. `module:Id` stays as it is.
 
-    Every spelling of a game means the same environment, since the recipe sets the protocol.
+    Every spelling of a game means the same environment, since the recipe sets the preprocessing.
     """
     if name in TOY_TASKS | STAND_INS or (":" in name and not name.startswith("ale_py:")):
         return name
@@ -75,7 +75,7 @@ def canonical_id(name: str) -> str:
 
 
 def family(env_id: str) -> Family:
-    """Where a canonical id comes from."""
+    """Return the backend that provides the environment with this canonical id."""
     if ":" in env_id or env_id in TOY_TASKS:
         return "gym"
     return "dmc" if "-" in env_id else "atari"

@@ -1,7 +1,7 @@
 """Choosing MuJoCo's OpenGL backend and EGL device, which it fixes for good when it is imported.
 
-A *renderer* is what decides the pixels: one of Mesa's software rasterisers, by name, or else the
-GPU's maker. The backend is only the way to it: llvmpipe draws the same through EGL and OSMesa.
+The *renderer* determines the pixels. It is named after one of Mesa's software rasterisers, or after
+the GPU's maker. The backend only reaches it: llvmpipe draws the same through EGL and OSMesa.
 
 Run as a script, this file tries the backend that MUJOCO_GL names.
 """
@@ -15,9 +15,9 @@ from functools import cache
 from typing import Any
 from unittest.mock import patch
 
-# What a user may set to choose for themselves.
+# A user may set these to override the automatic choice.
 VARIABLES = ("MUJOCO_GL", "MUJOCO_EGL_DEVICE_ID", "PYOPENGL_PLATFORM")
-SOFTWARE = "llvmpipe"  # which any Linux machine can have
+SOFTWARE = "llvmpipe"  # Any Linux machine can install this renderer.
 
 _LIBRARIES = {
     "egl": "libEGL with a driver (on Debian and Ubuntu: apt install libegl1 libgl1-mesa-dri)",
@@ -28,20 +28,21 @@ _preferred: str | None = None
 
 
 def prefer(renderer: str | None) -> None:
-    """Take that renderer if this machine has it, unless the suite is loaded already."""
+    """Use that renderer if this machine has it. This has no effect once the suite is loaded."""
     global _preferred
     _preferred = renderer
 
 
 @cache
 def load_suite() -> tuple[Any, str | None]:
-    """`dm_control.suite`, and the reason if it cannot render here."""
+    """Import `dm_control.suite`. Also return the reason, if it cannot render here."""
     variables, problem = _choose_backend()
-    # Put back afterwards, so that workers on other machines choose for themselves.
+    # The variables are restored afterwards, so that workers on other machines make their own
+    # choice.
     with patch.dict(os.environ, variables):
         from dm_control import _render, suite
 
-        # Somebody imported it first, as RLlib does, and it chose the backend that needs a display.
+        # If RLlib or other code imported it first, it chose the backend that needs a display.
         if variables and _render.BACKEND == "glfw" and not os.environ.get("DISPLAY"):
             importlib.reload(_render)
     return suite, problem
@@ -49,12 +50,12 @@ def load_suite() -> tuple[Any, str | None]:
 
 @cache
 def in_use() -> dict[str, str]:
-    """This process's `renderer`, with its `backend` and full name. Empty if it cannot render."""
+    """Describe this process's renderer and backend. The result is empty if it cannot render."""
     return {} if load_suite()[1] else _describe()
 
 
 def _choose_backend() -> tuple[dict[str, str], str | None]:
-    """The variables to import dm_control under, and the problem if no backend works."""
+    """Return the variables to import dm_control with, and the problem if no backend works."""
     chosen, off = os.environ.get("MUJOCO_GL"), {"MUJOCO_GL": "off"}
     if not chosen and sys.platform != "linux":
         return {}, None
@@ -76,24 +77,24 @@ def _choose_backend() -> tuple[dict[str, str], str | None]:
 
 
 def _try(backend: str) -> dict[str, Any] | str:
-    """Its `renderer` and `variables`, or its fault.
+    """Try a backend, and return either its `renderer` and `variables` or an error message.
 
-    A failed import cannot be undone, so another process makes it.
+    A failed import cannot be undone, so this runs in a child process.
     """
-    trial = subprocess.run(
+    child = subprocess.run(
         [sys.executable, "-P", __file__],
         env=os.environ | {"MUJOCO_GL": backend},
         capture_output=True,
         text=True,
         check=False,
     )
-    if trial.returncode == 0:  # a driver may print too
-        return dict(json.loads(next(x for x in trial.stdout.splitlines() if x.startswith("{"))))
-    return (trial.stderr.strip().splitlines() or [f"status {trial.returncode}"])[-1].rstrip(".")
+    if child.returncode == 0:  # A graphics driver may print other lines too.
+        return dict(json.loads(next(x for x in child.stdout.splitlines() if x.startswith("{"))))
+    return (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1].rstrip(".")
 
 
 def _egl_device() -> dict[str, str]:
-    """dm_control takes EGL's first device. MuJoCo's own choice follows CUDA_VISIBLE_DEVICES."""
+    """Choose the EGL device by CUDA_VISIBLE_DEVICES, where dm_control would take the first."""
     if os.environ["MUJOCO_GL"] != "egl" or "MUJOCO_EGL_DEVICE_ID" in os.environ:
         return {}
     import mujoco.egl  # type: ignore[import-untyped]

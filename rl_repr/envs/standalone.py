@@ -1,4 +1,4 @@
-"""One of our environments under its protocol, for people who write their own Gymnasium loop."""
+"""A preprocessed environment with Gymnasium's interface, for users who write their own loop."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from rl_repr.envs.factory import make_env
 
 
 class StandaloneEnv(gym.Env):
-    """A step is a decision, an episode is a whole game, and `info` has `lives` if the game does."""
+    """Each step repeats the action, an episode is a whole game, and `info` may hold `lives`."""
 
     def __init__(self, config: EnvConfig) -> None:
         self._config, self._env = config, make_env(config)
@@ -23,7 +23,7 @@ class StandaloneEnv(gym.Env):
         super().reset(seed=seed)
         if not self._seeded:
             seed = draw_seed(self.np_random) if seed is None else seed
-            if ":" in self._config.id:  # as in a run, a user's constructor draws from this seed
+            if ":" in self._config.id:  # A custom constructor draws from this seed, as in a run.
                 self._env.close()
                 self._env = make_env(self._config, seed=seed)
         self._env.reset(seed)

@@ -111,7 +111,7 @@ class Reach(gym.Env[np.ndarray, np.ndarray]):
     """
 
     STEPS = 20
-    SPEED = 0.15  # of the arena's width
+    SPEED = 0.15  # as a share of the arena's width
     PIXELS = 64
     SQUARE = 16
     TARGET = np.array([0.5, 0.5])
@@ -152,8 +152,8 @@ class Track(gym.Env[np.ndarray, int]):
 
     STEPS = 100
     PIXELS = 48
-    BALL = 12  # across
-    PADDLE = (16, 6)  # across and down
+    BALL = 12  # diameter
+    PADDLE = (16, 6)  # width and height
     PADDLE_SPEED = 4
     REACH = 16
 

@@ -1,4 +1,4 @@
-"""Image augmentation. One draw serves a whole stack, and runs on the stack's device."""
+"""Image augmentation, on the batch's device. All frames of a stack are augmented alike."""
 
 from typing import Literal, NamedTuple
 
@@ -10,12 +10,12 @@ from torch import Tensor
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.settings import Settings
 
-# What `augmentation=shift+intensity` and the like stand for.
+# These are the amounts that a shorthand such as `augmentation=shift+intensity` sets.
 USUAL_AMOUNTS = {"crop": 16, "translate": 4, "shift": 4, "intensity": 0.05}
 
 
 class AugmentationConfig(Settings):
-    """Applied to training batches in this order, never when acting. Zero switches a part off."""
+    """Augmentations apply to training batches in this order. A value of 0 turns one off."""
 
     crop: int = Field(
         0,
@@ -51,14 +51,14 @@ class AugmentationConfig(Settings):
 
     @property
     def border(self) -> int:
-        """The canvas's width on each side of a frame."""
+        """The width of the black border that `canvas` adds on each side of a frame."""
         return self.translate * self.canvas
 
     def unused(self) -> dict[str, str]:
         return {} if self.translate else {"canvas": "augmentation.translate is 0"}
 
     def seen_shape(self, stored: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape that a network is given, for (..., H, W) frames."""
+        """Return the shape that a network sees, given the (..., H, W) shape of stored frames."""
         growth = 2 * self.border - self.crop
         return (*stored[:-2], *(side + growth for side in stored[-2:]))
 
@@ -73,11 +73,11 @@ class Draw(NamedTuple):
 
 
 class Augmented(NamedTuple):
-    """[B, F, C, H, W] floats under one draw.
+    """Augmented stacks as [B, F, C, H, W] floats, with the random numbers that made them.
 
     Attributes:
-        pixels: In [0, 1], after every move and before the intensity change.
-        inputs: After that too.
+        pixels: The stacks in [0, 1], after cropping and moving but before the intensity change.
+        inputs: The stacks after the intensity change too, which the encoder sees.
     """
 
     pixels: Tensor
@@ -105,7 +105,7 @@ def augment(stacks: Tensor, config: AugmentationConfig, given: Draw | None = Non
 
 
 def centre(stacks: Tensor, config: AugmentationConfig) -> Tensor:
-    """[B, F, C, H, W] at the size that `augment` gives, but in the middle: the view for acting."""
+    """Crop or pad [B, F, C, H, W] to the size that `augment` gives, centred. Acting uses this."""
     if config.crop:
         kept = slice(config.crop // 2, config.crop // 2 - config.crop)
         stacks = stacks[..., kept, kept]
@@ -113,7 +113,7 @@ def centre(stacks: Tensor, config: AugmentationConfig) -> Tensor:
 
 
 def random_crop(stacks: Tensor, margin: int) -> Tensor:
-    """[B, F, C, H, W] to [B, F, C, H − margin, W − margin] (RAD, Laskin et al. 2020)."""
+    """Crop [B, F, C, H, W] at random to H − margin by W − margin (RAD, Laskin et al. 2020)."""
     return _cut(stacks, margin, _corners(stacks, margin)) if margin else stacks
 
 
@@ -135,7 +135,7 @@ def random_recrop(stacks: Tensor, margin: int) -> Tensor:
 
 
 def _gains(stacks: Tensor, scale: float) -> Tensor:
-    """1 + scale·clip(N(0, 1), ±2) for each stack."""
+    """Draw the gain 1 + scale·clip(N(0, 1), ±2) for each stack."""
     return 1 + scale * torch.randn(len(stacks), 1, 1, 1, 1, device=stacks.device).clamp(-2, 2)
 
 
@@ -150,7 +150,7 @@ def _corners(stacks: Tensor, margin: int) -> Tensor:
 
 
 def _cut(stacks: Tensor, margin: int, corners: Tensor) -> Tensor:
-    """The windows, `margin` smaller than the frames, at [2, B] tops and lefts."""
+    """Cut out windows that are `margin` smaller than the frames, at [2, B] tops and lefts."""
     height, width = (side - margin for side in stacks.shape[3:])
     rows = torch.arange(stacks.shape[:4].numel(), device=stacks.device).view(stacks.shape[:4])
     tops, lefts = corners.view(2, -1, 1, 1, 1)

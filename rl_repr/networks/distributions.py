@@ -18,7 +18,7 @@ class Categorical(NamedTuple):
         return self.log_probabilities.argmax(dim=1)
 
     def sample(self, rng: np.random.Generator) -> Tensor:
-        """[B]. The largest logit under Gumbel noise is a sample from the softmax."""
+        """Sample [B] actions. The largest logit under Gumbel noise is a sample from the softmax."""
         noise = torch.from_numpy(rng.gumbel(size=self.log_probabilities.shape))
         return (self.log_probabilities + noise).argmax(dim=1)
 
@@ -26,11 +26,11 @@ class Categorical(NamedTuple):
         return self.log_probabilities.gather(1, actions.unsqueeze(1)).squeeze(1)
 
     def entropy(self) -> Tensor:
-        """[B], in nats."""
+        """Return the [B] entropies, in nats."""
         return -(self.log_probabilities.exp() * self.log_probabilities).sum(dim=1)
 
     def kl(self, other: "Categorical") -> Tensor:
-        """[B] KL(self ‖ other)."""
+        """Return the [B] divergences KL(self ‖ other)."""
         own = self.log_probabilities
         return (own.exp() * (own - other.log_probabilities)).sum(dim=1)
 
@@ -48,7 +48,7 @@ class SquashedGaussian(NamedTuple):
         return self.rsample(torch.from_numpy(rng.standard_normal(self.mean.shape, np.float32)))[0]
 
     def rsample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, A] actions for that normal noise, and their [B] log-densities (appendix C)."""
+        """Turn normal noise into [B, A] actions and their [B] log-densities (appendix C)."""
         raw = self.mean + self.log_std.exp() * noise
         log_gaussian = -noise.square() / 2 - self.log_std - math.log(2 * math.pi) / 2
         # log(1 − tanh²), in a form that stays finite when tanh saturates.
@@ -70,5 +70,5 @@ class EpsilonGreedy:
         self.random_actions = torch.from_numpy(rng.integers(actions, size=rows))
 
     def choose(self, values: Tensor) -> Tensor:
-        """[B] actions, given [B, A] action values."""
+        """Choose [B] actions, given [B, A] action values."""
         return torch.where(self.explores, self.random_actions, values.argmax(dim=1))

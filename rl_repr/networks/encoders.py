@@ -22,9 +22,9 @@ CONVOLUTIONS = {
 
 
 class EncoderConfig(Settings):
-    """The convolutions, and whether they see the whole stack or one frame at a time.
+    """These settings choose the network that encodes a stack of frames.
 
-    A user's network extends this class with its own settings; see docs/extending.md.
+    Your own network can extend this class with more settings.
     """
 
     type: str | None = Field(
@@ -56,14 +56,14 @@ class EncoderConfig(Settings):
     )
 
     def unused(self) -> dict[str, str]:
-        idle = {"rescale": "late fusion always rescales"} if self.fusion == "late" else {}
+        unused = {"rescale": "late fusion always rescales"} if self.fusion == "late" else {}
         if self.type is None:
-            return idle
+            return unused
         built_in = ("convolutions", "whole_image", "dropout")
-        return idle | dict.fromkeys(built_in, "encoder.type names a network")
+        return unused | dict.fromkeys(built_in, "encoder.type names a network")
 
     def build(self, stack_shape: tuple[int, ...]) -> "Encoder":
-        """An encoder for [F, C, H, W] stacks, or [F, D] states."""
+        """Build an encoder for [F, C, H, W] stacks or [F, D] states."""
         if len(stack_shape) == 2:
             return StateEncoder(stack_shape)
         kind = StackEncoder if self.fusion == "early" else FrameEncoder
@@ -71,7 +71,7 @@ class EncoderConfig(Settings):
 
 
 def encoder_settings(type_name: object) -> type[EncoderConfig]:
-    """The class of the settings under `encoder`, given its `type`."""
+    """Return the class of the settings under `encoder`, given its `type`."""
     if type_name is None:
         return EncoderConfig
     return getattr(load_class(type_name, nn.Module, EncoderConfig), "Config", EncoderConfig)
@@ -97,11 +97,11 @@ class Encoder(nn.Module):
     centre_only = False
 
     def make_orthogonal(self, *, centre_only: bool = False) -> None:
-        """Initialise afresh. `centre_only` zeroes all but each kernel's middle tap."""
+        """Reinitialise orthogonally. `centre_only` zeroes all but each kernel's middle tap."""
 
 
 class StateEncoder(Encoder):
-    """States need no encoding. They become volumes of one cell."""
+    """Reshapes a stack of states into a latent of one cell. It has no parameters."""
 
     def __init__(self, stack_shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -131,14 +131,15 @@ class _PixelEncoder(Encoder):
         self.latent_shape = (*found.shape[1:], 1, 1)[:3]  # type: ignore[assignment]
 
     def convolve(self, images: Tensor) -> Tensor:
-        """[N, channels, H, W] in [0, 1] to [N, d, h, w]."""
+        """Map [N, channels, H, W] images in [0, 1] to [N, d, h, w]."""
         features = self.convolutions(images)
         return features if features.ndim == 4 else features[..., None, None]
 
     def make_orthogonal(self, *, centre_only: bool = False) -> None:
         self.centre_only = centre_only
         for part in self.children():
-            if part is not self.convolutions or self.config.type is None:  # a user's keeps its own
+            # A user's network keeps its own initialisation.
+            if part is not self.convolutions or self.config.type is None:
                 orthogonal(part, RELU_GAIN, centre_only=centre_only)
 
 
@@ -166,10 +167,10 @@ class FrameEncoder(_PixelEncoder):
         return Encoding(self.fuse(frame_latents), frame_latents)
 
     def encode_frames(self, stacks: Tensor) -> Tensor:
-        """[B, F, C, H, W] to [B, F, d, h, w], for any F."""
+        """Map [B, F, C, H, W] to [B, F, d, h, w], for any F."""
         return self.convolve(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
 
     def fuse(self, frame_latents: Tensor) -> Tensor:
-        """[B, F, d, h, w] to [B, d, h, w] in [0, 1]."""
+        """Mix [B, F, d, h, w] into [B, d, h, w] in [0, 1]."""
         channels_last = frame_latents.permute(0, 3, 4, 1, 2).flatten(3).permute(0, 3, 1, 2)
         return min_max(self.fusion(channels_last).relu())

@@ -14,20 +14,19 @@ Noise = torch.Generator | list[Tensor] | None
 
 
 class Head(nn.Module, ABC):
-    """Reads a latent. Objectives share its first layer, the *projection*."""
+    """The layers after the encoder. Objectives share the first of them, the *projection*."""
 
     projection_size: int
 
     @abstractmethod
     def project(self, latent: Tensor) -> Tensor:
-        """[B, d, h, w] to [B, projection_size]."""
+        """Map [B, d, h, w] to [B, projection_size]."""
 
 
 class NoisyLinear(nn.Linear):
     """A linear layer with factorised Gaussian noise (Fortunato et al. 2018).
 
-    Noise is drawn afresh by each call, so none can go stale. With
-    `sigma` 0 the layer is a plain one.
+    Each call draws new noise. With `sigma` 0, this is an ordinary linear layer.
     """
 
     def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
@@ -39,19 +38,19 @@ class NoisyLinear(nn.Linear):
             self.bias_sigma = nn.Parameter(torch.full((outputs,), start))
 
     def draw(self, generator: torch.Generator) -> Tensor:
-        """[inputs + outputs] normal numbers."""
+        """Draw the [inputs + outputs] normal numbers for one forward pass."""
         size = self.in_features + self.out_features
         return torch.randn(size, generator=generator, device=generator.device)
 
     def forward(self, features: Tensor, noise: Noise = None) -> Tensor:
-        """[B, inputs] to [B, outputs]; one draw serves the batch."""
+        """Map [B, inputs] to [B, outputs]. The whole batch shares one draw of noise."""
         mean = super().forward(features)
         if noise is None or not self.noisy:
             return mean
         sizes = [self.in_features, self.out_features]
         normal = noise.pop(0) if isinstance(noise, list) else self.draw(noise)
         noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split(sizes)
-        # Equal to using weight + weight_sigma·(noise_out ⊗ noise_in), without forming it.
+        # This equals using weight + weight_sigma·(noise_out ⊗ noise_in), without forming it.
         return mean + F.linear(features * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
 
@@ -68,7 +67,7 @@ class Stream(nn.Module):
 
 
 class QHead(Head):
-    """Per action, the logits of a value distribution; with one atom, the value itself."""
+    """Gives the logits of each action's value distribution or, with one atom, its value."""
 
     def __init__(
         self, *, inputs: int, hidden: int, actions: int, atoms: int, dueling: bool, sigma: float
@@ -80,12 +79,12 @@ class QHead(Head):
         self.projection_size = hidden * (2 if dueling else 1)
 
     def draw(self, generator: torch.Generator) -> list[Tensor]:
-        """The noise that one pass uses up. Compiled code cannot draw from a generator."""
+        """Draw one forward pass's noise in advance, since compiled code cannot use a generator."""
         layers = (layer for layer in self.modules() if isinstance(layer, NoisyLinear))
         return [layer.draw(generator) for layer in layers if layer.noisy]
 
     def forward(self, latent: Tensor, noise: Noise = None) -> Tensor:
-        """[B, d, h, w] to [B, actions, atoms]."""
+        """Map [B, d, h, w] to [B, actions, atoms]."""
         features = flatten(latent)
         advantage = self.advantage(features, noise).unflatten(1, (-1, self.atoms))
         if self.value is None:
@@ -94,7 +93,7 @@ class QHead(Head):
         return value + advantage - advantage.mean(dim=1, keepdim=True)
 
     def project(self, latent: Tensor) -> Tensor:
-        """The streams' first layers, no noise or ReLU."""
+        """Apply the streams' first layers, without noise or a ReLU."""
         features = flatten(latent)
         streams = (stream for stream in (self.value, self.advantage) if stream is not None)
         return torch.cat([stream.hidden(features) for stream in streams], dim=1)
@@ -114,7 +113,7 @@ class ActorCriticHead(Head):
         return self.hidden(flatten(latent))
 
     def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, d, h, w] to [B, actions] logits and [B] values."""
+        """Map [B, d, h, w] to [B, actions] logits and [B] values."""
         features = self.project(latent).relu().float()
         with in_fp32(features):
             return self.policy(features), self.value(features).squeeze(1)

@@ -18,8 +18,8 @@ RELU_GAIN = math.sqrt(2)
 class FoldingConv2d(nn.Conv2d):
     """An unpadded convolution, with a faster gradient on a CPU.
 
-    Channels-last, s neighbouring pixels are one pixel with s times the channels. Seen that way a
-    stride of s along the width becomes a stride of 1, which oneDNN is much better at.
+    In channels-last memory, s neighbouring pixels can be viewed as one pixel with s times the
+    channels. A stride of s along the width then becomes a stride of 1, which oneDNN does faster.
     """
 
     def forward(self, images: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ class FoldingConv2d(nn.Conv2d):
 
 
 def _fold(maps: Tensor, pixels: int) -> Tensor:
-    """[N, C, H, W] as [N, pixels·C, H, W / pixels]."""
+    """Reshape [N, C, H, W] to [N, pixels·C, H, W / pixels]."""
     return maps.permute(0, 2, 3, 1).unflatten(2, (-1, pixels)).flatten(3).permute(0, 3, 1, 2)
 
 
@@ -39,8 +39,8 @@ class Convolutions(nn.Sequential):
     """Maps [N, channels, H, W] to [N, d, h, w], channels-last.
 
     Args:
-        whole_image: Add black below and to the right, until no stride leaves a remainder unseen.
-            That only adds cells: the others see the pixels that they would without it.
+        whole_image: Pad with black below and to the right, so that the strides skip no pixel. This
+            only adds cells to the output; the other cells see the same pixels as before.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Convolutions(nn.Sequential):
             in_channels = channels
 
     def padded_size(self, size: int) -> int:
-        """The side of an image as the first layer gets it."""
+        """Return the side of an image after padding."""
         return covering_size(size, self.layers) if self.whole_image else size
 
     def forward(self, images: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ class Convolutions(nn.Sequential):
 
 
 def receptive_field(layers: Layers) -> tuple[int, int]:
-    """The pixels that one cell sees along an axis, and those from one cell to the next."""
+    """Return the size of one cell's receptive field and the stride between cells, in pixels."""
     field, step = 1, 1
     for _, kernel, stride in layers:
         field, step = field + (kernel - 1) * step, step * stride
@@ -80,13 +80,13 @@ def receptive_field(layers: Layers) -> tuple[int, int]:
 
 
 def covering_size(frame_size: int, layers: Layers) -> int:
-    """The least size from `frame_size` up at which no layer drops a row."""
+    """Return the smallest size, from `frame_size` up, at which no layer drops a row."""
     field, step = receptive_field(layers)
     return frame_size + (field - frame_size) % step
 
 
 def convolved_shape(frame_size: int, layers: Layers) -> tuple[int, int, int]:
-    """(d, h, w) for square frames; h is below 1 if they are too small."""
+    """Return the output's (d, h, w) for square frames. If they are too small, h is below 1."""
     for channels, kernel, stride in layers:
         depth, frame_size = channels, (frame_size - kernel) // stride + 1
     return depth, frame_size, frame_size
@@ -111,12 +111,12 @@ def orthogonal(module: Module, gain: float, *, centre_only: bool = False) -> Mod
 
 
 def to_unit_range(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Bytes to floats in [0, 1]. States are floats already, and stay as they are."""
+    """Convert bytes to floats in [0, 1]. States are floats already, and stay as they are."""
     return frames if frames.is_floating_point() else frames.to(dtype).div_(255)
 
 
 def gather_stacks(frames: Tensor, indices: Tensor) -> Tensor:
-    """[N, C, H, W] frames at [B, F] indices, as [B, F, C, H, W] that already lie channels-last.
+    """Gather [N, C, H, W] frames at [B, F] indices into channels-last [B, F, C, H, W] stacks.
 
     Bytes are much cheaper to rearrange than the floats that they become.
     """
@@ -138,5 +138,5 @@ def min_max(latent: Tensor) -> Tensor:
 
 
 def flatten(latent: Tensor) -> Tensor:
-    """[B, d, h, w] to [B, h·w·d]: the order in which channels-last memory already lies."""
+    """Flatten [B, d, h, w] to [B, h·w·d], which needs no copy in channels-last memory."""
     return latent.permute(0, 2, 3, 1).flatten(1)

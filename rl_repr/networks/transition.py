@@ -21,7 +21,7 @@ class Transition(nn.Module):
         )
 
     def forward(self, latent: Tensor, action: Tensor) -> Tensor:
-        """[B, d, h, w] and [B, A] to [B, d, h, w] in [0, 1]."""
+        """Map [B, d, h, w] latents and [B, A] actions to [B, d, h, w] in [0, 1]."""
         cells = latent.permute(0, 2, 3, 1)
         tiled = action[:, None, None].expand(*cells.shape[:3], -1)
         return min_max(self.layers(torch.cat([cells, tiled], dim=3).permute(0, 3, 1, 2)))

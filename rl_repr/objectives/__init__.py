@@ -1,4 +1,4 @@
-"""Auxiliary losses, and what a user's own is made of."""
+"""Auxiliary losses, and the classes for writing your own."""
 
 from rl_repr.config import ObjectiveConfig
 from rl_repr.objectives.base import Objective, masked_mean, spread

@@ -15,7 +15,7 @@ from rl_repr.objectives.host import Context, Host
 
 
 class AlignmentConfig(ObjectiveConfig):
-    """The defaults are those of TempAl's Table I."""
+    """These settings control temporal alignment. The defaults follow TempAl's Table I."""
 
     embedding_size: int = Field(32, ge=2, le=1024, description="The size of a stack's embedding.")
     window: int = Field(
@@ -43,13 +43,14 @@ class AlignmentConfig(ObjectiveConfig):
 
 
 def alignment_loss(embeddings: Tensor, *, temperature: float) -> tuple[Tensor, Tensor]:
-    """TempAl's eq. 1, from each frame of a pair to the other. All other frames are negatives.
+    """Compute TempAl's eq. 1 for both frames of each pair. All other frames are negatives.
 
     Args:
         embeddings: [B, 2, D] unit vectors.
 
     Returns:
-        [B] losses, summed over both directions, and [B, 2] bools: the partner was the nearest.
+        [B] losses, summed over both directions, and [B, 2] bools that are True where a frame's
+        nearest neighbour is its partner.
     """
     points = embeddings.flatten(0, 1)
     logits = (points / temperature) @ points.T
@@ -60,9 +61,9 @@ def alignment_loss(embeddings: Tensor, *, temperature: float) -> tuple[Tensor, T
 
 
 class TemporalAlignment(Objective):
-    """A stack and one shortly after it must find each other among the batch.
+    """Contrasts each stack and one shortly after it with the rest of the batch.
 
-    The paper pairs single frames, for an encoder of its own. An agent's encoder takes stacks.
+    The paper pairs single frames and has a separate encoder. Here the agent's encoder takes stacks.
     """
 
     Config = AlignmentConfig
@@ -75,7 +76,7 @@ class TemporalAlignment(Objective):
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
         config, first = self.config, context.stack()
         reach = context.valid[:, : config.window].sum(dim=1)
-        # Uniform over the steps left in the episode. With none, a stack meets itself, masked.
+        # The gap is uniform over the steps left in the episode. With none left, it is masked.
         gaps = (torch.rand(len(reach), device=reach.device) * reach).long() + (reach > 0)
         rows = torch.arange(len(reach), device=reach.device).unsqueeze(1)
         later = context.frames[

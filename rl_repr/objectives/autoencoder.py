@@ -28,7 +28,7 @@ class AutoencoderConfig(ObjectiveConfig):
 
 
 def dithered(pixels: Tensor, bits: int) -> Tensor:
-    """Pixels in [0, 1] cut to `bits`, spread evenly over their bins, and moved to [−½, ½]."""
+    """Quantise pixels in [0, 1] to `bits`, add uniform noise, and shift them to [−½, ½]."""
     bins = ((pixels * 255).round() / 2 ** (8 - bits)).floor()
     return (bins + torch.rand_like(bins)) / 2**bits - 0.5
 
@@ -58,14 +58,14 @@ class Autoencoder(Objective):
         target = dithered(query.pixels.flatten(1, 2), config.bits)
         decoded = decoded[..., : target.shape[2], : target.shape[3]]  # without the padding
         error = (decoded - target).square().mean(dim=(1, 2, 3))
-        # Under Adam, this term is exactly its weight decay.
+        # With Adam, this penalty is the same as the optimiser's weight decay.
         decay = config.weight_decay * sum(p.square().sum() for p in self.parameters())
         penalty = (config.feature_penalty * features.square().sum(dim=1) + decay) / 2
         return error + penalty, {"error": error}
 
 
 def _mirror(convolutions: nn.Module, out_channels: int, size: int) -> nn.Sequential:
-    """Transposed convolutions, each after a ReLU, that undo the shapes of `convolutions`."""
+    """Build transposed convolutions, each after a ReLU, that undo `convolutions`' shapes."""
     layers: list[nn.Module] = []
     for layer in convolutions.modules():
         if isinstance(layer, nn.Conv2d):

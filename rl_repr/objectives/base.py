@@ -1,4 +1,4 @@
-"""What an auxiliary loss is. docs/extending.md walks through one."""
+"""The base class of auxiliary losses, and two helpers for their metrics."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -26,18 +26,18 @@ class Objective(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
-        """The [B] loss per sample, zero where it is masked, and scalars to log."""
+        """Return the [B] loss per sample, which is zero where masked, and scalars to log."""
 
     def after_update(self) -> None:
-        """Called once an update's steps are taken; for moving averages."""
+        """Do any work that follows an update's optimiser steps, such as updating a target."""
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
-    """The mean of `values` where `valid` is True, or 0 if it never is; for logging."""
+    """Average `values` where `valid` is True, or return 0 if it never is. No gradient flows."""
     return (values.detach() * valid).sum() / valid.sum().clamp(min=1)
 
 
 def spread(features: Tensor) -> Tensor:
-    """How far [B, ...] samples point apart: 0 when they have collapsed, at most 1."""
+    """Measure how much the directions of [B, ...] features differ, from 0 (collapsed) to 1."""
     directions = F.normalize(features.detach().flatten(1), dim=1)
     return (directions - directions.mean(dim=0)).square().sum(dim=1).mean().sqrt()

@@ -1,4 +1,4 @@
-"""A run's objectives together, as every agent trains them."""
+"""Combines a run's objectives, so that every agent trains them in the same way."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -18,10 +18,10 @@ Metrics = dict[str, Tensor]
 
 
 class Objectives(nn.Module):
-    """Each objective joins the agent's loss or, given a learning rate, steps after it.
+    """Adds each objective to the agent's loss. One with its own learning rate steps separately.
 
     Args:
-        host: Its networks are already on `device`. None for an agent with no encoder.
+        host: The agent's networks, already on `device`, or None if it has no encoder.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class Objectives(nn.Module):
             assert host is not None
             objective = objective_class(name, config.type)(config, host)
             objective.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            # Not `add_module`, which refuses a name that is also a method's, such as "forward".
+            # `add_module` would refuse a name that is also a method's, such as "forward".
             self._modules[name] = to_device(objective, device)
             if config.learning_rate is not None:
                 trained = nn.ModuleList([host.encoder, host.head, objective]).parameters()
@@ -49,12 +49,12 @@ class Objectives(nn.Module):
         return {f"objectives.{name}": optimizer for name, optimizer in self._optimizers.items()}
 
     def joint_parameters(self) -> Iterator[nn.Parameter]:
-        """Those that the agent's optimiser trains."""
+        """Yield the parameters that the agent's optimiser must train."""
         for name in self._joint():
             yield from self[name].parameters()
 
     def add_to(self, losses: Tensor, context: Context) -> tuple[Tensor, Metrics]:
-        """The agent's [B] losses plus those that join them, and scalars to log."""
+        """Add the objectives' losses to the agent's [B] losses, and return scalars to log too."""
         metrics: Metrics = {}
         for name in self._joint():
             auxiliary, logged = self._evaluate(name, context)
@@ -62,10 +62,10 @@ class Objectives(nn.Module):
         return losses, metrics
 
     def finish_update(self, context: Context, weights: Tensor | float = 1) -> Metrics:
-        """Take the separate steps, under [B] importance weights, and move the averages."""
+        """Step the separate optimisers, with [B] importance weights, and call `after_update`."""
         metrics: Metrics = {}
         for name, optimizer in self._optimizers.items():
-            # A copy has no views yet. The agent's were made with older weights.
+            # Copying the context drops its cached views, which were encoded with older weights.
             losses, logged = self._evaluate(name, replace(context))
             descend(optimizer, (weights * losses).mean(), max_norm=None)
             metrics |= logged
@@ -79,7 +79,7 @@ class Objectives(nn.Module):
     @compilable
     def _evaluate(self, name: str, context: Context) -> tuple[Tensor, Metrics]:
         result, batch = self[name](context), len(context.frames)
-        # Another shape would broadcast against the agent's losses, and train on in silence.
+        # Any other shape would broadcast against the agent's losses without an error.
         if not isinstance(result, tuple) or result[0].shape != (batch,):
             raise ValueError(
                 f"objectives.{name} must return a loss for each sample, of shape ({batch},), "

@@ -17,7 +17,7 @@ from rl_repr.objectives.host import Context, Host
 
 
 class CURLConfig(ObjectiveConfig):
-    """The authors wrote it twice. Either form works with any agent."""
+    """CURL's authors published an Atari and a control version. Either works with any agent."""
 
     form: Literal["atari", "control"] = Field(
         "atari",
@@ -47,14 +47,14 @@ class CURLConfig(ObjectiveConfig):
 
 
 def contrastive_loss(*, queries: Tensor, keys: Tensor, bilinear: Tensor) -> tuple[Tensor, Tensor]:
-    """InfoNCE on the logits qᵀWk. Each query's own key is its positive, and the rest negatives.
+    """Compute InfoNCE on the logits qᵀWk. A query's own key is positive, and the rest negative.
 
     Args:
         queries, keys: [B, D].
         bilinear: [D, D].
 
     Returns:
-        [B] losses, and [B] bools: the positive had the highest logit.
+        [B] losses, and [B] bools that are True where the positive has the highest logit.
     """
     logits = queries @ bilinear @ keys.T
     positives = torch.arange(len(logits), device=logits.device)
@@ -62,7 +62,7 @@ def contrastive_loss(*, queries: Tensor, keys: Tensor, bilinear: Tensor) -> tupl
 
 
 class CURL(Objective):
-    """Two views of a stack must find each other among the batch."""
+    """Contrasts two augmented views of each stack with the rest of the batch."""
 
     Config = CURLConfig
 
@@ -79,7 +79,7 @@ class CURL(Objective):
                 nn.LayerNorm(width, elementwise_affine=False),
             )
             for layer in self.head:
-                if isinstance(layer, nn.Linear):  # on [0, 1], like W, in the authors' code
+                if isinstance(layer, nn.Linear):  # The authors' code draws these from [0, 1].
                     nn.init.uniform_(layer.weight)
                     nn.init.zeros_(layer.bias)
             self.key_encoder, self.key_head = frozen_copy(host.encoder), frozen_copy(self.head)
@@ -90,9 +90,9 @@ class CURL(Objective):
             queries = 0.1 * self._own_features(context, self.host.encoder, self.head)
             keys = self._own_features(context, self.key_encoder, self.key_head)
         else:
-            queries, slow = self.host.project(context.query.latent), self.host.target or self.host
+            queries, target = self.host.project(context.query.latent), self.host.target or self.host
             with torch.no_grad():
-                keys = slow.project(slow.view(context.stack()).latent)
+                keys = target.project(target.view(context.stack()).latent)
         losses, found = contrastive_loss(queries=queries, keys=keys, bilinear=self.bilinear)
         return losses, {"accuracy": found}
 
@@ -102,7 +102,7 @@ class CURL(Objective):
             move_towards(self.key_head, self.head, self.config.target_rate)
 
     def _own_features(self, context: Context, encoder: nn.Module, head: nn.Module) -> Tensor:
-        """[B, 128] of a new view of the sampled stack."""
+        """Return the [B, 128] features of a new random crop of the sampled stack."""
         stacks = random_recrop(centre(context.stack(), self.host.augmentation), self.config.margin)
         with self.host.autocast():
             latent = encoder(to_unit_range(stacks)).latent

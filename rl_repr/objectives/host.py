@@ -1,4 +1,4 @@
-"""What an agent lends its objectives: its networks for good, and a batch for each update."""
+"""What an objective gets from its agent: the networks (`Host`) and each batch (`Context`)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from rl_repr.networks.heads import Head
 
 
 class View(NamedTuple):
-    """A stack under one draw of the augmentation, encoded. It joins `Augmented` and `Encoding`."""
+    """A batch of stacks, augmented and encoded. It has the fields of `Augmented` and `Encoding`."""
 
     pixels: Tensor
     inputs: Tensor
@@ -27,12 +27,12 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Host:
-    """An agent's way from stored frames to latents, and on to its head's first layer.
+    """The agent's augmentation, encoder and head, as its objectives use them.
 
     Attributes:
-        spec: The environment's.
+        spec: The shapes of the environment's frames and actions.
         autocast: Wraps convolutions, so that they run in bf16 where the learner uses it.
-        target: The same through the agent's target network, if it has one.
+        target: The same for the agent's target network, or None if it has none.
     """
 
     encoder: Encoder
@@ -46,26 +46,26 @@ class Host:
         return replace(self, target=replace(self, encoder=encoder, head=head))
 
     def augment(self, stacks: Tensor, like: View | None = None) -> Augmented:
-        """A new draw for [B, F, C, H, W] bytes, except that it is translated `like` a view."""
+        """Augment [B, F, C, H, W] bytes at random. With `like`, reuse that view's translation."""
         given = None if like is None else Draw(translation=like.draw.translation)
         return augment(stacks, self.augmentation, given)
 
     def encode(self, inputs: Tensor) -> Encoding:
-        """[B, F, C, H, W] floats."""
+        """Encode [B, F, C, H, W] floats."""
         with self.autocast():
             return self.encoder(inputs)
 
     def view(self, stacks: Tensor, like: View | None = None) -> View:
-        """`augment`, then `encode`."""
+        """Augment [B, F, C, H, W] bytes as `augment` does, and encode them."""
         augmented = self.augment(stacks, like)
         return View(*augmented, *self.encode(augmented.inputs))
 
     def project(self, latent: Tensor) -> Tensor:
-        """[B, d, h, w] to [B, head.projection_size]."""
+        """Map [B, d, h, w] to [B, head.projection_size] with the head's first layer."""
         return self.head.project(latent)
 
     def action_vectors(self, actions: Tensor) -> Tensor:
-        """[B, K, ...] actions as [B, K, spec.actions] floats; one-hot if they are discrete."""
+        """Convert [B, K, ...] actions to [B, K, spec.actions] floats, one-hot if discrete."""
         if self.spec.continuous:
             return actions
         return (
@@ -74,10 +74,12 @@ class Host:
 
 
 class MovingAverage(nn.Module):
-    """A slow copy of a host's networks, as `host`. Call `update` after each of theirs.
+    """An exponential moving average of a host's networks, available as `host`.
+
+    Call `update` after each update of the online networks.
 
     Args:
-        rate: The share of the way that one update moves it.
+        rate: The fraction by which one update moves the average towards the online weights.
     """
 
     def __init__(self, online: Host, rate: float) -> None:
@@ -93,7 +95,7 @@ class MovingAverage(nn.Module):
 
 @dataclass
 class Context:
-    """B sampled steps with the K that follow each, and the views that everybody shares.
+    """A batch of B sampled steps, each with the K steps after it. It caches encoded views.
 
     Attributes:
         frames: [B, F + K, C, H, W] bytes: the stack that the step acted on, then the next frames.
@@ -117,18 +119,18 @@ class Context:
         return cls(host, clips.frames, actions, clips.rewards[:, :ahead], valid[:, :ahead])
 
     def stack(self, steps: int = 0) -> Tensor:
-        """[B, F, C, H, W] bytes, that many steps after the sampled one."""
+        """Return the [B, F, C, H, W] bytes of the stack that many steps after the sampled one."""
         return self.frames[:, steps : steps + self.host.encoder.stack_shape[0]]
 
     @property
     def query(self) -> View:
-        """The sampled stack, with its gradient."""
+        """The sampled stack, augmented and encoded with gradients. The agent's loss shares it."""
         if 0 not in self._views:
             self._views[0] = self.host.view(self.stack())
         return self._views[0]
 
     def following(self, steps: int = 1) -> View:
-        """A later stack through the online encoder, without gradient."""
+        """Return a later stack, augmented and encoded by the online encoder without gradients."""
         if steps not in self._views:
             query = self.query
             with torch.no_grad():

@@ -1,4 +1,4 @@
-"""From the names under `objectives` to classes. A built-in objective needs one line here."""
+"""Maps the names under `objectives` to classes. A built-in objective needs one line here."""
 
 import re
 
@@ -26,7 +26,7 @@ _TAKEN |= {"pretraining", "schedule"}
 
 
 def objective_class(name: str, type_name: object) -> type[Objective]:
-    """The class behind `objectives.NAME`, given its `type` setting."""
+    """Return the class for `objectives.NAME`, given its `type` setting."""
     if type_name is None and name in BUILT_IN:
         return BUILT_IN[name]
     if type_name is None:

@@ -29,7 +29,7 @@ class SPRConfig(ObjectiveConfig):
 
 
 def prediction_errors(*, predicted: Tensor, target: Tensor) -> Tensor:
-    """[...] squared distances, 2 − 2·cos, between the directions of [..., D] vectors."""
+    """Return the [...] squared distances, 2 − 2·cos, between normalised [..., D] vectors."""
     return (F.normalize(predicted, dim=-1) - F.normalize(target, dim=-1)).square().sum(dim=-1)
 
 
@@ -65,7 +65,7 @@ class SPR(Objective):
 
     @torch.no_grad()
     def _target(self, context: Context, steps: int) -> Tensor:
-        """[B, projection] of a later stack, augmented on its own."""
+        """Return the [B, projection] target for a later stack, which is augmented separately."""
         if self.average is None:
             return self.host.project(min_max(context.following(steps).latent))
         slow = self.average.host

@@ -1,4 +1,4 @@
-"""PSRL and TempAl for RLlib, as thin adapters over our networks and losses; see docs/rllib.md."""
+"""PSRL and TempAl for RLlib, as thin adapters over our networks and losses."""
 
 from rl_repr.rllib.configuring import configure, register
 

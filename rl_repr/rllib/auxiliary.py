@@ -1,4 +1,4 @@
-"""The two losses on RLlib's batches. Both API stacks use these."""
+"""PSRL's and TempAl's losses on RLlib's batches. Both API stacks use these."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -32,12 +32,12 @@ _FP32 = partial(torch.autocast, "cpu", enabled=False)
 
 
 def frames_of(observations: Tensor, channels: int) -> Tensor:
-    """[B, H, W, F·C] to [B, F, C, H, W] bytes."""
+    """Convert [B, H, W, F·C] observations to [B, F, C, H, W] bytes."""
     return observations.to(torch.uint8).permute(0, 3, 1, 2).unflatten(1, (-1, channels))
 
 
 def latent_of(encoder: Encoder, observations: Tensor, config: RunConfig) -> Tensor:
-    """[B, d, h, w] of the newest stack in [B, H, W, F·C], as it is seen when acting."""
+    """Encode the newest stack in [B, H, W, F·C], without augmentation, to [B, d, h, w]."""
     length, channels = encoder.stack_shape[:2]
     stacks = frames_of(observations, channels)[:, -length:]
     return encoder(to_unit_range(centre(stacks, config.augmentation))).latent
@@ -50,7 +50,7 @@ def start_from_pretrained(encoder: nn.Module, method: Method, config: RunConfig)
 
 
 class PSRLLoss(nn.Module):
-    """Holds PSRL's own networks. The encoder and the head stay their owner's."""
+    """Holds PSRL's own networks. The encoder and the head belong to the calling module."""
 
     def __init__(self, config: RunConfig, spec: EnvSpec, encoder: Encoder, head: Head) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class PSRLLoss(nn.Module):
         self.objectives = Objectives(config.enabled_objectives, self.host, torch.device("cpu"))
 
     def forward(self, batch: Batch) -> tuple[Tensor, Metrics]:
-        """The mean over the batch's real steps, of which the terminal ones count as 0."""
+        """Average the loss over the batch's real steps. Terminal steps count as 0."""
         real, channels = _real(batch), self.host.spec.frame_shape[0]
         now, later = (
             frames_of(batch[key][real], channels) for key in (Columns.OBS, Columns.NEXT_OBS)
@@ -80,7 +80,7 @@ class PSRLLoss(nn.Module):
 
 
 def tempal_loss(embedder: Embedder, batch: Batch, config: RunConfig) -> tuple[Tensor, Metrics]:
-    """Steps without a pair are left out, so that they are no negatives either."""
+    """Compute the alignment loss. Steps without a pair are left out, even as negatives."""
     pairs = batch[PAIRS][_real(batch) & batch[PAIRED].bool()]
     if len(pairs) < 2:
         return torch.zeros((), device=pairs.device), {}
@@ -95,7 +95,7 @@ def draw_pairs(frames: Tensor, ages: Tensor, window: int) -> dict[str, Tensor]:
     """Pair the newest of [B, L, C, H, W] frames with one of its episode, up to `window` before.
 
     Args:
-        ages: [B] steps since each one's episode began.
+        ages: [B] numbers of steps since each episode began.
     """
     reach = ages.clamp(max=min(window, frames.shape[1] - 1))
     gaps = (torch.rand(len(ages), device=ages.device) * reach).long() + (reach > 0)
@@ -104,7 +104,7 @@ def draw_pairs(frames: Tensor, ages: Tensor, window: int) -> dict[str, Tensor]:
 
 
 def _real(batch: Batch) -> Tensor:
-    """[B] bool, False for the step that RLlib's PPO adds after each episode."""
+    """Return [B] bools, False for the extra step that RLlib's PPO adds after each episode."""
     if Columns.LOSS_MASK in batch:
         return batch[Columns.LOSS_MASK].bool()
     return torch.ones(len(batch[Columns.OBS]), dtype=torch.bool, device=batch[Columns.OBS].device)

@@ -1,4 +1,4 @@
-"""`configure`: one call that puts a method into an RLlib config."""
+"""The entry points: `configure` adds a method to an RLlib config, and `register` adds names."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -46,17 +46,17 @@ def configure(
     encoder_from: str | Path | None = None,
     frozen: bool = False,
 ) -> RLlibConfig:
-    """A copy of `config` that trains `method`. Name the environment first.
+    """Return a copy of `config` that trains `method`. Set the config's environment first.
 
     Args:
-        method: "psrl", for PPO, DQN or SAC; or "tempal", for PPO.
-        settings: Ours, as for `rl-repr train`, of the networks, the loss and the environment.
-        weight: Multiplies the auxiliary loss.
-        encoder_from: A run of `rl-repr train`, whose encoder this one starts as.
-        frozen: Leave that encoder as it is.
+        method: "psrl" works with PPO, DQN and SAC, and "tempal" with PPO.
+        settings: Settings of the networks, the loss and the environment, as for `rl-repr train`.
+        weight: The auxiliary loss is multiplied by this.
+        encoder_from: A run of `rl-repr train` whose encoder provides the initial weights.
+        frozen: Do not train that encoder any further.
 
     Raises:
-        ConfigError: For a pairing or a setting that cannot work, with the reason.
+        ConfigError: The method, the algorithm and the settings cannot work together.
     """
     algorithm = _algorithm_of(config)
     if config.env is None:
@@ -80,15 +80,15 @@ def configure(
 
 
 def _algorithm_of(config: AlgorithmConfig) -> str:
-    """Not by `isinstance`, since RLlib's algorithms derive from each other."""
+    """Name the config's algorithm. `isinstance` would not do, as RLlib's derive from each other."""
     own = next(kind for kind in type(config).__mro__ if kind.__module__.startswith("ray."))
     return own.__name__.removesuffix("Config")
 
 
 def _check_own_env(settings: Mapping[str, Any], method: Method) -> None:
     keys = [key for key in spelt_out(settings) if key.startswith("env.")]
-    if idle := [key for key in keys if key != "env.frame_stack"]:
-        raise ConfigError(f"{idle[0]} applies only to our environments, such as rl_repr/Pong.")
+    if unused := [key for key in keys if key != "env.frame_stack"]:
+        raise ConfigError(f"{unused[0]} applies only to our environments, such as rl_repr/Pong.")
     if "env.frame_stack" not in method.settings:
         raise ConfigError(
             "Say how many frames your environment stacks in an observation, such as "

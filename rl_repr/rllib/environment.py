@@ -1,4 +1,4 @@
-"""Our environments, under the papers' protocols, as RLlib expects them."""
+"""Our environments, with the papers' preprocessing, in the form that RLlib expects."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -21,7 +21,7 @@ PREFIX = "rl_repr/"
 
 
 class EnvOptions(Settings):
-    """RLlib's `env_config`."""
+    """The keys that our environments accept in RLlib's `env_config`."""
 
     id: str
     recipe: str = Field("psrl", description="The recipe whose preprocessing is applied.")
@@ -35,8 +35,8 @@ class EnvOptions(Settings):
 class StackedEnv(gym.Env):
     """Observations are [H, W, F·C] bytes, oldest frame first.
 
-    An episode is what our own learner sees as one, so a lost life ends it while the game goes on.
-    `info` has the `age` of the newest frame in that episode and, when a game ends, its raw
+    Episodes end where they do for our own learner, so a lost life ends one while the game goes on.
+    `info` has the `age` of the newest frame in the episode and, when a game ends, its raw
     `game_score`.
     """
 
@@ -101,7 +101,7 @@ class StackedEnv(gym.Env):
 
 
 def _observation(stack: np.ndarray) -> np.ndarray:
-    """[F, C, H, W] to a new [H, W, F·C]."""
+    """Convert [F, C, H, W] to a new [H, W, F·C] array."""
     return np.concatenate(stack).transpose(1, 2, 0).copy()
 
 
@@ -110,6 +110,6 @@ def named_env(env_id: str, env_config: Mapping[str, Any]) -> StackedEnv:
 
 
 def log_game_score(*, episode: Any, metrics_logger: Any, **_: Any) -> None:
-    """RLlib's own returns are those of lives, in clipped rewards."""
+    """Log each whole game's raw score. RLlib's own returns cover one life, in clipped rewards."""
     if (score := episode.get_infos(-1).get("game_score")) is not None:
         metrics_logger.log_value("game_score", score, reduce="mean", window=100)

@@ -19,7 +19,7 @@ _FRAMES_AT_ONCE = 256
 
 
 class ActingHistory(ConnectorV2):
-    """Embeds only each environment's new frame, for as long as the weights stand."""
+    """Embeds only each environment's newest frame, until the weights change."""
 
     _stacks = np.empty(0)
     _state: State
@@ -74,19 +74,19 @@ class LearningHistory(ConnectorV2):
 
 
 def lookback(history_length: int, window: int) -> int:
-    """The steps that a chunk of an episode must keep from the chunk before."""
+    """Return how many steps a chunk of an episode must keep from the chunk before."""
     return max(history_length - 1, window)
 
 
 def _ages(episode: Any, steps: slice) -> np.ndarray:
-    """[T] steps since the episode began or, in one of our whole games, the life."""
+    """Return the [T] numbers of steps since the episode began or, in a whole game, the life."""
     clock = range(episode.t_started, episode.t + 1)[steps]
     infos = episode.get_infos(steps)
     return np.array([info.get("age", age) for info, age in zip(infos, clock, strict=True)])
 
 
 def _frames(observations: Any, network: PPONetwork, count: int, *, padding: int) -> np.ndarray:
-    """[padding + count, C, H, W]: black frames, then the last frame of each observation."""
+    """Return [padding + count, C, H, W]: black frames, then each observation's last frame."""
     if len(observations) != count:
         raise ConfigError(
             "RLlib kept too few steps for TempAl's history. Leave episode_lookback_horizon as "
@@ -98,5 +98,5 @@ def _frames(observations: Any, network: PPONetwork, count: int, *, padding: int)
 
 
 def _windows(frames: Tensor, length: int) -> Tensor:
-    """[T + length − 1, C, H, W] to a view of [T, length, C, H, W]."""
+    """View [T + length − 1, C, H, W] as [T, length, C, H, W]."""
     return frames.unfold(0, length, 1).movedim(-1, 1)

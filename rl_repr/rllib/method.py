@@ -1,4 +1,4 @@
-"""A method as a user asked for it, and the native settings that this comes to."""
+"""Checks the method that a user asked for, and translates it into our own settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from rl_repr.recipes.shorthand import spelt_out
 from rl_repr.rllib.pretrained import Pretrained
 from rl_repr.settings.documents import Layer
 
-# For each method and algorithm, a recipe and what turns it into that pairing.
+# Each supported method and algorithm maps to a recipe and the settings that override it.
 PAIRINGS: dict[tuple[str, str], tuple[str, Layer]] = {
     ("psrl", "PPO"): (
         "ppo",
@@ -34,12 +34,12 @@ PAIRINGS: dict[tuple[str, str], tuple[str, Layer]] = {
 }
 
 _NETWORKS = ["env.*", "encoder.*", "agent.hidden_size"]
-_OURS = {
+_ALLOWED = {
     "psrl": [*_NETWORKS, "augmentation.*", "objectives.psrl.*", "agent.feature_*"],
     "tempal": [*_NETWORKS, "tempal.branches", "tempal.embedding_size", "tempal.history_*"],
 }
-_OURS["tempal"] += ["tempal.window", "tempal.shift", "tempal.temperature", "tempal.whole_image"]
-_NEVER = {
+_ALLOWED["tempal"] += ["tempal.window", "tempal.shift", "tempal.temperature", "tempal.whole_image"]
+_REFUSED = {
     "env.id": "RLlib's config.environment names the environment",
     "env.observation": "both methods learn from pixels",
     "encoder.dropout": "RLlib would leave it on while acting",
@@ -51,10 +51,10 @@ _NEVER = {
 
 @dataclass(frozen=True)
 class Method:
-    """It travels in RLlib's config, to every worker and into every checkpoint.
+    """The user's choices. RLlib's config carries them to every worker and into checkpoints.
 
     Attributes:
-        env_id: Of one of our environments; None for the user's own.
+        env_id: The id of one of our environments, or None for the user's own.
     """
 
     name: str
@@ -95,7 +95,7 @@ class Method:
         return PAIRINGS[self.name, self.algorithm][0]
 
     def config(self, **found: Any) -> RunConfig:
-        """A toy task, which has no protocol, stands in for a user's environment."""
+        """Resolve the settings. A toy task stands in for a user's own environment."""
         toy = "Reach" if self.algorithm == "SAC" else "Catch"
         if self.algorithm == "PPO":
             found["agent.scale_rewards"] = False  # RLlib's learner makes the targets
@@ -116,7 +116,7 @@ class Method:
     def fitted(
         self, observations: gym.Space, actions: gym.Space, *, whole_history: bool = False
     ) -> tuple[RunConfig, EnvSpec]:
-        """The settings and shapes for those spaces.
+        """Return the settings and the shapes that fit those spaces.
 
         Args:
             whole_history: An observation must hold every frame that a decision depends on.
@@ -154,8 +154,8 @@ class Method:
 
 
 def _check_pairing(name: str, algorithm: str) -> None:
-    if name not in _OURS:
-        raise ConfigError(f"Unknown method {name!r}; the nearest is {nearest(name, _OURS)!r}.")
+    if name not in _ALLOWED:
+        raise ConfigError(f"Unknown method {name!r}; the nearest is {nearest(name, _ALLOWED)!r}.")
     if name == "tempal" and algorithm in ("DQN", "SAC"):
         raise ConfigError(
             f"TempAl cannot train with {algorithm}: RLlib's replay buffers sample steps without "
@@ -168,10 +168,10 @@ def _check_pairing(name: str, algorithm: str) -> None:
 
 def _check_keys(name: str, settings: Layer) -> None:
     for key in settings:
-        if key in _NEVER:
-            raise ConfigError(f"{key} does not apply under RLlib, because {_NEVER[key]}.")
-        if not any(fnmatchcase(key, pattern) for pattern in _OURS[name]):
+        if key in _REFUSED:
+            raise ConfigError(f"{key} does not apply under RLlib, because {_REFUSED[key]}.")
+        if not any(fnmatchcase(key, pattern) for pattern in _ALLOWED[name]):
             raise ConfigError(
                 f"{key} does not apply under RLlib, whose own config.training sets how it learns. "
-                f"The settings of {name} there are {', '.join(_OURS[name])}."
+                f"The settings of {name} there are {', '.join(_ALLOWED[name])}."
             )

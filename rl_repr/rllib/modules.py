@@ -27,7 +27,7 @@ METHOD = "rl_repr"  # its key in `model_config`
 
 
 class WithAuxiliaryLoss(SelfSupervisedLossAPI):
-    """RLlib calls this hook in place of its own loss, so the hook must ask for that too."""
+    """Adds our loss to RLlib's. RLlib calls this hook instead of its own loss, so it adds both."""
 
     model_config: Any
     observation_space: Any
@@ -41,7 +41,7 @@ class WithAuxiliaryLoss(SelfSupervisedLossAPI):
         raise NotImplementedError
 
     def compute_self_supervised_loss(self, *, learner: Any, **arguments: Any) -> Tensor:
-        check_one_step(arguments["config"])  # which may have changed since `configure`
+        check_one_step(arguments["config"])  # It may have changed since `configure`.
         loss, logged = self.auxiliary_loss(arguments["batch"])
         learner.metrics.log_dict(logged, key=arguments["module_id"], window=1)
         return (
@@ -57,7 +57,7 @@ class PPOModule(TorchRLModule, WithAuxiliaryLoss, ValueFunctionAPI):
         return {Columns.ACTION_DIST_INPUTS: self._evaluate(batch)[0]}
 
     def _forward_train(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
-        """PPO hands the "embeddings" back to `compute_values`, which saves a second pass."""
+        """Pass the values on as "embeddings", which saves `compute_values` a second pass."""
         log_probabilities, values = self._evaluate(batch)
         return {Columns.ACTION_DIST_INPUTS: log_probabilities, Columns.EMBEDDINGS: values}
 
@@ -78,7 +78,7 @@ def _width(config: RunConfig) -> int:
 
 
 class QFeatures(Head):
-    """What RLlib's DQN calls its encoder: ours, and the first layer of the Q network."""
+    """Our encoder and the Q network's first layer, which together are RLlib's DQN encoder."""
 
     def __init__(self, config: RunConfig, spec: EnvSpec) -> None:
         super().__init__()
@@ -95,7 +95,7 @@ class QFeatures(Head):
 
 
 class QCatalog(DQNCatalog):
-    """RLlib sizes its heads for a perceptron as wide as our features, and then gets those."""
+    """Has RLlib size its heads for an MLP as wide as our features, then supplies our encoder."""
 
     def __init__(
         self, observation_space: gym.Space, action_space: gym.Space, model_config_dict: Any

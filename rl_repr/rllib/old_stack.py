@@ -21,10 +21,11 @@ _OPTIONS = list(inspect.signature(Method.checked).parameters)[2:]
 
 
 class _Model(TorchModelV2, nn.Module):
-    """TempAl's history is cut from the observation, which must therefore hold all of it.
+    """An actor-critic model. For TempAl, each observation must hold the whole history.
 
     Args:
-        options: `custom_model_config`: the arguments of `configure`, and `env` for a protocol.
+        options: These come from `custom_model_config`. They are the arguments of `configure`, and
+            `env`, which names the environment whose preprocessing applies.
     """
 
     method_name: ClassVar[str]
@@ -57,7 +58,8 @@ class _Model(TorchModelV2, nn.Module):
             method, *method.fitted(obs_space, action_space, whole_history=True)
         )
         self._logged: dict[str, Tensor] = {}
-        if method.name == "psrl":  # or RLlib drops it, having seen that PPO's loss does not read it
+        # RLlib would drop this column, since PPO's loss does not read it.
+        if method.name == "psrl":
             self.view_requirements[SampleBatch.NEXT_OBS] = ViewRequirement(
                 SampleBatch.OBS, obs_space, shift=1, used_for_compute_actions=False
             )

@@ -14,7 +14,8 @@ class PPONetwork(nn.Module):
     def __init__(self, method: Method, config: RunConfig, spec: EnvSpec) -> None:
         super().__init__()
         self.config, self.spec = config, spec
-        self.policy = policy = TempAlPolicy(config, spec)  # PPO's, if there is no history
+        # Without a history, this is PPO's policy.
+        self.policy = policy = TempAlPolicy(config, spec)
         if policy.embedder is not None:
             start_from_pretrained(policy.embedder, method, config)
         else:
@@ -22,7 +23,7 @@ class PPONetwork(nn.Module):
             self.psrl = PSRLLoss(config, spec, policy.encoder, policy.head)
 
     def forward(self, observations: Tensor, history: Tensor | None) -> tuple[Tensor, Tensor]:
-        """[B, H, W, F·C] bytes and TempAl's [B, N, D] to log-probabilities and [B] values."""
+        """Map [B, H, W, F·C] bytes and a [B, N, D] history to log-probabilities and values."""
         encoder = self.policy.encoder
         latent = None if encoder is None else latent_of(encoder, observations, self.config)
         distribution, values = self.policy(latent, history)

@@ -1,4 +1,4 @@
-"""An encoder from a run of `rl-repr train`."""
+"""Loads a pretrained encoder from a run of `rl-repr train`."""
 
 from pathlib import Path
 
@@ -22,10 +22,10 @@ _SHAPES = {
 
 
 class Pretrained:
-    """Read once, so that neither workers nor checkpoints need the run's directory.
+    """A run's encoder weights, read once so that no worker or checkpoint needs its directory.
 
     Attributes:
-        settings: Those of the run's that shape the encoder.
+        settings: The run's settings that determine the encoder's shape.
     """
 
     def __init__(self, method: str, directory: Path) -> None:
@@ -46,7 +46,8 @@ class Pretrained:
             )
         if not (saved.state["version"] if method == "psrl" else self._arrays.get("version")):
             raise ConfigError(f"encoder_from: {directory} holds no trained encoder for {method}.")
-        own = method == "psrl" and "encoder.type" in settings  # which has settings of its own
+        # A user's network has its own settings.
+        own = method == "psrl" and "encoder.type" in settings
         self.settings: Layer = {
             key: value
             for key, value in settings.items()
@@ -54,7 +55,7 @@ class Pretrained:
         }
 
     def load_into(self, encoder: nn.Module, frame_size: int) -> None:
-        """Convolutions would take frames of any size, and see them at the wrong scale."""
+        """Load the weights. The frame size is checked, since convolutions would accept any."""
         if frame_size != self.settings["env.frame_size"]:
             raise ConfigError(
                 f"The encoder in {self._source} saw frames of {self.settings['env.frame_size']} "

@@ -1,10 +1,11 @@
-"""The settings of RLlib's that our models cannot work under."""
+"""Rejects the RLlib settings that our models cannot work with."""
 
 from typing import Any
 
 from rl_repr.errors import ConfigError
 
-# The only private names of RLlib's that we read, since it offers no other way to see whether these
+# These are the only private names of RLlib's that we read, since it offers no other way to see
+# whether they are set. A test fails if one is renamed.
 # are set. A test fails if one moves.
 PRIVATE = {
     "_rl_module_spec": "rl_module_spec",

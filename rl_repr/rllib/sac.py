@@ -90,7 +90,7 @@ class SACModule(TorchRLModule, WithAuxiliaryLoss, InferenceOnlyAPI, TargetNetwor
 
 
 class SACLearner(SACTorchLearner):
-    """RLlib's own ignores the total loss, and PSRL with it, to keep its parts' gradients apart."""
+    """Differentiates the total loss. RLlib's SAC learner ignores it, and so would drop PSRL."""
 
     compute_gradients = TorchLearner.compute_gradients
 

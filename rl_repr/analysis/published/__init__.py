@@ -18,18 +18,18 @@ class Figure(NamedTuple):
     std: float | None = None
 
 
-# By method, then by environment, in the paper's order.
+# Figures are keyed by method, then by environment, in the paper's order.
 Figures = dict[str, dict[str, Figure]]
 
 
 def atari100k() -> Figures:
-    """PSRL's Table 1, `human` and `random` included."""
+    """Return PSRL's Table 1, including `human` and `random`."""
     return _figures("atari100k", "method", "game")
 
 
 @cache
 def atari100k_runs(method: str) -> dict[str, list[float]]:
-    """The score of each published run of a method, by game."""
+    """Return the score of each published run of a method, by game."""
     found: dict[str, list[float]] = {}
     for row in _rows("atari100k_runs"):
         if row["method"] == method:
@@ -38,22 +38,22 @@ def atari100k_runs(method: str) -> dict[str, list[float]]:
 
 
 def tempal() -> Figures:
-    """TempAl's Table II: `random`, `history`, `instant` and `TempAl`."""
+    """Return TempAl's Table II: `random`, `history`, `instant` and `TempAl`."""
     return _figures("tempal", "method", "game")
 
 
 def dmc(frames: int) -> Figures:
-    """PSRL's Table 2; empty at a budget that it lacks."""
+    """Return PSRL's Table 2 at that budget. It is empty if the paper has no such budget."""
     return _figures("dmc", "method", "task", steps=str(frames))
 
 
 def psrl_ablation(study: str) -> Figures:
-    """PSRL's Table 3 (`loss`) or 4 (`augmentation`), at 500,000 frames."""
+    """Return PSRL's Table 3 (`loss`) or 4 (`augmentation`), at 500,000 frames."""
     return _figures("psrl_ablation", "variant", "task", study=study)
 
 
 def random_and_human() -> dict[str, tuple[float, float]]:
-    """The two ends of the human-normalised scale, for 57 games."""
+    """Return the random and the human score for each of 57 games."""
     rows = _rows("atari_human_random")
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 

@@ -1,4 +1,4 @@
-"""From run directories to the files of a report."""
+"""Builds a report's tables, charts and page from run directories."""
 
 import base64
 import json
@@ -24,7 +24,7 @@ _FORMATS = {"md": formats.markdown, "tex": formats.latex, "csv": formats.spreads
 
 
 class Report:
-    """Reads the runs at once, and draws only when it is asked for its files."""
+    """A report on some runs. It reads them at once, and draws only when `files` is called."""
 
     def __init__(self, directories: Iterable[Path]) -> None:
         runs, unusable = read_runs(directories)
@@ -59,7 +59,7 @@ class Report:
         }
 
     def files(self) -> dict[str, bytes]:
-        """By name. `INDEX` lists them all."""
+        """Return the contents of every file, by name. `INDEX` lists them all."""
         files, pictures = {}, {}
         with drawing.style():
             parts = self._parts()
@@ -79,7 +79,7 @@ class Report:
 
     def _parts(self) -> dict[str, list[Table | Chart]]:
         parts: dict[str, list[Table | Chart]] = {}
-        if self.set_apart:  # first, so that nobody takes a part for the whole
+        if self.set_apart:  # These come first, so that no reader overlooks them.
             parts["Set apart"] = [tables.set_apart_table(self.set_apart)]
         if self.versions:
             parts["Versions of the code"] = [tables.version_table(self.versions)]

@@ -22,7 +22,7 @@ _PANELS_IN_A_ROW = 4
 
 
 class Chart(NamedTuple):
-    """`name` is that of its file."""
+    """A figure with its caption. `name` is the stem of its file."""
 
     name: str
     caption: str
@@ -105,7 +105,7 @@ def curve_chart(section: Section) -> Chart:
 
 
 def improvement_chart(section: Section, columns: Mapping[str, Mapping[str, float | None]]) -> Chart:
-    """TempAl's Figure 3, for our games. The last column is the published one."""
+    """Draw TempAl's Figure 3 for our games. The last column is the published one."""
     *ours, _ = columns.values()
     gains = {game: x for one in reversed(ours) for game, x in one.items()}
     games = sorted(gains, key=lambda game: (-(gains[game] or 0), game))
@@ -137,7 +137,7 @@ def _draw_curves(
     end: float,
     style: dict[str, Any],
 ) -> None:
-    """`scale` turns steps into the axis's unit, and `end` is the last step to show."""
+    """Draw one group. `scale` converts steps to the axis's unit, and `end` is the last step."""
     steps, scores = (part[..., training.steps <= end] for part in training)
     axes.plot(steps * scale, scores.mean(axis=0), linewidth=1.3, **style)
     band = {"color": style["color"], "alpha": 0.15, "linewidth": 0}

@@ -1,4 +1,4 @@
-"""Learning curves: from each run's lines of metrics to one line and band for a group."""
+"""Turns the metrics of a group's runs into learning curves."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,14 +12,14 @@ _BINS = 40
 
 
 class Curve(NamedTuple):
-    """[N] steps, and the [runs, N] scores there."""
+    """[N] steps, and the [runs, N] scores at those steps."""
 
     steps: np.ndarray
     scores: np.ndarray
 
 
 def training_curve(group: Group) -> Curve:
-    """Only where every run has a score, so that the mean never changes its members."""
+    """Return training scores where every run has one, so that the mean is always over all runs."""
     binned = [_binned(run, group.steps) for run in group.runs]
     steps = np.unique(np.concatenate([own for own, _ in binned]))
     for own, _ in binned:
@@ -29,7 +29,7 @@ def training_curve(group: Group) -> Curve:
 
 
 def evaluations(group: Group) -> Curve:
-    """Those that every run made, the last included."""
+    """Return the evaluations that every run made, including the final one."""
     by_steps = [
         {line["steps"]: line["eval/mean"] for line in run.lines if "eval/mean" in line}
         | {group.steps: run.score}
@@ -40,7 +40,7 @@ def evaluations(group: Group) -> Curve:
 
 
 def _binned(run: Run, budget: int) -> Sequence[np.ndarray]:
-    """The mean over the games that ended in each stretch of the run, at its last line's steps."""
+    """Return each bin's last step, and the mean score of the games that ended in the bin."""
     lines = [line for line in run.lines if "train/score" in line]
     steps, scores, games = (
         np.array([line.get(key, 1) for line in lines], float)

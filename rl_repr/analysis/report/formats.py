@@ -1,4 +1,4 @@
-"""A table, and how Markdown, LaTeX and CSV spell it. In each of them text stays text."""
+"""Tables, and their Markdown, LaTeX and CSV forms. Text is escaped in each of them."""
 
 import csv
 import io
@@ -29,7 +29,7 @@ class Number(NamedTuple):
 
     Attributes:
         style: A format specification; None rounds to significant digits.
-        least: The decimal places that are then always shown.
+        least: The number of decimal places that are always shown when `style` is None.
     """
 
     value: float
@@ -50,7 +50,7 @@ class Number(NamedTuple):
         return text.replace("-", "−") + ("" if self.runs is None else f" ({self.runs})")
 
     def spelt(self, part: float) -> str:
-        """The value or a part of its spread, all to the same place."""
+        """Format the value or a part of its spread, all to the same decimal place."""
         if self.style is not None:
             return f"{part:{self.style}}"
         places = max(places_for(self.value, self.std), self.least) + self.extra_places
@@ -62,7 +62,7 @@ Cell = str | Number | None
 
 @dataclass
 class Table:
-    """`name` is that of its files."""
+    """A table with its notes. `name` is the stem of its files."""
 
     name: str
     title: str
@@ -72,18 +72,18 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        """Which columns hold no text."""
+        """For each column, whether it holds only numbers."""
         columns = zip(*self.rows, strict=True)
         return [not any(isinstance(cell, str) for cell in column) for column in columns]
 
     def texts(self) -> list[list[str]]:
-        """The header and the rows, each cell on one line."""
-        rows = _told_apart(self.rows)
+        """Return the header and the rows as text, with each cell on one line."""
+        rows = _with_distinct_digits(self.rows)
         return [[*map(one_line, self.header)], *([*map(one_line, row)] for row in rows)]
 
 
-def _told_apart(rows: list[list[Cell]]) -> list[list[Cell]]:
-    """Different values that would print alike get more places."""
+def _with_distinct_digits(rows: list[list[Cell]]) -> list[list[Cell]]:
+    """Add decimal places wherever different values would print the same."""
     rows = [list(row) for row in rows]
     for _ in range(_MOST_EXTRA_PLACES):
         alike = defaultdict(list)
@@ -99,7 +99,7 @@ def _told_apart(rows: list[list[Cell]]) -> list[list[Cell]]:
 
 
 def one_line(cell: Cell) -> str:
-    """Characters that print nothing, such as line breaks, become visible."""
+    """Return a cell's text, with unprintable characters such as line breaks escaped."""
     text = "" if cell is None else str(cell)
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
@@ -117,7 +117,7 @@ def _markdown_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """A float cannot break across pages, and loses what overhangs, so a long table is several."""
+    """Format a table as LaTeX. A long one is split, since a float cannot break across pages."""
     titles, *cells = table.texts()
     header = " & ".join(map(_stacked, titles)) + r" \\"
     rows = [" & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in cells]
@@ -143,14 +143,14 @@ def latex(table: Table) -> str:
 
 
 def _stacked(title: str) -> str:
-    """On one line, titles such as "SimPLe (published, model-based)" shrink the whole table."""
+    """Wrap a column's title, since a long one would shrink the whole table."""
     lines = textwrap.wrap(title, _TITLE_WIDTH, break_long_words=False, break_on_hyphens=False)
     text = r"\\".join(line.translate(_LATEX) for line in lines)
     return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
 
 
 def spreadsheet(table: Table) -> str:
-    """CSV. Numbers are unrounded, and each part of their spread has a column."""
+    """Format a table as CSV. Numbers are not rounded, and each part of a spread has a column."""
     columns: list[list[str | float | None]] = []
     for title, *cells in zip(table.header, *table.rows, strict=True):
         columns.append([title, *(x.value if isinstance(x, Number) else x for x in cells)])
@@ -159,11 +159,11 @@ def spreadsheet(table: Table) -> str:
             if any(value is not None for value in values):
                 columns.append([f"{title} {part}", *values])
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in zip(*columns, strict=True))
+    csv.writer(text).writerows(map(_without_formula, row) for row in zip(*columns, strict=True))
     return text.getvalue()
 
 
-def _inert(value: str | float | None) -> str | float | None:
+def _without_formula(value: str | float | None) -> str | float | None:
     if not isinstance(value, str):
         return value
     text = one_line(value)

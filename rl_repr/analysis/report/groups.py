@@ -1,4 +1,4 @@
-"""Which runs are seeds of one experiment, and which experiments are one method on many games."""
+"""Groups runs that differ only in their seeds, then joins groups into methods across games."""
 
 import json
 from collections import defaultdict
@@ -22,9 +22,9 @@ class Group:
     """Runs that differ only in their seeds.
 
     Attributes:
-        version_name: What a label must say of their code, if anything.
-        departures: From the paper's settings, the budget aside.
-        changes: The same from its own preset's.
+        version_name: The part of a label that names their version of the code, or "".
+        departures: The settings that differ from the paper's, apart from the budget.
+        changes: The settings that differ from their own preset's, apart from the budget.
     """
 
     runs: list[Run]
@@ -42,11 +42,11 @@ class Group:
         self.departures, self.changes = self._changes_from("paper"), self._changes_from(self.preset)
 
     def _changes_from(self, preset: str) -> Layer:
-        """From today's recipe, so that runs of an older one show in every environment."""
+        """Compare with today's recipe, so that runs of an older recipe show their differences."""
         settings = {key: value for key, value in sorted(self.settings.items()) if key != "steps"}
         try:
             return changes_from(self.recipe, preset, self.env, settings)
-        except ConfigError:  # of a later version, with a recipe or a task that this one lacks
+        except ConfigError:  # A later version wrote it, with an unknown recipe or task.
             recorded = self.runs[0].summary.departures
             return {key: value for key, value in settings.items() if key in recorded}
 
@@ -87,7 +87,7 @@ class Method:
 
 
 def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[SetApart]]:
-    """Of runs that share a seed too, the first counts: a copy or a rerun is no new sample."""
+    """Group the runs. Of those with the same seed only the first counts, as the rest repeat it."""
     alike: dict[str, dict[int, Run]] = defaultdict(dict)
     repeats = []
     for run in runs:
@@ -106,10 +106,10 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[SetApart]]:
 
 
 def methods_of(groups: Sequence[Group]) -> list[Method]:
-    """A group may serve several methods, since a paper's settings can differ by task.
+    """Join groups into methods. A group can be in several, as a paper's settings vary by task.
 
-    Crops are a departure on cartpole-swingup but the recipe on walker-walk, whose runs are
-    therefore both `psrl` and `psrl, augmentation.crop=16`.
+    For example, crops are a change on cartpole-swingup but the default on walker-walk, whose runs
+    therefore count as both `psrl` and `psrl, augmentation.crop=16`.
     """
     kinds: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
@@ -142,7 +142,7 @@ def _variants(groups: Sequence[Group]) -> list[Method]:
 
 
 def _defining(group: Group) -> Layer:
-    """The changes, with the whole augmentation if they touch it, as its parts go by task."""
+    """Return the changes, with all of `augmentation` if any part changed, as it varies by task."""
     if not any(key.startswith("augmentation.") for key in group.changes):
         return group.changes
     whole = {key: value for key, value in group.settings.items() if key.startswith("augmentation.")}
@@ -163,12 +163,12 @@ def _label(method: Method) -> str:
 
 
 def spelt(key: str, value: Any) -> str:
-    """A setting as the command line takes it."""
+    """Write a setting as the command line takes it."""
     return f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}"
 
 
 def _tell_apart(groups: Sequence[Group]) -> None:
-    """An older version's run can lack a setting, and so differ without any change."""
+    """Record the settings in which groups differ because an older version lacked them."""
     twins: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
         place = (group.recipe, group.preset, group.env, group.budget, group.version)

@@ -1,4 +1,4 @@
-"""What a report reads of a run directory. It needs no checkpoint, environment or user's class."""
+"""Reads run directories for a report, which needs no checkpoint, environment or user's class."""
 
 import json
 import os
@@ -26,8 +26,8 @@ class Run(NamedTuple):
     """A finished run. One that was extended is a `Run` at each budget that it finished.
 
     Attributes:
-        settings: Those that can change its score, by dotted key.
-        lines: The scores in its metrics.
+        settings: The settings that can change its score, by dotted key.
+        lines: The scores from each line of its metrics file.
     """
 
     directory: str
@@ -38,14 +38,14 @@ class Run(NamedTuple):
 
     @property
     def code(self) -> str:
-        """A name for the user's code behind it; empty if there is none."""
+        """A name for the user's code that the run used, or "" if it used none."""
         if self.summary.code and not self.summary.code_from:
             return f"code {user_code.short_digest(self.summary.code)}"
         return UNRECORDED if user_code.named_modules(self.settings) else ""
 
     @property
     def marks(self) -> list[str]:
-        """What its settings do not tell of how it was trained."""
+        """Notes on how the run was trained that its settings do not show."""
         return [EARLIER_FLOW_LOSS] * stored_settings.has_earlier_flow_loss(self.settings) + [
             f"{' and '.join(change.changed)} changed at step {change.steps:,}"
             for change in self.summary.code_changes
@@ -60,7 +60,7 @@ class Run(NamedTuple):
         )
 
     def score_at(self, frames: int) -> float | None:
-        """The evaluation after exactly so many frames, unless another `Run` ends there."""
+        """Return the evaluation at exactly that many frames, unless another `Run` ends there."""
         if frames == self.summary.frames:
             return self.score
         if any(finish.frames == frames for finish in self.summary.earlier_finishes):
@@ -70,7 +70,7 @@ class Run(NamedTuple):
 
 
 class SetApart(NamedTuple):
-    """A run that counts towards nothing."""
+    """A run that is left out of the report's figures, and the reason."""
 
     directory: str
     reason: str
@@ -81,7 +81,7 @@ def read_runs(directories: Iterable[Path]) -> tuple[list[Run], list[SetApart]]:
     for directory in directories:
         name = os.fsencode(directory).decode(errors="replace")
         try:
-            for run in _read(directory, name):  # those before a fault still count
+            for run in _read(directory, name):  # Budgets finished before an error still count.
                 runs.append(run)
         except ConfigError as error:
             apart.append(SetApart(name, str(error).replace(str(directory), name)))
@@ -115,12 +115,12 @@ def _finished(name: str, summary: Summary, settings: Layer, lines: list[dict[str
 
 
 def _lines(file: Path) -> list[dict[str, float]]:
-    """A run without metrics still has its final score."""
+    """Read the scores in a metrics file. If it is missing, the run still has its final score."""
     try:
         texts = file.read_bytes().splitlines()
         lines = [_LINE.validate_python(json.loads(text)) for text in texts if text.strip()]
     except FileNotFoundError:
         return []
     except (OSError, ValueError) as error:
-        raise ConfigError(f"{file.name} is damaged. Mend it, or remove it.") from error
+        raise ConfigError(f"{file.name} is damaged. Repair it, or remove it.") from error
     return [{key: line[key] for key in _CURVES if key in line} for line in lines if "steps" in line]

@@ -1,4 +1,4 @@
-"""The parts of a report: methods that may be compared, beside what was published."""
+"""A report's sections. Each holds methods that can be compared, and the published figures."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -25,11 +25,11 @@ _BEST_DMC_SCORE = 1000
 
 @dataclass
 class Section:
-    """The scores in one suite after one budget. PPO's Atari protocol makes a suite of its own.
+    """The scores in one suite at one budget. Atari with PPO's preprocessing is a separate suite.
 
     Attributes:
-        methods: By a label that is unique here.
-        scores: By that label and by environment, one for each run.
+        methods: The methods, by a label that is unique in this section.
+        scores: Each run's score, by that label and by environment.
     """
 
     suite: Suite
@@ -43,7 +43,7 @@ class Section:
 
     @property
     def name(self) -> str:
-        """For files. It holds no text of the user's."""
+        """The prefix of the section's file names. It holds no text from the user."""
         return f"{self.suite}-{self.budget}"
 
     @property
@@ -56,7 +56,7 @@ class Section:
 
     @property
     def scale(self) -> str:
-        """What `normalised` gives."""
+        """The name of the scale that `normalised` uses."""
         return "Score / 1,000" if self.suite == "dmc" else "Human-normalised score"
 
     @property
@@ -66,7 +66,7 @@ class Section:
         return published.TEMPAL_STEPS if self.suite == "atari-ppo" else published.ATARI_100K_STEPS
 
     def published(self) -> published.Figures:
-        """The methods of the paper's table for this suite, at its nearest budget."""
+        """Return the paper's table for this suite, at the nearest published budget."""
         if self.suite == "other":
             return {}
         if self.suite == "dmc":
@@ -75,13 +75,13 @@ class Section:
         return {name: one for name, one in table.items() if name not in ("random", "human")}
 
     def random_scores(self) -> dict[str, float]:
-        """TempAl's paper measured its own, which its eq. 2 uses."""
+        """Return random play's scores. With PPO they are the TempAl paper's, as its eq. 2 needs."""
         found = {game: ends[0] for game, ends in published.random_and_human().items()}
         own = published.tempal()["random"] if self.suite == "atari-ppo" else {}
         return found | {game: figure.mean for game, figure in own.items()}
 
     def normalised(self, scores: Mapping[str, Sequence[float]]) -> dict[str, np.ndarray]:
-        """On one scale, without the environments that have no place on it."""
+        """Normalise the scores, and leave out the environments that have no reference scores."""
         if self.suite == "dmc":
             return {task: np.divide(runs, _BEST_DMC_SCORE) for task, runs in scores.items()}
         known = published.random_and_human() if self.suite != "other" else {}
@@ -89,7 +89,7 @@ class Section:
         return human_normalised(games) if games else {}
 
     def improvements(self) -> dict[str, dict[str, float | None]]:
-        """TempAl's eq. 2 by game, for each TempAl method over each baseline that matches it."""
+        """Compute TempAl's eq. 2 by game, for each TempAl method over each matching baseline."""
         found, random = {}, self.random_scores()
         for label, method in self.methods.items():
             for other, baseline in self.methods.items():
@@ -108,7 +108,7 @@ class Section:
 
 
 def published_improvements() -> dict[str, float | None]:
-    """Eq. 2 of the ten games whose scores TempAl's paper prints."""
+    """Compute eq. 2 for the ten games whose scores TempAl's paper prints."""
     table = published.tempal()
     return {
         game: relative_improvement(
@@ -121,7 +121,7 @@ def published_improvements() -> dict[str, float | None]:
 
 
 def sections_of(methods: Sequence[Method]) -> list[Section]:
-    """A long DMControl run also appears at each published budget at which it was evaluated."""
+    """Sort methods into sections. A long DMControl run also appears at the published budgets."""
     members: dict[tuple[Suite, int], list[tuple[str, Method]]] = defaultdict(list)
     for method in methods:
         suite, budget = _suite(method), method.example.budget
@@ -160,7 +160,7 @@ def _suite(method: Method) -> Suite:
 
 
 def _is_baseline(baseline: Method, *, of: Method) -> bool:
-    """Plain PPO, whose settings are otherwise those of a TempAl method."""
+    """Return whether `baseline` is plain PPO, with otherwise the same settings as TempAl's `of`."""
     branches = [one.example.settings.get("tempal.branches", "instant") for one in (baseline, of)]
     theirs, ours = (
         {key: value for key, value in one.departures.items() if not key.startswith("tempal.")}

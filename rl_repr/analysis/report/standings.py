@@ -1,4 +1,4 @@
-"""Where each Atari-100k run stands among the published runs of its method and game."""
+"""Ranks each Atari-100k run among the published runs of its method and game."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -16,19 +16,20 @@ from rl_repr.digits import score_text
 _PUBLISHED_AS = {"der": "DER", "otrainbow": "OTRainbow", "curl": "CURL", "drq": "DrQ", "spr": "SPR"}
 # PSRL takes SPR's RL settings. For any other method, DER is the benchmark's plain baseline.
 _STAND_INS, _BASELINE = {"psrl": "SPR"}, "DER"
-# These make another game. Any other setting only makes another agent for the same one.
+# Changing these changes the benchmark itself. Any other setting only changes the agent.
 _PROTOCOL = ["action_repeat", "noop_max", "max_episode_frames", "sticky_actions"]
 _PROTOCOL += ["full_action_space", "fire_on_reset"]
 
 
 @dataclass(frozen=True)
 class Standing:
-    """One run beside the published runs of the method that it is `among`.
+    """One run's rank among the published runs of the method named in `among`.
 
     Attributes:
         spread: The number of those `runs`, and their `min`, `p5`, `median`, `p95` and `max`.
         rank: 1 if none of them scored more. None if the run is not comparable, as `notes` say.
-        percentile: Their share below the run's score, a tie counting half. None likewise.
+        percentile: The percentage of them below the run's score, with a tie counting half. It is
+            None if the run is not comparable.
     """
 
     directory: str
@@ -49,7 +50,7 @@ class Standing:
 
 
 def standings(section: Section) -> list[Standing]:
-    """Nothing outside the 26 games, or under PPO's protocol."""
+    """Rank the section's runs. Only the 26 Atari-100k games, without PPO, have published runs."""
     labelled = section.methods.items() if section.suite == "atari" else ()
     groups = {group: label for label, one in reversed([*labelled]) for group in one.groups.values()}
     found = [

@@ -26,11 +26,11 @@ _ONE_SEED = "One seed is a sanity check: it has no spread or interval, and ranks
 
 
 class Comparison(NamedTuple):
-    """The methods that have all of one set of environments.
+    """The methods that have scores in every one of a set of environments.
 
     Attributes:
-        scores: Normalised, by method and environment.
-        estimates: Their `aggregates`.
+        scores: The normalised scores, by method and environment.
+        estimates: The `aggregates` of those scores, by method.
         published: The `mean` and `median` of each published method.
     """
 
@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
 
 
 def comparisons(section: Section) -> Iterator[Comparison]:
-    """An aggregate over other games is another measure, so each set of games has its own."""
+    """Yield a comparison for each set of games, since an aggregate depends on its games."""
     ours = {label: section.normalised(scores) for label, scores in section.scores.items()}
     theirs = {
         _credited(name, section): section.normalised({env: [x.mean] for env, x in one.items()})
@@ -88,7 +88,7 @@ def score_table(section: Section) -> Table:
 
 
 def ablation_tables(section: Section) -> Iterator[Table]:
-    """PSRL's Tables 3 and 4, if the runs vary what those do."""
+    """Yield PSRL's Tables 3 and 4, if the runs vary the same settings as those tables."""
     if (section.suite, section.budget) != ("dmc", 500_000):
         return
     studies = {"loss": (3, "objectives.psrl.terms"), "augmentation": (4, "augmentation.crop")}
@@ -145,7 +145,7 @@ def improvement_chances(section: Section) -> Iterator[Table]:
 
 
 def relative_improvements(section: Section) -> dict[str, dict[str, float | None]]:
-    """Ours, then the published ones; nothing if there are none of ours."""
+    """Return our improvements followed by the published ones, or nothing if we have none."""
     ours = section.improvements()
     return ours and ours | {_credited("TempAl", section): published_improvements()}
 
@@ -246,7 +246,7 @@ def _estimate(found: Estimate | None) -> Number | None:
 
 
 def _caveats(seeds: Sequence[Sequence[int]]) -> list[str]:
-    """`seeds` has, for each row of a table, the runs of each of its environments."""
+    """Return notes on the intervals, given each row's number of runs in each environment."""
     fewest = [min(counts) for counts in seeds]
     notes = [_INTERVALS] * (max(fewest) > 1) + [_ONE_SEED] * (1 in fewest)
     return notes + ["With under five seeds they are too narrow."] * any(1 < n < 5 for n in fewest)

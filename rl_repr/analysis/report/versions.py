@@ -1,4 +1,4 @@
-"""Runs whose settings agree but whose code does not, and the reason to give for each."""
+"""Separates runs whose settings agree but whose code differs, and explains each difference."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from rl_repr.user_code import changed_files, named_modules
 
 
 class Version(NamedTuple):
-    """Runs that are pooled with no others. `name` ends their methods' labels."""
+    """Runs that share a version of the code. `name` is appended to their methods' labels."""
 
     name: str
     reason: str
@@ -18,9 +18,11 @@ class Version(NamedTuple):
 
 
 def version_names(runs: Sequence[Run]) -> dict[str, str]:
-    """What a label must say of each `Run.version`. Code that has no rival needs no name."""
-    rivalled = {run.code for rivals in _rivals(runs) for run in rivals}
-    return {run.version: ", ".join([run.code] * (run.code in rivalled) + run.marks) for run in runs}
+    """Return the label's suffix for each `Run.version`. Code with only one version needs none."""
+    ambiguous = {run.code for conflicts in _conflicts(runs) for run in conflicts}
+    return {
+        run.version: ", ".join([run.code] * (run.code in ambiguous) + run.marks) for run in runs
+    }
 
 
 def versions(runs: Sequence[Run]) -> list[Version]:
@@ -28,27 +30,27 @@ def versions(runs: Sequence[Run]) -> list[Version]:
     for run in runs:
         if name := names[run.version]:
             named[name].append(run)
-    rivals = list(_rivals(runs))
+    conflicts = list(_conflicts(runs))
     return [
         Version(
             name,
-            " ".join(dict.fromkeys(_reasons(own[0], rivals))),
+            " ".join(dict.fromkeys(_reasons(own[0], conflicts))),
             list(dict.fromkeys(run.directory for run in own)),
         )
         for name, own in sorted(named.items())
     ]
 
 
-def _rivals(runs: Sequence[Run]) -> Iterator[list[Run]]:
-    """For each set of the user's modules that has several versions, a run of each."""
+def _conflicts(runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """Yield one run per version, for each set of the user's modules that has several versions."""
     kinds: dict[tuple[str, ...], dict[str, Run]] = defaultdict(dict)
     for run in runs:
         kinds[tuple(named_modules(run.settings))][run.code] = run
     return (list(kind.values()) for modules, kind in kinds.items() if modules and len(kind) > 1)
 
 
-def _reasons(run: Run, rivals: list[list[Run]]) -> Iterator[str]:
-    for kind in (kind for kind in rivals if any(one.code == run.code for one in kind)):
+def _reasons(run: Run, conflicts: list[list[Run]]) -> Iterator[str]:
+    for kind in (kind for kind in conflicts if any(one.code == run.code for one in kind)):
         recorded = [one.summary.code or {} for one in kind if one.code != UNRECORDED]
         files = {name for pair in combinations(recorded, 2) for name in changed_files(*pair)}
         if run.code == UNRECORDED:

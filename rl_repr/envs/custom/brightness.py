@@ -1,40 +1,41 @@
-"""Whether the picture survives being scaled from its declared range to bytes."""
+"""Checks that images are still visible once they are scaled from their declared range to bytes."""
 
 import numpy as np
 
 from rl_repr.envs.custom.frames import FrameConverter
 from rl_repr.errors import ConfigError
 
-_FEWEST_LEVELS = 2  # 0..1 under 0..255 spans one grey level, and bytes under int16 just short of 2
-_INTEGER_LIMITS = (2**31 - 1, 2**31, 2**32 - 1, 2**32)  # of 32 bits, exactly and as float32
+# Pixels in 0..1 declared as 0..255 span one grey level, and bytes declared as int16 just under 2.
+_FEWEST_LEVELS = 2
+_INTEGER_LIMITS = (2**31 - 1, 2**31, 2**32 - 1, 2**32)  # 32 bits, exact and as float32
 _BEYOND_USE = 1e18  # the limits of 64-bit integers, float32 and float64 all lie above
 
 
 def is_unbounded(low: float | np.ndarray, high: float | np.ndarray, dtype: np.dtype) -> bool:
-    """Whether any bound is infinite, or the largest value of a float or a wide integer type."""
+    """Return whether any bound is infinite, or stands for infinity as a type's largest value."""
     sizes = np.abs(np.array([low, high], float))
     largest = min(float(np.finfo(dtype).max), _BEYOND_USE) if dtype.kind == "f" else _BEYOND_USE
     return bool(((sizes >= largest) | np.isin(sizes, _INTEGER_LIMITS)).any())
 
 
 class BrightnessCheck:
-    """Each channel's range over the observations so far.
+    """Tracks each channel's range over the observations so far.
 
-    A dark picture is not a lost one: whole numbers that keep a grey level each always pass, and so
-    does anything else that once grows brighter.
+    A dark image is not an error in itself. Integer pixels that keep a grey level each always pass,
+    and so does any image that grows brighter at some point.
     """
 
     def __init__(self, convert: FrameConverter) -> None:
         self._convert, channels = convert, convert.layout.channels
         self._unbounded = is_unbounded(convert.low, convert.high, convert.dtype)
-        # Of steps, and of resets: a reset may well scale its frame otherwise.
+        # Row 0 is for steps and row 1 for resets, which may scale their frames differently.
         self._least, self._most = np.full((2, channels), np.inf), np.full((2, channels), -np.inf)
         self._integers = True
         self._fractions = np.zeros(channels, bool)
 
     def add(self, observation: np.ndarray, *, from_reset: bool) -> None:
         if not self._unbounded:
-            self._convert(observation)  # it refuses pixels outside the declared range
+            self._convert(observation)  # This raises for pixels outside the declared range.
         pixels, row = self._convert.arranged(observation), int(from_reset)
         planes = np.moveaxis(pixels, 3, 0).reshape(pixels.shape[3], -1)
         self._least[row] = np.minimum(self._least[row], planes.min(axis=1))
@@ -54,7 +55,7 @@ class BrightnessCheck:
             raise ConfigError(fault)
 
     def _range(self) -> tuple[np.ndarray, np.ndarray]:
-        """That of the steps, unless they showed nothing, as in a game of one step."""
+        """Return each channel's range over the steps. Resets count too if the steps were blank."""
         stepped = self._most[0] > self._least[0]
         least = np.where(stepped, self._least[0], self._least.min(axis=0))
         return least, np.where(stepped, self._most[0], self._most.max(axis=0))
@@ -71,7 +72,7 @@ class BrightnessCheck:
         faint = varies & ~visible & ~(fine & self._integers)
         if faint.any() and not visible.any():
             return f"{whole}, so the agent would see blank frames. {fix}"
-        # Colours share one brightness. Any other channel is a picture by itself.
+        # RGB channels are judged together. Any other channel must be visible by itself.
         colours = len(faint) == 3 and not np.ndim(convert.low)
         if (lost := faint & (self._fractions | ~fine)).any() and not colours:
             channel = int(lost.argmax())

@@ -1,4 +1,4 @@
-"""A user's environment, held to Gymnasium's interface and kept to its own random numbers."""
+"""Loads a custom environment, checks what it returns, and isolates its random numbers."""
 
 import re
 import reprlib
@@ -28,9 +28,9 @@ _WRONG_CALL = re.compile(r"unpack|(reset|step)\(\) (got|takes|missing)")
 
 
 class CheckedEnv:
-    """Every call into a user's environment. Of `info`, only the lives come out, or None.
+    """Wraps every call into a custom environment. Of `info`, only the lives are passed on.
 
-    A return of the wrong form is a `ConfigError`, since no retry would cure it.
+    A result of the wrong form raises `ConfigError`, since no retry would fix it.
     """
 
     def __init__(self, env_id: str, seed: int = 0, **arguments: Any) -> None:
@@ -39,7 +39,8 @@ class CheckedEnv:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata = env.metadata
         self._generators = GlobalGenerators(seed, "play")
-        self._camera_generators = GlobalGenerators(seed, "rendering")  # filming changes no game
+        # Rendering has its own generators, so that recording a video does not change the game.
+        self._camera_generators = GlobalGenerators(seed, "rendering")
 
     @property
     def stacks_frames(self) -> bool:
@@ -76,7 +77,7 @@ class CheckedEnv:
             raise ConfigError(f"{self.id} cannot be filmed: {error}") from error
 
     def close(self) -> None:
-        # Some end their `close` with `sys.exit()`, and mean no more than that they have closed.
+        # Some environments end `close` with `sys.exit()`, which is harmless there.
         with suppress(Exited), exit_as_error(self.id), self._generators:
             self._env.close()  # type: ignore[no-untyped-call]
 
@@ -113,7 +114,7 @@ class CheckedEnv:
         return None if lives is None else self._single(method, 'info["lives"]', lives, _number)
 
     def _single(self, method: str, name: str, value: Any, kind: Callable[[Any], Any]) -> Any:
-        """One value, even if it came in a list, an array or a tensor."""
+        """Convert a single value to `kind`, even if it came in a list, an array or a tensor."""
         with suppress(TypeError, ValueError, RuntimeError):
             item = (value if hasattr(value, "item") else np.asarray(value)).item()
             if not isinstance(item, str | bytes):
@@ -125,7 +126,7 @@ class CheckedEnv:
 
 
 def _load(env_id: str, seed: int, **arguments: Any) -> gym.Env:
-    """A new environment. `seed` decides what its constructor draws from the global generators."""
+    """Make the environment. `seed` decides what its constructor draws from global generators."""
     here, name = look_in_current_directory(), TOY_TASKS.get(env_id, env_id)
     try:
         with exit_as_error("Its module"), importing():
@@ -144,7 +145,7 @@ def _load(env_id: str, seed: int, **arguments: Any) -> gym.Env:
 
 
 def _import(name: str) -> None:
-    """The module that registers the environment, and the one that defines it."""
+    """Import the module that registers the environment, and the one that defines it."""
     module, _, wanted = name.partition(":")
     import_module(module)
     # Without a version, Gymnasium takes the newest.
@@ -163,9 +164,9 @@ def _number(item: Any) -> float:
 
 
 def _raised_between_wrappers(error: Exception) -> bool:
-    """Whether a wrapper, or our own call, tripped over the environment before we could look.
+    """Return whether a wrapper or our own call failed because of the environment's interface.
 
-    Errors inside the environment itself are left alone: a retry may cure those.
+    Errors inside the environment itself do not count, since a retry may fix those.
     """
     frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
     caller = frame.f_locals.get("self")

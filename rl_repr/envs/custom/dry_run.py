@@ -1,4 +1,4 @@
-"""A short random game on a user's environment, so that its faults show before a run starts."""
+"""Plays a custom environment briefly at random, to find its mistakes before a run starts."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from rl_repr.envs.custom.frames import FrameConverter
 from rl_repr.errors import BadData, ConfigError
 
 LEAST_STEPS = 4
-_MOST_STEPS = 1000  # while its frames are blank or too faint
+_MOST_STEPS = 1000  # The dry run goes on for this long while the frames are blank or too faint.
 _MOST_CRASHES = 2
 
 
 class DryRun:
-    """The same on every run. It looks at the environment's own observations, frame by frame."""
+    """Checks the environment's raw observations, frame by frame, with a fixed seed."""
 
     def __init__(self, env: GymEnv) -> None:
         self._env, self._rng = env, stream(0, "trial")
@@ -26,7 +26,7 @@ class DryRun:
     def run(self) -> None:
         """Raise a `ConfigError` if the environment returns what no run could learn from.
 
-        An error of its own is left for the run, which retries and reports those.
+        An exception from inside the environment is left to the run, which retries and reports it.
         """
         over, crashes = True, 0
         for steps in range(1, _MOST_STEPS + 1):

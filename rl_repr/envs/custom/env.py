@@ -1,4 +1,4 @@
-"""A Gymnasium environment, named as `module:Id`."""
+"""Adapts a Gymnasium environment to the `Env` interface."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -18,14 +18,14 @@ from rl_repr.envs.states import StateConverter
 from rl_repr.errors import BadData, ConfigError
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
-_FRAMES_A_SECOND = 10  # of an environment that names no `render_fps`
+_FRAMES_A_SECOND = 10  # for an environment without `render_fps`
 
 
 class GymEnv:
-    """Adds action repeat, no-op starts and the frame cap. Lives come from `info["lives"]`.
+    """Adds action repeat, no-op starts and the frame limit. Lives come from `info["lives"]`.
 
     Attributes:
-        own: The environment without those.
+        own: The environment without those additions.
     """
 
     observation: Any
@@ -135,7 +135,7 @@ def _checked_actions(env: CheckedEnv | IsolatedEnv) -> gym.spaces.Box | gym.spac
 
 
 def _rendering(env: CheckedEnv | IsolatedEnv, seed: int) -> CheckedEnv | IsolatedEnv:
-    """The same environment, made anew so that it can draw itself."""
+    """Close the environment, and make it again with rendering turned on."""
     with closing(env):
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise ConfigError(

@@ -1,4 +1,4 @@
-"""From a user's image observations to the square byte frames that replay stores."""
+"""Converts a custom environment's image observations to the square frames that replay stores."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from rl_repr.errors import BadData, ConfigError
 
 
 class Layout(NamedTuple):
-    """An observation is `frames` images, of whose channels the first `channels` count."""
+    """An observation holds `frames` images, and the first `channels` channels of each are used."""
 
     frames: int
     height: int
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
     channels_first: bool
 
     def arranged(self, observation: np.ndarray) -> np.ndarray:
-        """An array of the observation's shape as [frames, H, W, channels]."""
+        """Rearrange an array of the observation's shape to [frames, H, W, channels]."""
         if self.channels_first:
             images = observation.reshape(self.frames, -1, self.height, self.width)
             return images.transpose(0, 2, 3, 1)[..., : self.channels]
@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 
 def _find_layout(shape: tuple[int, ...], config: EnvConfig, *, stacked: bool) -> Layout:
-    """Of [H, W], [H, W, C] or [C, H, W] images, or of a stack of them.
+    """Find the layout of [H, W], [H, W, C] or [C, H, W] images, or of a stack of them.
 
     Args:
         stacked: The first axis is known to count frames.
@@ -41,7 +41,7 @@ def _find_layout(shape: tuple[int, ...], config: EnvConfig, *, stacked: bool) ->
         return Layout(shape[0], shape[1], shape[2], 1, channels_first=False)
     frames, a, b, c = shape if len(shape) == 4 else (1, *shape)
     first = config.channels == "first"
-    if config.channels == "auto" and not a == b == c:  # a cube follows Gymnasium's convention
+    if config.channels == "auto" and not a == b == c:  # With equal sides, channels are last.
         first = _looks_like_channels(a, b, c)
         if first == _looks_like_channels(c, a, b):
             raise ConfigError(
@@ -69,7 +69,7 @@ def _picture(shape: tuple[int, ...], config: EnvConfig) -> Layout:
 
 
 class FrameConverter:
-    """Keeps every plane: a frame's channels are the observation's, image after image.
+    """Converts observations to frames. The channels of stacked images are concatenated.
 
     Args:
         stacked: An observation's first axis is known to count frames.
@@ -113,7 +113,7 @@ class FrameConverter:
         self._takes_bytes = bool(np.all((self.low == 0) & (self.high == 255)))
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
-        """A new [C, H, W] uint8 frame."""
+        """Return a new [C, H, W] uint8 frame."""
         config = self._config
         options = {"grey": config.grayscale, "plain_box": config.channels == "picture"}
         images = self._to_bytes(self.arranged(observation))
@@ -121,12 +121,12 @@ class FrameConverter:
 
     @property
     def scale(self) -> float | np.ndarray:
-        """Grey levels to each unit of the observation."""
+        """The number of grey levels per unit of the observation."""
         span = self.high - self.low
         return 255 / span if np.all(span) else 0
 
     def arranged(self, observation: np.ndarray) -> np.ndarray:
-        """[N, H, W, C], with the observation's own values."""
+        """Check the observation's shape and rearrange it to [N, H, W, C], without scaling."""
         given = np.asarray(observation)
         if given.shape != self._shape:
             raise BadData(
@@ -136,11 +136,11 @@ class FrameConverter:
         return self.layout.arranged(given)
 
     def picture(self, observation: np.ndarray) -> np.ndarray:
-        """The newest image as [H, W, 3] bytes, at its own size."""
+        """Return the newest image as [H, W, 3] bytes, without resizing."""
         return as_rgb(self._to_bytes(self.arranged(observation))[-1].transpose(2, 0, 1))
 
     def mismatch(self, least: float, most: float, channel: int | None = None) -> str:
-        """The observed range beside the declared one, of all channels or of one."""
+        """Describe the observed and the declared range, for all channels or for one."""
         low, high = np.min(self.low), np.max(self.high)
         if channel is not None:
             low, high = (np.resize(end, channel + 1)[channel] for end in (self.low, self.high))

@@ -1,6 +1,6 @@
-"""A process of its own for each further instance of an emulator that allows one in a process.
+"""Runs an environment in a child process, for emulators that allow one instance per process.
 
-Run as a module, this file is that process.
+The child process runs this file as its main module.
 """
 
 import os
@@ -29,12 +29,12 @@ _opened: set[str] = set()
 
 
 def open_env(env_id: str, seed: int = 0, **arguments: Any) -> "CheckedEnv | IsolatedEnv":
-    """In this process, unless the constructor has worked here before and now refuses."""
+    """Open an environment here, or in a child process if it refuses a second instance."""
     try:
         env = CheckedEnv(env_id, seed, **arguments)
     except ConfigError:
         if env_id in _opened:
-            with suppress(ConfigError, ChildProcessError):  # the first error is the one to report
+            with suppress(ConfigError, ChildProcessError):  # Report the first error.
                 return IsolatedEnv(env_id, seed, **arguments)
         raise
     _opened.add(env_id)
@@ -85,7 +85,7 @@ class IsolatedEnv:
                 f"The process of {self.id} ended with status {process.returncode}."
             ) from None
         except BaseException:
-            self._end()  # its late answer would be taken for the next one
+            self._end()  # Otherwise its late answer would be mistaken for the next one.
             raise
         if isinstance(answer, Exception):
             raise answer
@@ -93,7 +93,7 @@ class IsolatedEnv:
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    """With its input closed it leaves by itself, and runs the emulator's exit handlers."""
+    """Close the child's input, so that it exits cleanly, and kill it if it does not."""
     with suppress(subprocess.TimeoutExpired):
         process.communicate(timeout=5)
     process.kill()
@@ -106,11 +106,11 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 
 def _serve(parent: psutil.Process) -> None:
-    # The pipes move aside, since an emulator may use its standard input and output.
+    # Move the pipes to other descriptors, since an emulator may use standard input and output.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    for number in (signal.SIGINT, signal.SIGTERM):  # the run still needs it to finish its round
+    for number in (signal.SIGINT, signal.SIGTERM):  # The run needs it to finish the round.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     torch.set_num_threads(1)  # as in a collector
@@ -124,14 +124,14 @@ def _serve(parent: psutil.Process) -> None:
                 _send(answers, getattr(env, request[0])(*request[1:]))
         except (ConfigError, BadData) as error:
             _send(answers, error)
-        except Exception as error:  # of a class that may not survive pickling
+        except Exception as error:  # Its class may not survive pickling.
             failure = RuntimeError(f"{type(error).__name__}: {error}")
             failure.add_note(traceback.format_exc())
             _send(answers, failure)
 
 
 def _end_with(parent: psutil.Process) -> None:
-    """A stuck emulator would never find its input closed."""
+    """Exit when the parent does. A stuck emulator would never notice that its input has closed."""
     parent.wait()
     os._exit(1)
 

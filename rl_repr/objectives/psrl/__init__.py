@@ -1,4 +1,4 @@
-"""Paired Similarity Representation Learning (Choi et al.); see docs/psrl.md."""
+"""Paired Similarity Representation Learning (Choi et al.)."""
 
 from rl_repr.objectives.psrl.objective import PSRL, PSRLConfig
 

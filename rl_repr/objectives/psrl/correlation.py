@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-# All pairs cost the square of this: for 35×35 cells, 12 GB at a batch of 512.
+# Correlating all pairs takes quadratic memory: 12 GB for 35×35 cells at a batch of 512.
 _MOST_CELLS_FOR_ALL_PAIRS = 256
 # A CPU correlates a large batch in pieces, whose buffers are small enough to be used again.
 _CELLS_IN_A_PIECE = 2**15
@@ -40,7 +40,7 @@ class Correlation(nn.Module):
         self.register_buffer("inside", inside.flatten().float(), persistent=False)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        """a(p)·b(p + δ) − b(p)·a(p + δ): zero outside the map, and between equal latents.
+        """Compute a(p)·b(p + δ) − b(p)·a(p + δ). It is zero outside the map and if a equals b.
 
         Args:
             a, b: [N, d, h, w] latents.
@@ -56,7 +56,7 @@ class Correlation(nn.Module):
         else:
             whole = a.is_cuda or torch.compiler.is_compiling()
             size = count if whole else max(_CELLS_IN_A_PIECE // (height * width), 1)
-            # The gradient cuts the windows again, which is cheaper than keeping them.
+            # The backward pass recomputes the windows, which is cheaper than keeping them.
             tiled = partial(checkpoint, _tiled, use_reentrant=False, preserve_rng_state=False)
             pieces = zip(a.split(size), b.split(size), strict=True)
             volume = torch.cat([tiled(*piece, self.radius) for piece in pieces]).flatten(1)
@@ -68,7 +68,7 @@ class Correlation(nn.Module):
 def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
     """Multiply each square tile of [N, h, w, d] `a` with the window of `b` − `a` around it.
 
-    Windows hold each cell less than four times, where unfolding takes one for each offset.
+    The windows hold each cell fewer than four times, where unfolding would copy it for each offset.
 
     Returns:
         [N, h, w, (2·radius + 1)²].
@@ -92,8 +92,8 @@ def _tiled(a: Tensor, b: Tensor, radius: int) -> Tensor:
 
 
 def _start_and_change(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """a and b − a, of [N, hw, d] cells. The change gives the same volume as b, but rounds less."""
-    # Uncentred, ReLU features all point one way, and no flow is learnt.
+    """Normalise [N, hw, d] cells. Return a and b − a, which gives b's volume with less rounding."""
+    # Without centring, ReLU features all point the same way, and no flow is learnt.
     mean = (a.mean(dim=1, keepdim=True) + b.mean(dim=1, keepdim=True)) / 2
     start = _unit(a - mean)
     return start, _unit(b - mean) - start

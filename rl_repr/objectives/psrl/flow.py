@@ -32,7 +32,7 @@ class Grid(NamedTuple):
 
 
 def latent_grids(encoder: Encoder) -> tuple[Grid, Grid]:
-    """What the latent's rows and columns see. A user's cells are taken to tile the frame."""
+    """Locate the latent's rows and columns in the frame. A custom encoder's tile it evenly."""
     convolutions = encoder.get_submodule("convolutions")
 
     def grid(cells: int, pixels: int) -> Grid:
@@ -46,7 +46,7 @@ def latent_grids(encoder: Encoder) -> tuple[Grid, Grid]:
 
 
 class Resample(nn.Module):
-    """A flow at another grid's centres and in its cells: bilinear, repeating the border."""
+    """Resamples a flow bilinearly onto another grid, and expresses it in that grid's cells."""
 
     down: Tensor
     across: Tensor
@@ -62,18 +62,18 @@ class Resample(nn.Module):
         self.register_buffer("cell", cell, persistent=False)
 
     def forward(self, flow: Tensor) -> Tensor:
-        """[N, 2, rows, columns] in pixels."""
+        """Resample a [N, 2, rows, columns] flow that is given in pixels."""
         return self.down @ flow @ self.across.T / self.cell
 
 
 class FlowNetwork(nn.Module):
-    """C: a correlation volume, three strided convolutions, and three refinements.
+    """The module C: a correlation volume, three strided convolutions, and three refinements.
 
     It has no biases, so where the volume is zero, as between equal frames, the flow is too.
 
     Attributes:
-        grids: Of the flow's rows and columns. Each latent cell adds to the vectors in all of its
-            receptive field, so the flow is finer than the latent, and reaches the frame's edges.
+        grids: The positions of the flow's rows and columns. Each latent cell adds to all vectors in
+            its receptive field, so the flow is finer than the latent and reaches the edges.
     """
 
     cell: Tensor
@@ -97,7 +97,7 @@ class FlowNetwork(nn.Module):
         self.register_buffer("cell", cell, persistent=False)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        """c(a→b) in pixels, as fp32 on `grids`, from [N, d, h, w] latents."""
+        """Estimate c(a→b) from [N, d, h, w] latents. It is in pixels, in fp32, on `grids`."""
         with torch.autocast(a.device.type, enabled=False):
             features, skips = _VOLUME_GAIN * self.correlation(a.float(), b.float()), []
         for contract in self.contract:
@@ -119,7 +119,7 @@ def _conv(inputs: int, outputs: int) -> nn.Conv2d:
 
 
 def _subdivided(cells: Grid) -> tuple[int, int, Grid]:
-    """The vectors in a cell's field, those from one cell to the next, and the grid of all."""
+    """Return the kernel and stride that upsample cells to flow vectors, and the vectors' grid."""
     step = max(round(cells.stride / _PIXELS_BETWEEN_VECTORS), 1)
     pitch = cells.stride / step
     span = max(round(cells.field / pitch), step)
@@ -127,7 +127,7 @@ def _subdivided(cells: Grid) -> tuple[int, int, Grid]:
 
 
 def warp(source: Tensor, flow: Tensor) -> Tensor:
-    """source(p + flow(p)), bilinear, repeating the border.
+    """Sample source(p + flow(p)) bilinearly, repeating the border.
 
     Args:
         source: [N, channels, h, w].
@@ -138,15 +138,15 @@ def warp(source: Tensor, flow: Tensor) -> Tensor:
     x = flow[:, 0] + torch.arange(width, device=flow.device)
     y = flow[:, 1] + torch.arange(height, device=flow.device).unsqueeze(1)
     if source.is_cuda and torch.are_deterministic_algorithms_enabled():
-        return _gathered(source, x, y)  # on a GPU, grid_sample's gradient does not repeat
+        return _gathered(source, x, y)  # grid_sample's CUDA gradient is not deterministic.
     if mps.is_mps(source.device):
-        return _gathered(source, x, y)  # there, not every torch that we support has that gradient
+        return _gathered(source, x, y)  # Some torch versions lack that gradient on mps.
     grid = torch.stack([x * (2 / (width - 1)), y * (2 / (height - 1))], dim=-1) - 1
     return F.grid_sample(source, grid, padding_mode="border", align_corners=True)
 
 
 def _gathered(source: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """[N, channels, h, w] `source` at [N, h, w] places, from their four neighbours."""
+    """Interpolate [N, channels, h, w] `source` at [N, h, w] positions from four neighbours."""
     channels, height, width = source.shape[1:]
     x, y = x.clamp(0, width - 1).unsqueeze(1), y.clamp(0, height - 1).unsqueeze(1)
     left, top = x.detach().floor().clamp(max=width - 2), y.detach().floor().clamp(max=height - 2)

@@ -24,12 +24,12 @@ from rl_repr.objectives.psrl.photometric import (
     roughness,
 )
 
-# Floors the divisor of L_c, for batches in which next to nothing moves.
+# This is the smallest divisor of L_c, for batches in which almost nothing moves.
 _LEAST_MEAN_CHANGE = 1e-4
 
 
 class PSRLConfig(ObjectiveConfig):
-    """C learns correspondence, T matches the warped latent, P matches the predicted one."""
+    """PSRL has three terms: C learns a flow, T matches the warped latent, and P the predicted."""
 
     least_cells = 2  # a flow needs room to move
 
@@ -127,13 +127,13 @@ class PSRL(Objective):
             target = self._aligned_target(context)
             flows, errors, rough = self._correspondence(context, target)
             loss, logged = self._correspondence_loss(errors, rough, valid)
-            # Of the external flows alone, which span one step, as `rl-repr plot` measures it.
+            # This uses only the external flows, which span one step, as `rl-repr plot` does.
             warped, unwarped = errors.warped[:, :stack].sum(), errors.unwarped[:, :stack].sum()
             metrics["photometric_ratio"] = torch.where(unwarped > 0, warped.detach() / unwarped, 1)
         if "T" in terms:
             pairs["transform"] = self._transform(context, flows[:, :stack]), target.latent
         if "P" in terms:
-            # Under a draw of its own, as in SPR: only the flow needs its frames to line up.
+            # This target is augmented separately, as in SPR. Only the flow needs aligned frames.
             target = context.following()
             with self.host.autocast():
                 predicted = self.transition(query.latent, context.actions[:, 0])
@@ -150,9 +150,9 @@ class PSRL(Objective):
 
     @torch.no_grad()
     def _aligned_target(self, context: Context) -> View:
-        """The next stack under the query's own draw, so that only real motion tells them apart.
+        """Encode the next stack with the query's augmentation, so that only real motion differs.
 
-        All its frames but the newest are then the query's, and are encoded already.
+        All its frames but the newest are then the query's, and are already encoded.
         """
         query, encoder = context.query, self.host.encoder
         assert query.frame_latents is not None
@@ -167,7 +167,7 @@ class PSRL(Objective):
             return View(pixels, inputs, query.draw, encoder.fuse(latents), latents)
 
     def _correspondence(self, context: Context, target: View) -> tuple[Tensor, Errors, Tensor]:
-        """The flows of eq. 3, the internal one last, and what eq. 2 makes of each.
+        """Estimate the flows of eq. 3, with the internal one last, and their errors under eq. 2.
 
         Returns:
             [B, F + 1, 2, rows, columns] flows, their [B, F + 1] errors, and their roughness.
@@ -182,7 +182,7 @@ class PSRL(Objective):
         clip = halved(torch.cat([query.pixels, target.pixels[:, -1:]], dim=1))
         image, source = _pairs(clip[:, :-1], clip[:, 1:])
         errors = photometric_errors(image=image, source=source, flow=self.on_frames(flows))
-        # Black pads an episode's first stacks, and no motion leads from it to a picture.
+        # Skip the black frames that pad an episode's first stacks, since no flow explains them.
         lit = (image.amax(dim=(1, 2, 3)) > 0) & (source.amax(dim=(1, 2, 3)) > 0)
         counted = lit.view(by_sample) & context.valid[:, :1]
         errors = Errors(*(error.view(by_sample) * counted for error in errors))
@@ -191,9 +191,9 @@ class PSRL(Objective):
     def _correspondence_loss(
         self, errors: Errors, rough: Tensor, valid: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """[B] L_c of eq. 4, and its [B] terms."""
+        """Return the [B] loss L_c of eq. 4, and its [B] terms."""
         config = self.config
-        # Raw errors are so small that their gradients would drown in Adam's ε.
+        # Raw errors are so small that Adam's ε would swamp their gradients, so normalise them.
         change = masked_mean(errors.unwarped.mean(dim=1), valid).clamp(min=_LEAST_MEAN_CHANGE)
         terms = {
             "photometric": (errors.warped + config.still_weight * errors.still).mean(dim=1)
@@ -209,7 +209,7 @@ class PSRL(Objective):
         return config.correspondence_weight * loss, terms
 
     def _transform(self, context: Context, external_flows: Tensor) -> Tensor:
-        """The correspondence-aware transform: warp each frame latent one step on, then fuse."""
+        """Apply the correspondence-aware transform: warp each frame's latent, then fuse."""
         latents = context.query.frame_latents
         assert latents is not None
         assert isinstance(self.host.encoder, FrameEncoder)
@@ -220,7 +220,7 @@ class PSRL(Objective):
     def _similarity(
         self, pairs: dict[str, tuple[Tensor, Tensor]]
     ) -> tuple[dict[str, Tensor], Tensor]:
-        """The [B] terms of eq. 6, and the targets' spread. The heads take all as one batch."""
+        """Return the [B] terms of eq. 6 and the targets' spread. All pairs share one head pass."""
         estimates, targets = (torch.cat(side) for side in zip(*pairs.values(), strict=True))
         with torch.no_grad():
             projections = self.host.project(targets)
@@ -234,7 +234,7 @@ class PSRL(Objective):
 
 
 def _pairs(query: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """The two ends of every flow, from two [B, F, channels, h, w] stacks.
+    """Return the start and the end of every flow, given two [B, F, channels, h, w] stacks.
 
     External flows go from each target frame to the query frame one step earlier; the internal
     flow goes from the query's first frame to its last.

@@ -8,19 +8,19 @@ from torch import Tensor
 
 from rl_repr.objectives.psrl.flow import Grid, warp
 
-# Frames are compared at half size. The blur lets an edge pull on a flow from three pixels away.
+# Frames are blurred and compared at half size, so an edge guides flows up to three pixels away.
 _WINDOW, _STRIDE = 6, 2
 LEAST_FRAME_SIZE = _WINDOW + _STRIDE
-_LEAST_CHANGE = 1e-3  # of a window's mean, where white is 1
+_LEAST_CHANGE = 1e-3  # in a window's mean, where white is 1
 
 
 class Errors(NamedTuple):
-    """[N] means over all of a halved frame, each counting only some of its pixels.
+    """Each error is an [N] mean over a half-size frame, in which only some pixels count.
 
     Attributes:
         warped, unwarped: The absolute error with the flow and with none, on pixels that changed.
-        still: The error with the flow, on those that did not.
-        spill: The flow's |x| + |y| on those, in the halved frame's pixels.
+        still: The error with the flow, on pixels that did not change.
+        spill: The flow's |x| + |y| on those unchanged pixels, measured at half size.
     """
 
     warped: Tensor
@@ -30,7 +30,7 @@ class Errors(NamedTuple):
 
 
 def halved(frames: Tensor) -> Tensor:
-    """[..., C, H, W] as the means of the windows of `halved_grids`."""
+    """Blur and halve [..., C, H, W] frames, by averaging over the windows of `halved_grids`."""
     return F.avg_pool2d(frames.flatten(0, -4), _WINDOW, _STRIDE).unflatten(0, frames.shape[:-3])
 
 
@@ -40,13 +40,13 @@ def halved_grids(height: int, width: int) -> tuple[Grid, Grid]:
 
 
 def photometric_errors(*, image: Tensor, source: Tensor, flow: Tensor) -> Errors:
-    """Compare `image` with `source`, warped.
+    """Compare `image` with `source` warped by `flow`.
 
     Args:
         image, source: [N, C, h, w] halved frames.
         flow: [N, 2, h, w] from `image` into `source`.
     """
-    # A mean over grey or RGB. Over many planes, one would dilute a sprite that lies in few.
+    # Average over at most three channels. Dividing by more would hide a sprite that is in few.
     planes = min(image.shape[1], 3)
     unwarped = (image - source).abs().sum(dim=1) / planes
     warped = (image - warp(source, flow)).abs().sum(dim=1) / planes
@@ -57,6 +57,6 @@ def photometric_errors(*, image: Tensor, source: Tensor, flow: Tensor) -> Errors
 
 
 def roughness(flow: Tensor) -> Tensor:
-    """The Charbonnier term of eq. 2: [N] mean of √(Δ² + 10⁻⁶) over neighbouring vectors."""
+    """Return eq. 2's Charbonnier term: the [N] mean of √(Δ² + 10⁻⁶) over neighbouring vectors."""
     differences = torch.cat([flow.diff(dim=axis).flatten(1) for axis in (2, 3)], dim=1)
     return (differences.square() + 1e-6).sqrt().mean(dim=1)
