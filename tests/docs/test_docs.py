@@ -30,7 +30,8 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
     "file", sorted(ROOT.glob("results/*/summary.json")), ids=lambda file: file.parent.name
 )
 def test_each_kept_run_has_its_row(file):
-    summary, page = json.loads(file.read_bytes()), (ROOT / "docs/results.md").read_text()
+    summary = json.loads(file.read_bytes())
+    page = (ROOT / "docs/explanation/results.md").read_text()
     [row] = re.findall(rf"^\| `{file.parent.name}` \| (.*) \|$", page, re.MULTILINE)
     command, score, *_, machine, hours = row.split("|")
     assert f"{summary['recipe']} --env {summary['env']}" in command
