@@ -1,4 +1,6 @@
-# With Dopamine's settings.
+# The hyperparameters are those of Dopamine's labs/atari_100k/configs/DrQ.gin, not of DrQ_eps.gin.
+# The network differs: Dopamine pads its convolutions, and its dueling streams share a hidden layer.
+# docs/explanation/agents.md lists the differences.
 about: Data-regularised Q-learning (Kostrikov et al. 2021)
 augmentation:
   shift: 4

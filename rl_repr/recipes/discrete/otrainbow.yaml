@@ -1,3 +1,6 @@
+# The hyperparameters are those of Dopamine's labs/atari_100k/configs/OTRainbow.gin.
+# The network differs: Dopamine pads its convolutions, and starts from Xavier's weights.
+# docs/explanation/agents.md lists the differences.
 about: Over-trained Rainbow (Kielak 2020), with Dopamine's settings
 agent:
   kind: rainbow
