@@ -10,7 +10,7 @@ import sys
 import tempfile
 
 import rl_cluster
-from rl_learner.checkpoint import load_newest
+from rl_repr.runs.checkpoint import load_newest
 
 
 def main() -> int:

@@ -12,6 +12,12 @@ from typing import Any
 from rl_repr.errors import ConfigError
 
 
+def output_file(out: str | Path, default_name: str) -> Path:
+    """The file that an `--out` means, whether it names a file or a folder."""
+    path = Path(out).expanduser()
+    return path / default_name if path.is_dir() or not path.suffix else path
+
+
 def checked_suffix(file: Path, *suffixes: str) -> str:
     """The file's suffix, in lower case and without its dot, if it is one of those."""
     if (suffix := file.suffix.lower().removeprefix(".")) not in suffixes:

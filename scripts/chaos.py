@@ -28,8 +28,8 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from rl_learner.checkpoint import load_newest
 from rl_replay import snapshot
+from rl_repr.runs.checkpoint import load_newest
 
 PATIENCE = 6
 ENVS, SIZE = 4, 36

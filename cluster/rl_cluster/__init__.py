@@ -8,32 +8,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rl_cluster.api.evaluation import evaluate as evaluate
+    from rl_cluster.api.evaluate import evaluate as evaluate
+    from rl_cluster.api.export import export as export
+    from rl_cluster.api.launch import Run as Run
     from rl_cluster.api.overview import status as status
     from rl_cluster.api.overview import stop as stop
-    from rl_cluster.api.reporting import report as report
-    from rl_cluster.api.resuming import resume as resume
-    from rl_cluster.api.showing import export as export
-    from rl_cluster.api.showing import plot as plot
-    from rl_cluster.api.training import Run as Run
-    from rl_cluster.api.training import train as train
+    from rl_cluster.api.plot import plot as plot
+    from rl_cluster.api.report import report as report
+    from rl_cluster.api.resume import resume as resume
+    from rl_cluster.api.train import train as train
     from rl_cluster.benchmarking.bench import bench as bench
-    from rl_cluster.sweeps.sweeping import sweep as sweep
+    from rl_cluster.sweeps.sweep import sweep as sweep
     from rl_repr.recipes.library import recipes as recipes
 else:
     _MODULES = {
-        "Run": "rl_cluster.api.training",
+        "Run": "rl_cluster.api.launch",
         "bench": "rl_cluster.benchmarking.bench",
-        "evaluate": "rl_cluster.api.evaluation",
-        "export": "rl_cluster.api.showing",
-        "plot": "rl_cluster.api.showing",
+        "evaluate": "rl_cluster.api.evaluate",
+        "export": "rl_cluster.api.export",
+        "plot": "rl_cluster.api.plot",
         "recipes": "rl_repr.recipes.library",
-        "report": "rl_cluster.api.reporting",
-        "resume": "rl_cluster.api.resuming",
+        "report": "rl_cluster.api.report",
+        "resume": "rl_cluster.api.resume",
         "status": "rl_cluster.api.overview",
         "stop": "rl_cluster.api.overview",
-        "sweep": "rl_cluster.sweeps.sweeping",
-        "train": "rl_cluster.api.training",
+        "sweep": "rl_cluster.sweeps.sweep",
+        "train": "rl_cluster.api.train",
     }
     __all__ = list(_MODULES)
 

@@ -16,7 +16,7 @@ from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.objectives.psrl.flow import FlowNetwork, warp
-from rl_repr.runs.stored_settings import has_earlier_flow_loss
+from rl_repr.runs.migration import has_earlier_flow_loss
 from rl_repr.trained.policy import Moment
 from rl_repr.trained.saved_run import SavedRun
 

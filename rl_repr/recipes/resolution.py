@@ -12,7 +12,7 @@ from rl_repr.recipes import library, schema
 from rl_repr.recipes.library import presets, recipes
 from rl_repr.recipes.limits import check_limits
 from rl_repr.recipes.shorthand import spelt_out
-from rl_repr.runs import endings
+from rl_repr.runs import stored_settings
 from rl_repr.runs.migration import is_of_an_earlier_run, with_its_agent, with_later_settings
 from rl_repr.settings import documents
 from rl_repr.settings.documents import Layer, nest
@@ -93,7 +93,7 @@ def resolve(
 
 def read_file(path: Path) -> dict[str, Any]:
     """The mapping in a user's recipe or sweep file."""
-    endings.check_recipe(path)
+    stored_settings.check_recipe(path)
     return documents.read(path)
 
 

@@ -1,7 +1,12 @@
-"""Reading checkpoints; docs/reliability.md describes the format."""
+"""Reading and writing checkpoints. Each is a folder of files, with a manifest of checksums."""
 
 import hashlib
 import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +14,10 @@ import numpy as np
 import safetensors.numpy
 
 from rl_repr.errors import ConfigError
+from rl_repr.experience import Weights
+from rl_repr.files import despite_readers, write_whole
 from rl_repr.runs.migration import with_later_settings
 from rl_repr.settings.documents import flatten, nest
-from rl_repr.experience import Weights
 
 FORMAT = 3
 CHECKPOINTS = "checkpoints"  # the folder in a run directory
@@ -22,11 +28,11 @@ class DamagedCheckpoint(ConfigError):
 
 
 class Checkpoint:
-    """A saved run. Each file is checked as it is read.
+    """A saved run. Each file is checked against its checksum as it is read.
 
     Attributes:
-        checksums: Of every file, by its name.
-        state: What `state.json` holds, among it `settings`, `steps` and `version`. An
+        checksums: The checksum of every file, by the file's name.
+        state: The contents of `state.json`, such as `settings`, `steps` and `version`. An
             earlier release's `settings` are completed, so that they still describe that run.
     """
 
@@ -34,17 +40,17 @@ class Checkpoint:
         self.path = path
         try:
             manifest = json.loads((path / "manifest.json").read_bytes())
-            self.format: int = manifest["format"]
-            newer = self.format > FORMAT
-            self.checksums: dict[str, str] = {} if newer else dict(manifest["sha256"])
+            written = manifest["format"]
+            readable = 2 <= written <= FORMAT
+            self.checksums: dict[str, str] = dict(manifest["sha256"]) if readable else {}
         except (OSError, KeyError, TypeError, ValueError) as error:
             raise DamagedCheckpoint(
                 f"{path} is damaged: {type(error).__name__}: {error}"
             ) from error
-        if newer:
+        if not readable:
+            fix = "Upgrade rl-repr." if written > FORMAT else "Evaluate it with rl-repr 0.1.0."
             raise ConfigError(
-                f"{path} has format {self.format}, and this version reads up to {FORMAT}. "
-                "Upgrade rl-repr."
+                f"{path} has format {written}, and this version reads formats 2 to {FORMAT}. {fix}"
             )
         self.state: dict[str, Any] = json.loads(self.read("state.json"))
         self.state["settings"] = nest([with_later_settings(flatten(self.state["settings"]))])
@@ -69,6 +75,17 @@ class Checkpoint:
         return Weights(self.state["version"], arrays)
 
 
+def name_at(steps: int, pretrained: int) -> str:
+    """A checkpoint's name. Names sort in the order in which they were written."""
+    return f"step-{steps:012d}" + f"-pretrained-{pretrained:09d}" * bool(pretrained)
+
+
+def steps_of(checkpoint: Path) -> int:
+    """The steps in a checkpoint's name, or −1 for a folder that somebody else has named."""
+    found = re.search(r"step-(\d+)", checkpoint.name)
+    return int(found[1]) if found else -1
+
+
 def newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("step-*"), reverse=True)
 
@@ -78,3 +95,67 @@ def load_newest(folder: Path) -> Checkpoint:
     if not (paths := newest_first(folder)):
         raise ConfigError(f"{folder} holds no checkpoint. Name the directory of a run.")
     return Checkpoint(paths[0])
+
+
+def load_newest_whole(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
+    """The newest checkpoint with no damaged file, or None if none was ever written.
+
+    Newer, damaged ones are renamed, so that the run can write their steps again.
+    """
+    damaged: list[tuple[Path, DamagedCheckpoint]] = []
+    for path in newest_first(folder):
+        try:
+            found = Checkpoint(path)
+            for name in found.checksums:
+                found.read(name)
+        except DamagedCheckpoint as error:
+            damaged.append((path, error))
+            continue
+        for spoilt, cause in damaged:
+            aside = spoilt.with_name(f"damaged-{spoilt.name}")
+            shutil.rmtree(aside, ignore_errors=True)
+            despite_readers(spoilt.rename, aside)
+            warn(f"{cause} It is now {aside.name}; going on from {path.name}.")
+        return found
+    if damaged:
+        raise ConfigError(f"No checkpoint is whole, so the run cannot go on. {damaged[0][1]}")
+    return None
+
+
+def save(
+    path: Path, files: Iterable[tuple[str, bytes]], *, keep: int, spared: Container[int] = ()
+) -> None:
+    """Write a checkpoint of named files, and only then remove all but the newest `keep`.
+
+    Args:
+        spared: The steps of older checkpoints that are kept too.
+    """
+    draft = path.with_name(".draft")
+    shutil.rmtree(draft, ignore_errors=True)  # a killed writer may have left one
+    try:
+        draft.mkdir(parents=True)
+        checksums = {}
+        for name, data in files:
+            write_whole(draft / name, data, durable=True)
+            checksums[name] = hashlib.sha256(data).hexdigest()
+        manifest = json.dumps({"format": FORMAT, "sha256": checksums}, indent=2)
+        write_whole(draft / "manifest.json", manifest.encode(), durable=True)
+        _sync_folder(draft)
+        despite_readers(draft.rename, path)
+        _sync_folder(path.parent)
+        for old in newest_first(path.parent)[keep:]:
+            if steps_of(old) not in spared:
+                despite_readers(old.rename, draft)  # so that none is ever found half removed
+                despite_readers(shutil.rmtree, draft)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _sync_folder(path: Path) -> None:
+    if sys.platform == "win32":  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -19,6 +19,8 @@ def is_of_an_earlier_run(file: dict[str, Any]) -> bool:
 def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """A run's settings by dotted key, plus what it did in place of each that came after it."""
     # Only settings in effect are stored, so each is added only beside one that shows it to be.
+    if "agent.type" in stored:  # 0.1.0 had no agents of a user's own
+        return stored
     earlier = {
         "encoder.whole_image": "encoder.convolutions" in stored,
         "tempal.whole_image": "tempal.embedding_size" in stored,
@@ -38,6 +40,12 @@ def with_its_agent(settings: dict[str, Any]) -> dict[str, Any]:
     if settings.get("recipe") == "tempal":
         return settings | {"agent.kind": "tempal"}
     return {key: value for key, value in settings.items() if (key, value) != ("tempal", None)}
+
+
+def has_earlier_flow_loss(settings: dict[str, Any]) -> bool:
+    """Whether stored settings are of PSRL's first flow loss, which explained only augmentation."""
+    has_flow = "C" in str(settings.get("objectives.psrl.terms"))
+    return has_flow and "objectives.psrl.still_weight" not in settings
 
 
 def with_a_new_flow(

@@ -1,4 +1,4 @@
-"""Reading a run's `summary.json`, which may have been edited or damaged since it was written."""
+"""A run's `summary.json`. It may have been edited or damaged since it was written."""
 
 import json
 from pathlib import Path
@@ -9,47 +9,77 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rl_repr.errors import ConfigError
 
 FILE = "summary.json"
+FORMAT = 1
+
+_KEPT_OF_A_FINISH = {"steps", "frames", "updates", "score", "weights_sha256", "departures"}
+_KEPT_OF_A_FINISH |= {"restarts", "resumes", "earlier_learners"}
+_KEPT_OF_A_FINISH |= {"code", "code_from", "code_changes"}
 
 
 class _Entries(BaseModel):
-    """Strict, since a run goes on with the file's own values. Other entries pass unchecked."""
+    """Known entries are checked strictly, and unknown ones are kept as they are."""
 
     model_config = ConfigDict(strict=True, extra="allow")
 
+    def as_dict(self) -> dict[str, Any]:
+        """The entries that were read or assigned. Appending to a default list does not count."""
+        return self.model_dump(exclude_unset=True)
 
-class _Score(_Entries):
+
+class Score(_Entries):
     mean: float = Field(allow_inf_nan=False)
     std: float | None = None
     returns: list[float] = Field([])
     episodes: int = 0
 
 
-class _Learner(_Entries):
-    device: str
-    precision: str
+class Role(_Entries):
+    """Where a worker runs and what it computes with. A replay shard has only a host and a pid."""
+
+    device: str = ""
+    threads: int = 0
+    precision: str = ""
+    path: str = "eager"
+    renderer: str = ""
+    backend: str = ""
+    host: str = ""
+    pid: int = 0
 
 
-class _Roles(_Entries):
-    learner: _Learner | None = None
+class Placement(_Entries):
+    runtime: str = ""
+    shards: int = 0
+    roles: dict[str, Role] = Field({})
+    metrics: str = ""
 
 
-class _Placement(_Entries):
-    roles: _Roles = _Roles()
-
-
-class _Checkpoint(_Entries):
+class NewestCheckpoint(_Entries):
     steps: int = 0
+    seconds: float = 0
     total_seconds: float = 0
 
 
-class _CodeChange(_Entries):
+class Resume(_Entries):
+    steps: int
+    steps_lost: int
+
+
+class Restart(_Entries):
+    worker: str
+    cause: str
+    steps: int
+    steps_lost: int
+    updates_lost: int
+
+
+class CodeChange(_Entries):
     steps: int
     changed: list[str]
     before: str
 
 
-class _Finish(_Entries):
-    """Its other entries are the summary's, as they were then."""
+class Finish(_Entries):
+    """A budget that the run finished before it was extended, with its summary's entries then."""
 
     steps: int
     frames: int
@@ -57,34 +87,66 @@ class _Finish(_Entries):
 
 
 class Summary(_Entries):
-    """The entries that any command reads."""
+    """What the driver writes, and what `report`, `status`, `sweep` and `resume` read."""
 
+    format: int = FORMAT
     status: str
     recipe: str
+    preset: str = "paper"
     env: str
     seed: int
+    departures: dict[str, Any] = Field({})
     steps: int
     frames: int
-    score: _Score | None
-    preset: str = "paper"
-    departures: dict[str, Any] = Field({})
-    restarts: int = 0
-    faults: list[Any] = Field([])
-    resumes: list[Any] = Field([])
+    updates: int = 0
+    steps_per_second: float | None = None
+    weights_sha256: str | None = None
+    reused_encoder_sha256: str | None = None
+    score: Score | None
+    error: str | None = None
+    warning: str | None = None
     notices: list[str] = Field([])
-    placement: _Placement = _Placement()
-    checkpoint: _Checkpoint = _Checkpoint()
-    earlier_learners: list[_Learner] = Field([])
-    earlier_finishes: list[_Finish] = Field([])
+    bottleneck: dict[str, Any] | None = None
+    placement: Placement = Field(default_factory=Placement)
+    renderer: str | None = None
+    checkpoint: NewestCheckpoint = NewestCheckpoint()
+    restarts: int = 0
+    faults: list[Restart] = Field([])
+    resumes: list[Resume] = Field([])
+    earlier_learners: list[Role] = Field([])
+    earlier_renderers: list[dict[str, Any]] = Field([])
+    earlier_finishes: list[Finish] = Field([])
     code: dict[str, str] = Field({})
     code_from: int = 0
-    code_changes: list[_CodeChange] = Field([])
+    code_changes: list[CodeChange] = Field([])
+    versions: dict[str, str] = Field({})
+
+    @property
+    def learner(self) -> Role | None:
+        """The device and precision of the newest learner, once one has started."""
+        role = self.placement.roles.get("learner")
+        return role and Role(device=role.device, precision=role.precision)
 
     @property
     def learners(self) -> list[str]:
         """Each device and precision that the run has trained on, such as `cpu bf16`."""
-        every = (*self.earlier_learners, self.placement.roles.learner)
+        every = (*self.earlier_learners, self.learner)
         return list(dict.fromkeys(f"{one.device} {one.precision}" if one else "" for one in every))
+
+    @property
+    def finished_steps(self) -> list[int]:
+        """Each budget that the run has finished. These checkpoints are never pruned."""
+        earlier = [finish.steps for finish in self.earlier_finishes]
+        return [*earlier, self.steps] if self.status == "finished" else earlier
+
+    def as_finish(self, settings: dict[str, Any]) -> Finish:
+        """All that a report needs of this finished run, given its checkpoint's flat settings."""
+        assert self.score is not None
+        kept = {key: value for key, value in self.as_dict().items() if key in _KEPT_OF_A_FINISH}
+        if self.learner:
+            kept["placement"] = {"roles": {"learner": self.learner.as_dict()}}
+        budget = {"steps": self.steps, "eval.episodes": self.score.episodes}
+        return Finish(**kept, settings=settings | budget)
 
 
 def entries_of(directory: Path) -> dict[str, Any]:
@@ -110,31 +172,28 @@ def checked(entries: dict[str, Any]) -> Summary:
         raise ConfigError(f"{FILE} is damaged at {key!r}: {reason}.") from None
 
 
-def read_summary(directory: Path) -> dict[str, Any]:
-    """The entries that a run goes on from.
+def read_summary(directory: Path) -> Summary | None:
+    """The summary that a run goes on from, or None if the file is missing or holds nothing.
 
-    Without any, a checkpoint is enough to write the file anew. One with a wrong entry is refused
-    instead, since writing it anew would lose the others, earlier scores among them.
+    A checkpoint is enough to write the file anew. A file with one wrong entry is refused instead,
+    because writing it anew would lose the other entries, earlier scores among them.
     """
     try:
-        entries = entries_of(directory)
+        if not (entries := entries_of(directory)):
+            return None
     except ConfigError:
-        return {}
+        return None
     try:
-        if entries and checked(entries).status == "finished":
-            _check_finish(entries)
+        summary = checked(entries)
+        # A report can do without these, but `resume` prints or keeps them.
+        for key in ("std", "episodes", "capped") if summary.status == "finished" else ():
+            if key not in (entries["score"] or {}):
+                raise ConfigError(
+                    f"{FILE} is damaged: the run has finished, but has no score.{key}."
+                )
     except ConfigError as error:
         raise ConfigError(
             f"In {directory}, {error} Mend it; or remove it, and `rl-repr resume` writes it anew "
             "from the run's checkpoint."
         ) from None
-    return entries
-
-
-def _check_finish(entries: dict[str, Any]) -> None:
-    """A report can do without these, but `resume` prints or keeps them."""
-    lacking = [key for key in ("std", "episodes", "capped") if key not in (entries["score"] or {})]
-    if lacking:
-        raise ConfigError(
-            f"{FILE} is damaged: the run has finished, but has no score.{lacking[0]}."
-        )
+    return summary

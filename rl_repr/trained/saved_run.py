@@ -12,8 +12,7 @@ from rl_repr.envs import Env, make_env
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.recipes.limits import check_limits
-from rl_repr.runs.checkpoint import CHECKPOINTS, Checkpoint, load_newest, newest_first
-from rl_repr.runs.checkpoint_names import steps_of
+from rl_repr.runs.checkpoint import CHECKPOINTS, Checkpoint, load_newest, newest_first, steps_of
 from rl_repr.settings.documents import flatten, nest
 
 

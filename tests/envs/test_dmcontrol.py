@@ -16,7 +16,7 @@ import pytest
 import rl_cluster
 from conftest import read_metrics, run_command
 from rl_actors import Collector
-from rl_cluster.driver.renderer import RenderingEvaluator
+from rl_cluster.driver.renderer import DMControlEvaluator
 from rl_repr import ConfigError
 from rl_repr.envs import make_env, names, rendering
 from rl_repr.envs.rendering import VARIABLES, load_suite
@@ -133,7 +133,7 @@ def test_every_spelling_means_one_task(name):
     ],
 )
 def test_a_bad_task_fails_once_before_workers_start(cli, monkeypatch, arguments, cause):
-    monkeypatch.setattr("rl_cluster.api.training.open_runtime", lambda _: pytest.fail("it started"))
+    monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda _: pytest.fail("it started"))
     result = cli("train", *arguments.split())
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
     assert re.search(cause, result.stderr)
@@ -160,6 +160,7 @@ print(_render.BACKEND)
 """
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 @pytest.mark.parametrize("chosen", [False, True], ids=["no EGL", "MUJOCO_GL"])
@@ -171,6 +172,7 @@ def test_osmesa_renders_where_egl_is_missing_or_it_is_chosen(chosen):
     assert (result.returncode, result.stdout, result.stderr) == (0, "osmesa\n", "")
 
 
+@pytest.mark.slow
 @linux_only
 def test_without_a_renderer_one_error_names_the_libraries_and_state_still_trains():
     variables, flags = without("EGL", "OSMesa"), "--env cartpole-swingup --preset smoke --inline"
@@ -182,6 +184,7 @@ def test_without_a_renderer_one_error_names_the_libraries_and_state_still_trains
     assert run_command("train", "sac-state", *flags.split(), env=variables).returncode == 0
 
 
+@pytest.mark.slow
 def test_psrl_on_headless_ray_workers_gives_the_inline_weights(train):
     arguments = (
         "psrl --env cartpole-swingup --preset smoke --envs 2 --steps 231 --threads 1 --device cpu"
@@ -250,7 +253,7 @@ def test_a_run_keeps_its_renderer_until_it_is_asked_not_to(train, machine, cli):
 
 def test_nodes_with_different_renderers_all_take_the_software_one(train, machine, monkeypatch):
     without_a_gpu = {"device": "cpu", "threads": 1, "renderer": "llvmpipe", "backend": "osmesa"}
-    monkeypatch.setattr(RenderingEvaluator, "hardware", lambda _: without_a_gpu)
+    monkeypatch.setattr(DMControlEvaluator, "hardware", lambda _: without_a_gpu)
     summary = train("sac", **BRIEF).summary
     assert summary["renderer"] == summary["placement"]["roles"]["collector 0"]["renderer"]
     assert (summary["renderer"], summary["restarts"]) == ("llvmpipe", 0)

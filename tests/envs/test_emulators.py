@@ -11,12 +11,12 @@ import psutil
 import pytest
 
 from conftest import run_command
-from rl_cluster.runtimes.base import Fault
+from rl_cluster.faults.errors import Fault
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr import ConfigError
 from rl_repr.envs import EnvConfig, make_env
+from rl_repr.envs.custom.isolation import IsolatedEnv, open_env
 from rl_repr.envs.exits import Exited
-from rl_repr.envs.isolation import IsolatedEnv, open_env
 from unusual import Loose, Showing, register
 
 SMALL = {"steps": 40, "replay.warmup_steps": 30, "env.frame_size": 36}
@@ -26,6 +26,7 @@ def children():
     return set(psutil.Process().children())
 
 
+@pytest.mark.slow
 def test_one_instance_in_a_process_trains_and_scores_as_any_other_would(train):
     before = children()
     single, usual = (
@@ -38,6 +39,7 @@ def test_one_instance_in_a_process_trains_and_scores_as_any_other_would(train):
     assert children() <= before
 
 
+@pytest.mark.slow
 def test_an_isolated_emulators_faults_come_back_with_their_cause():
     with closing(open_env("emulators:Single-v0")) as here:
         there = open_env("emulators:Single-v0")
@@ -53,6 +55,7 @@ def test_an_isolated_emulators_faults_come_back_with_their_cause():
     there.close()
 
 
+@pytest.mark.slow
 def test_one_instance_on_a_machine_is_refused_before_training(train):
     with pytest.raises(ConfigError, match=r"(?s)FileExistsError.*not a second time"):
         train(env="emulators:Locking-v0", out="run")
@@ -72,7 +75,7 @@ def test_an_exit_in_a_step_fails_the_run_and_the_evaluation(monkeypatch, cli, tr
 
 @pytest.mark.parametrize("method", ["__init__", "reset", "step"])
 def test_an_early_exit_is_refused_before_training(monkeypatch, train, method):
-    monkeypatch.setattr("rl_repr.envs.isolation._opened", set())
+    monkeypatch.setattr("rl_repr.envs.custom.isolation._opened", set())
     monkeypatch.setattr(Showing, method, lambda *_, **__: sys.exit())
     with pytest.raises(ConfigError, match=r"called sys\.exit\(\) at line"):
         train(env=register(monkeypatch, Showing))
@@ -99,6 +102,7 @@ def test_an_exit_in_any_other_role_is_a_fault():
         runtime.spawn("learner", sys.exit).process().result()
 
 
+@pytest.mark.slow
 def test_nothing_but_json_reaches_standard_output(train, monkeypatch):
     monkeypatch.setattr("emulators.Noisy.__init__", Showing.__init__)
     monkeypatch.setattr("emulators.Noisy.step", Showing.step)

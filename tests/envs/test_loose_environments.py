@@ -14,7 +14,7 @@ import torch
 
 import rl_cluster
 from conftest import run_command
-from rl_cluster.api.preflight import checked_spec
+from rl_cluster.api.check import checked_spec
 from rl_repr import ConfigError
 from rl_repr.envs import EnvConfig, make_env
 from rl_repr.envs.group import EnvGroup
@@ -84,6 +84,7 @@ def test_draws_at_import_are_the_same_in_every_process(monkeypatch):
     assert in_a_new_process([1, 2]) == in_a_new_process([2, 1])[::-1]
 
 
+@pytest.mark.slow
 def test_a_run_with_global_draws_repeats_on_any_placement(train):
     given = {"env": GLOBAL.id, "steps": 40, "envs": 2, "settings": SMALL | {"envs_per_group": 1}}
     first = train(**given)
@@ -154,7 +155,7 @@ def four(*step):
 )
 def test_a_loose_return_is_named_before_workers_start(cli, monkeypatch, make, cause):
     monkeypatch.setattr(
-        "rl_cluster.api.training.open_runtime", lambda *_: pytest.fail("it started")
+        "rl_cluster.api.start.open_runtime", lambda *_: pytest.fail("it started")
     )
     env_id = register(monkeypatch, make)
     result = cli("train", "der", "--env", env_id)
@@ -163,7 +164,7 @@ def test_a_loose_return_is_named_before_workers_start(cli, monkeypatch, make, ca
     assert cause in result.stderr
 
 
-@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize("inline", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_later_loose_return_ends_the_run_without_retries(cli, inline):
     command = "train der --env unusual:Late-v0 --preset smoke --threads 1 --device cpu --out run"
     result = cli(*command.split(), "--inline") if inline else run_command(*command.split())

@@ -10,7 +10,7 @@ from PIL import Image
 
 import rl_cluster
 import rl_repr
-from rl_cluster.api.preflight import checked_spec
+from rl_cluster.api.check import checked_spec
 from rl_repr import ConfigError
 from rl_repr.envs import EnvConfig, make_env
 from rl_repr.envs.custom.frames import FrameConverter
@@ -175,7 +175,7 @@ UNIT_IN_BYTES = "from 0.0 to 1.0, but its observation_space says 0.0 to 255.0"
 )
 def test_a_lost_picture_is_refused_at_start(cli, monkeypatch, space, draw, cause):
     monkeypatch.setattr(
-        "rl_cluster.api.training.open_runtime", lambda *_: pytest.fail("it started")
+        "rl_cluster.api.start.open_runtime", lambda *_: pytest.fail("it started")
     )
     env_id = register(monkeypatch, lambda: Showing(space, draw))
     result = cli("train", "der", "--env", env_id, "--out", "run", "env.frame_size=40")

@@ -102,7 +102,7 @@ def test_repeats_and_noops_are_off_unless_set():
     ],
 )
 def test_a_bad_environment_fails_once_before_workers_start(cli, monkeypatch, name, cause):
-    monkeypatch.setattr("rl_cluster.api.training.open_runtime", lambda _: pytest.fail("it started"))
+    monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda _: pytest.fail("it started"))
     result = cli("train", "der", "--env", name)
     assert result.returncode == 2
     assert len(result.stderr.splitlines()) == 1

@@ -110,7 +110,7 @@ def test_an_encoder_may_give_vectors_keep_statistics_and_have_settings_of_any_ty
     ],
 )
 def test_a_fault_is_named_before_workers_start(cli, monkeypatch, arguments, cause):
-    monkeypatch.setattr("rl_cluster.api.training.open_runtime", lambda _: pytest.fail("it started"))
+    monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda _: pytest.fail("it started"))
     result = cli("train", "hover.yaml", *arguments.split())
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
     assert cause in result.stderr

@@ -111,7 +111,7 @@ def test_a_faulty_file_is_refused_with_the_cause(text, named):
     ],
 )
 def test_bad_input_exits_2_before_anything_starts(cli, monkeypatch, arguments, named):
-    monkeypatch.setattr("rl_cluster.api.training.open_runtime", lambda _: pytest.fail("it started"))
+    monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda _: pytest.fail("it started"))
     result = cli("train", "der", "--env", "Catch", *arguments.split())
     assert result.returncode == 2
     assert [part for part in named if part not in result.stderr] == []

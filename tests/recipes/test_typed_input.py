@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rl_cluster.api.preflight import checked_spec
+from rl_cluster.api.check import checked_spec
 from rl_cluster.sweeps.grid import jobs, read_grid
 from rl_repr import ConfigError
 from rl_repr.agents.registry import AGENTS

@@ -1,10 +1,10 @@
-"""Looking at a run's files, and changing them as a user or an earlier release would."""
+"""Looking at a run's files, editing them as a user would, and unpacking released runs."""
 
-import hashlib
 import json
+import tarfile
 from pathlib import Path
 
-from rl_repr.settings import documents
+from rl_replay import snapshot
 
 HERE = {"inline": True, "device": "cpu", "threads": 1, "quiet": True}
 
@@ -13,26 +13,22 @@ def contents(directory):
     return {file: file.read_bytes() for file in Path(directory).rglob("*") if file.is_file()}
 
 
+def stored(checkpoint):
+    return [
+        snapshot.decode(checkpoint.read(name))
+        for name in sorted(checkpoint.checksums)
+        if name.endswith(".arrow")
+    ]
+
+
 def edit_summary(directory, *removed, **entries):
     summary = json.loads((file := Path(directory, "summary.json")).read_text())
     file.write_text(json.dumps({k: x for k, x in summary.items() if k not in removed} | entries))
 
 
-def as_released(directory, without=()):
-    """Take out the record of code and precision, config.yaml's comments, and some settings."""
-
-    def older(tree):
-        return documents.nest(
-            [{k: x for k, x in documents.flatten(tree).items() if k not in without}]
-        )
-
-    edit_summary(directory, "code", "code_from", "code_changes")
-    settings = Path(directory, "config.yaml")
-    settings.write_text(documents.dump(older(documents.read(settings))))
-    for file in Path(directory).glob("checkpoints/*/state.json"):
-        state = json.loads(file.read_text())
-        del state["provenance"]
-        file.write_text(json.dumps(state | {"settings": older(state["settings"])}))
-        manifest = json.loads(file.with_name("manifest.json").read_text())
-        manifest["sha256"][file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
-        file.with_name("manifest.json").write_text(json.dumps(manifest))
+def released_run(name, directory):
+    """Unpack a run of tests/runs/released to `directory`. Its other files go in `NAME-archive`."""
+    with tarfile.open(Path(__file__).parents[1] / f"runs/released/{name}.tar.xz") as archive:
+        archive.extractall(f"{name}-archive", filter="data")
+    Path(directory).parent.mkdir(parents=True, exist_ok=True)
+    return Path(f"{name}-archive/run").rename(directory)

@@ -1,120 +1,142 @@
-"""`status` and `stop`: runs seen from outside, through Redis or their directories."""
+"""`status` and `stop`, which find runs through Redis or their directories."""
 
-import json
-import os
 import socket
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_cluster.driver.run_directory import walk
-from rl_cluster.monitoring.run_status import RunStatus, run_id
+from rl_cluster.monitoring import sweep_lock
+from rl_cluster.monitoring.run_status import RunStatus, path_text, run_id
 from rl_cluster.monitoring.stores import FileStore, RedisStore, StatusStore
 from rl_cluster.placement.flags import REDIS_VARIABLE
-from rl_cluster.sweeps.folder import ask_sweeps_to_stop, await_end
 from rl_repr.errors import ConfigError, nearest
+from rl_repr.runs.search import walk
+from rl_repr.runs.summary import checked, entries_of
 from rl_repr.settings import documents
 
 _LOST_AFTER_SECONDS = 30
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, RecursionError)
+
+_Found = list[tuple[StatusStore, RunStatus]]
 
 
 def status(*directories: str | Path, redis: str | None = None) -> list[dict[str, Any]]:
-    """The runs in or under `directories`; without any, those in Redis, or else in `runs/`.
+    """List the runs in or under `directories`. Without any, list those in Redis, else in `runs/`.
 
     Args:
-        redis: A URL; by default that in `RL_REPR_REDIS_URL`.
+        redis: The URL of a Redis. The default is the one in `RL_REPR_REDIS_URL`.
 
     Returns:
-        Each run's progress, rate, score and heartbeat. One that has fallen silent is `lost`.
+        Each run's progress, rate, score and heartbeat. The `status` of a run whose heartbeat has
+        stopped is `lost`, and that of one whose `summary.json` cannot be read is `damaged`.
     """
     if directories:
         found = [run for directory in directories for run in _under(Path(directory).expanduser())]
     else:
         found = _everywhere(RedisStore.named_by(redis))
     unique = {(run.host, run.directory): run for _, run in found}
-    return [_public(unique[place]) for place in sorted(unique)]
+    return [unique[place].model_dump(exclude={"start"}) for place in sorted(unique)]
 
 
 def stop(*runs: str | Path, redis: str | None = None) -> list[dict[str, Any]]:
-    """End runs with a checkpoint, wait for that, and return their `status`.
+    """Stop runs, wait until each has saved a checkpoint, and return their `status`.
 
     Args:
-        runs: Ids as `status` lists them, or directories of runs or of sweeps.
+        runs: Ids as `status` lists them, or the directories of runs or sweeps.
+        redis: The URL of a Redis. The default is the one in `RL_REPR_REDIS_URL`.
     """
-    if not runs or "" in runs:  # which as a path would mean every run under this directory
+    if not runs or "" in runs:  # as a path, "" would mean every run under this directory
         raise ConfigError("The run's name is empty. Give an id or a directory.")
     found = [run for name in runs for run in _named(name, redis)]
-    sweeps = [out for name in runs for out in ask_sweeps_to_stop(Path(name).expanduser())]
+    sweeps = [
+        folder
+        for name in runs
+        for folder, files in walk(Path(name).expanduser())
+        if sweep_lock.LOCK in files and sweep_lock.ask_to_stop(folder)
+    ]
     running = [(store, run) for store, run in found if run.status == "running"]
     if not (running or sweeps):
         states = ", ".join(sorted({run.status for _, run in found})) or "empty"
         raise ConfigError(f"Nothing is running in {', '.join(map(str, runs))}: it is {states}.")
     for store, run in running:
         store.ask_to_stop(run)
-    ended = [_public(_ended(store, run)) for store, run in running]
-    for out in sweeps:
-        await_end(out)
+    ended = [_wait_for_end(store, run).model_dump(exclude={"start"}) for store, run in running]
+    for folder in sweeps:
+        sweep_lock.wait_for_end(folder)
     return ended
 
 
-def _ended(store: StatusStore, asked: RunStatus) -> RunStatus:
-    run = asked
-    while run.status == "running" and run.start == asked.start:
+def _wait_for_end(store: StatusStore, run: RunStatus) -> RunStatus:
+    while run.status == "running":
         time.sleep(0.5)
-        same = [_judged(one) for one in store.statuses() if one.start == asked.start]
+        same = [_mark_if_lost(one) for one in store.statuses() if one.start == run.start]
         run = same[0] if same else run.model_copy(update={"status": "lost"})
     return run
 
 
-def _named(name: str | Path, redis: str | None) -> list[tuple[StatusStore, RunStatus]]:
+def _named(name: str | Path, redis: str | None) -> _Found:
     if (path := Path(name).expanduser()).is_dir():
-        return list(_under(path))
-    known = _everywhere(registry := RedisStore.named_by(redis))
-    if found := [run for run in known if str(name) in (run[1].id, run[1].directory)]:
+        return _under(path)
+    known = _everywhere(shared := RedisStore.named_by(redis))
+    if found := [(store, run) for store, run in known if str(name) in (run.id, run.directory)]:
         return found
-    hint = f" The nearest is {nearest(str(name), [run[1].id for run in known])}." if known else ""
-    where = f"Redis at {registry.name}" if registry else f"runs/ ({REDIS_VARIABLE} is not set)"
+    hint = f" The nearest is {nearest(str(name), [run.id for _, run in known])}." if known else ""
+    where = f"Redis at {shared.name}" if shared else f"runs/ ({REDIS_VARIABLE} is not set)"
     raise ConfigError(f"{name} is neither a directory nor the id of a run in {where}.{hint}")
 
 
-def _everywhere(registry: RedisStore | None) -> list[tuple[StatusStore, RunStatus]]:
-    if registry is not None:
-        return [(registry, _judged(run)) for run in registry.statuses()]
-    return list(_under(Path("runs"))) if Path("runs").is_dir() else []
+def _everywhere(shared: RedisStore | None) -> _Found:
+    if shared is not None:
+        return [(shared, _mark_if_lost(run)) for run in shared.statuses()]
+    return _under(Path("runs")) if Path("runs").is_dir() else []
 
 
-def _under(root: Path) -> Iterator[tuple[StatusStore, RunStatus]]:
+def _under(root: Path) -> _Found:
     if not root.is_dir():
         raise ConfigError(f"{root} is not a directory. Name a run's, or one that holds runs.")
+    found: _Found = []
     for folder, files in walk(root):
         if {"summary.json", "config.yaml"} <= set(files):
-            with suppress(OSError, ValueError, KeyError, TypeError):  # some other program's files
-                yield FileStore(folder), _judged(_read(folder))
+            with suppress(*_UNREADABLE):  # the files are some other program's
+                found.append((FileStore(folder), _read(folder)))
+    return found
 
 
 def _read(directory: Path) -> RunStatus:
-    """The summary has the last word, but is written less often than the heartbeat."""
-    summary = json.loads((directory / "summary.json").read_bytes())
-    known = {key: summary[key] for key in ("recipe", "env", "seed", "status", "restarts")}
-    known |= {"directory": os.fsencode(directory).decode(errors="replace")}
-    if posted := FileStore(directory).statuses():
-        known = posted[0].model_dump() | known
-    else:
-        known |= {"id": run_id(directory), "host": socket.gethostname()}
-        known |= {"budget": documents.read(directory / "config.yaml")["steps"]}
-    if summary["status"] != "running" or not posted:
-        known |= {"steps": summary["steps"], "steps_per_second": None}
-    return RunStatus(**known | ({"score": summary["score"]["mean"]} if summary["score"] else {}))
+    """The summary is authoritative, but a running run's heartbeat is more recent."""
+    posted = FileStore(directory).statuses()
+    run = _mark_if_lost(posted[0]) if posted else _from_settings(directory)
+    known = run.model_dump() | {"directory": path_text(directory)}
+    with suppress(*_UNREADABLE):
+        summary = checked(entries_of(directory))
+        entries = summary.model_dump(include={"recipe", "env", "seed", "status", "restarts"})
+        if summary.status != "running" or not posted:
+            entries |= {"steps": summary.steps, "steps_per_second": None}
+        if summary.score:
+            entries["score"] = summary.score.mean
+        return _mark_if_lost(RunStatus(**known | entries))
+    # A run that is still alive will write its summary again.
+    return RunStatus(**known | ({} if run.status == "running" else {"status": "damaged"}))
 
 
-def _judged(run: RunStatus) -> RunStatus:
+def _from_settings(directory: Path) -> RunStatus:
+    settings = documents.read(directory / "config.yaml")
+    return RunStatus(
+        id=run_id(directory),
+        host=socket.gethostname(),
+        directory=path_text(directory),
+        recipe=settings["recipe"],
+        env=settings["env"]["id"],
+        seed=settings["seed"],
+        status="lost",
+        steps=None,
+        budget=settings["steps"],
+    )
+
+
+def _mark_if_lost(run: RunStatus) -> RunStatus:
     age = run.heartbeat_age
     if run.status == "running" and (age is None or age > _LOST_AFTER_SECONDS):
         return run.model_copy(update={"status": "lost", "steps_per_second": None})
     return run
-
-
-def _public(run: RunStatus) -> dict[str, Any]:
-    return run.model_dump(exclude={"start"})

@@ -1,4 +1,4 @@
-"""`bench`: how fast each part of a recipe runs on this machine."""
+"""`bench`, which times the parts of a recipe that the user chooses."""
 
 import platform
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rl_cluster.api.preflight import checked_spec
+from rl_cluster.api.check import checked_spec
 from rl_cluster.benchmarking import PARTS, end_to_end, environment, learner, replay
 from rl_cluster.monitoring.display import Display
 from rl_cluster.placement.flags import Placement
@@ -41,9 +41,10 @@ def bench(
     """Measure a recipe's parts, and write nothing. The arguments are the flags of `rl-repr bench`.
 
     Args:
-        env: Breakout, unless a file or the settings name another.
-        parts: Some of `PARTS`. By default, each whose packages are installed.
-        seconds: For which each is timed, once it is warm.
+        env: The environment. It is Breakout unless a file or the settings name another.
+        parts: Any of `learner`, `replay`, `environment` and `end-to-end`. The default is every
+            part whose packages are installed.
+        seconds: How long each part is timed after it has warmed up.
     """
     parts = {parts} if isinstance(parts, str) else set(parts)
     if unknown := parts - set(PARTS):
@@ -60,10 +61,10 @@ def bench(
         raise ConfigError(f"{error.name} is not installed. {_WITHOUT_AN_EMULATOR}") from error
     config = config.model_copy(update={"steps": _NO_BUDGET})  # so that replay fills its capacity
     where = Placement.from_flags(**placement)
-    skipped = _lacking(config, where)
+    skipped = _unavailable_parts(config, where)
     if refused := parts & skipped.keys():
         raise ConfigError(f"The {min(refused)} part {skipped[min(refused)]}.")
-    spec = _stand_in(config) if "environment" in skipped else checked_spec(config)
+    spec = _spec_without_emulator(config) if "environment" in skipped else checked_spec(config)
     plan = make_plan(config, spec, where)
 
     display, threads = Display(quiet=quiet), torch.get_num_threads()
@@ -86,8 +87,8 @@ def bench(
     return results
 
 
-def _lacking(config: RunConfig, placement: Placement) -> dict[str, str]:
-    """The parts that cannot run here, each with the reason."""
+def _unavailable_parts(config: RunConfig, placement: Placement) -> dict[str, str]:
+    """Return the parts that cannot run here, each with the reason."""
     if find_spec(emulator := _EMULATORS[config.env.family]) is None:
         return dict.fromkeys(PARTS[2:], f"needs {emulator}, which is not installed")
     if not placement.inline and find_spec("ray") is None:
@@ -95,7 +96,7 @@ def _lacking(config: RunConfig, placement: Placement) -> dict[str, str]:
     return {}
 
 
-def _stand_in(config: RunConfig) -> EnvSpec:
+def _spec_without_emulator(config: RunConfig) -> EnvSpec:
     env = config.env
     if env.id not in names.STAND_INS or env.observation != "pixels":
         raise ConfigError(_WITHOUT_AN_EMULATOR)

@@ -1,12 +1,14 @@
-"""The real loop on its real runtime, as it runs once a run is under way."""
+"""Timing the real training loop on its real runtime, once warm-up is over."""
 
 import math
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from rl_cluster.driver.bottleneck import Meter, bottleneck
-from rl_cluster.driver.loop import Finished, run_rounds
-from rl_cluster.driver.team import Team
+from rl_cluster.driver.loop import Finished, Loop
+from rl_cluster.driver.schedule import rounds
+from rl_cluster.driver.workers import Workers
 from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
 from rl_cluster.placement.plan import Plan
@@ -21,33 +23,41 @@ def measure(
 ) -> dict[str, Any]:
     config, driver = config.agent.steady_state(config), Stopwatch()
     with open_runtime(plan, display.say) as runtime, charged_to(driver):
-        team = Team(runtime, config, spec, plan)
+        workers = Workers(runtime, config, spec, plan)
         try:
-            hardware, *_ = [team.describe(worker) for worker in team.workers]
-            rates, shares = _time_rounds(config, plan, team, driver, seconds)
-            team.close()
+            device = workers.describe(*workers)["learner"].device
+            rates, shares = _time_rounds(config, plan, workers, driver, seconds)
+            workers.close()
         except Fault as fault:
             raise fault.error from fault.error.__cause__
     return {
         "runtime": "inline" if plan.placement.inline else "ray",
-        "collectors": len(team.collectors),
-        "shards": len(team.shards),
+        "collectors": len(workers.collectors),
+        "shards": len(workers.shards),
         **rates,
-        "bottleneck": bottleneck(shares, config, plan, hardware["device"]),
+        "bottleneck": bottleneck(shares, config, plan, device),
     }
 
 
 def _time_rounds(
-    config: RunConfig, plan: Plan, team: Team, driver: Stopwatch, seconds: float
+    config: RunConfig, plan: Plan, workers: Workers, driver: Stopwatch, seconds: float
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """From one settled round to another, so that nothing under way is counted or left out."""
+    """Time whole rounds, starting and ending when no work is in flight."""
     deadline = -math.inf
-    events = run_rounds(config, team, pause_at=lambda steps: time.perf_counter() > deadline)
-    finished = (event for event in events if isinstance(event, Finished))
+
+    def play() -> Iterator[Finished]:
+        loop = Loop(config, workers)
+        for round_ in rounds(config):
+            loop.begin(round_)
+            yield from loop.finish(pause=time.perf_counter() > deadline)
+            for one in loop.slices_due():
+                loop.pretrain(one)
+
+    finished = play()
     for _ in range(1 + (config.agent.sampling == "clips")):  # its updates may be of two kinds
         next(one for one in finished if one.trained)
 
-    meter, timed = Meter(team, driver, inline=plan.placement.inline), []
+    meter, timed = Meter(workers, driver, inline=plan.placement.inline), []
     start, start_cpu = time.perf_counter(), time.process_time()
     deadline = start + seconds
     for one in finished:

@@ -1,4 +1,4 @@
-"""Replay in this process, full of made-up steps."""
+"""A replay in this process, filled with random steps."""
 
 from concurrent.futures import Future
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_cluster.driver.team import make_replay
+from rl_cluster.driver.learner_setup import make_replay
 from rl_replay import Shard, ShardedReplay
 from rl_repr.agents.policy import Exploration, Player
 from rl_repr.agents.registry import build_policy
@@ -21,8 +21,8 @@ class SyntheticReplay:
     """One shard, whose every chunk is an episode of noise.
 
     Attributes:
-        replay: What a learner would read it through.
-        steps: Those stored so far, over all environments.
+        replay: The object through which a learner reads the shard.
+        steps: The steps stored so far, over all environments.
     """
 
     def __init__(self, config: RunConfig, spec: EnvSpec) -> None:

@@ -90,7 +90,7 @@ def _finished(directory: Path, summary: dict[str, Any]) -> Result:
 
 
 def _score_line(score: dict[str, Any]) -> str:
-    from rl_cluster.api.evaluation import describe
+    from rl_cluster.driver.evaluation import describe
 
     return f"Score: {describe(score)}"
 

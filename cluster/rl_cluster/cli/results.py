@@ -17,7 +17,7 @@ def report(
     out: Annotated[Path, typer.Option(help="Write the page and its tables here.")] = Path("report"),
 ) -> Result:
     """Tabulate and chart runs beside the published scores."""
-    from rl_cluster.api.reporting import describe_standings
+    from rl_cluster.api.report import describe_standings
 
     found = rl_cluster.report(*directories, out=out)
     where = f"Open {found['page']}. Its tables lie beside it as Markdown, LaTeX and CSV."

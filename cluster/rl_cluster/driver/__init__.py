@@ -1,1 +1,1 @@
-"""The training loop, and the owner of a run's workers."""
+"""The process that runs the training loop. Start reading at `driver.py`."""

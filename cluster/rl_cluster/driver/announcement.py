@@ -1,32 +1,32 @@
-"""What a run says of itself when it starts."""
+"""The lines that a run prints when it starts."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from rl_cluster.placement.plan import Plan
 from rl_repr.config import RunConfig
+from rl_repr.runs.summary import Summary
 
 
-def announcement(config: RunConfig, plan: Plan, summary: dict[str, Any]) -> Iterator[str]:
-    placement = summary["placement"]
+def announcement(config: RunConfig, plan: Plan, summary: Summary) -> Iterator[str]:
+    placement = summary.placement
     yield (
         f"{config.recipe} on {config.env.id}, preset {config.preset}, seed {config.seed}: "
         f"{config.steps:,} steps ({config.steps * config.env.action_repeat:,} frames) "
-        f"from {config.envs} environment(s), runtime {placement['runtime']}"
+        f"from {config.envs} environment(s), runtime {placement.runtime}"
     )
-    for role, found in placement["roles"].items():
-        if "device" in found:
-            precision = f", {found['precision']}" if "precision" in found else ""
-            path = f", {found['path']}" if found.get("path", "eager") != "eager" else ""
-            node = f", on {found['host']}" if plan.placement.address else ""
-            hardware = f"{found['device']}, {found['threads']} thread(s)"
-            draws = f", {found['renderer']} by {found['backend']}" if "renderer" in found else ""
+    for role, found in placement.roles.items():
+        if found.device:
+            precision = f", {found.precision}" if found.precision else ""
+            path = f", {found.path}" if found.path != "eager" else ""
+            node = f", on {found.host}" if plan.placement.address else ""
+            hardware = f"{found.device}, {found.threads} thread(s)"
+            draws = f", {found.renderer} by {found.backend}" if found.renderer else ""
             yield f"  {role}: {hardware}{precision}{path}{draws}{node}"
     size = f"{plan.replay_bytes / 1e9:,.3g} GB"
     yield f"  replay: {len(plan.shard_envs)} shard(s), up to {size} within this budget"
-    yield f"  metrics: {placement['metrics']}"
-    if summary["departures"]:
-        listed = ", ".join(f"{key}={value}" for key, value in summary["departures"].items())
+    yield f"  metrics: {placement.metrics}"
+    if summary.departures:
+        listed = ", ".join(f"{key}={value}" for key, value in summary.departures.items())
         yield f"  departures from the paper: {listed}"
     if not config.updates_by(config.steps):
         wait = 1 if config.agent.sampling == "clips" else config.round_size

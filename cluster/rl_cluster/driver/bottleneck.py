@@ -1,11 +1,11 @@
 """Which role holds a run back, and the setting that would help."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from rl_cluster.driver.team import Team
 from rl_cluster.placement.plan import Plan
+from rl_cluster.runtimes.base import Worker
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage
 from rl_repr.config import RunConfig
 
@@ -14,17 +14,18 @@ _CHANGES = "which changes the experiment"
 
 
 class Meter:
-    """Each role's share of the time from now on.
+    """Measures the share of the time that each role works, from now on.
 
-    A role of several workers has its busiest's share, or inline, where they take turns, their sum.
+    A role with several workers gets the share of its busiest one. Inline, workers take turns, so
+    their shares are added.
     """
 
-    def __init__(self, team: Team, driver: Stopwatch, *, inline: bool) -> None:
-        self._team, self._driver, self._combine = team, driver, sum if inline else max
+    def __init__(self, workers: Iterable[Worker], driver: Stopwatch, *, inline: bool) -> None:
+        self._workers, self._driver, self._combine = workers, driver, sum if inline else max
         self._before = {read: read() or _UNUSED for _, read in self._readers()}
 
     def shares(self) -> dict[str, float]:
-        """They add up to more than 1 where roles overlap, and to less where messages take time."""
+        """The shares sum to more than 1 if roles overlap, and to less if messages take time."""
         shares: dict[str, list[float]] = defaultdict(list)
         for role, read in self._readers():
             before = self._before.get(read, _UNUSED)  # a replacement has no earlier reading
@@ -34,7 +35,7 @@ class Meter:
         return {role: self._combine(each) for role, each in shares.items()}
 
     def _readers(self) -> list[tuple[str, Callable[[], Usage | None]]]:
-        workers = [(one.name.partition(" ")[0], one.usage) for one in self._team.workers]
+        workers = [(one.name.partition(" ")[0], one.usage) for one in self._workers]
         return [*workers, ("driver", self._driver.usage)]
 
 

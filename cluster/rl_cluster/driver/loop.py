@@ -1,27 +1,24 @@
 """The one training loop: collect, insert, learn, publish."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rl_actors.collector import Collected
-from rl_cluster.driver.schedule import START, Position, Round, Slice, pretraining_slices, rounds
-from rl_cluster.driver.team import Team
+from rl_cluster.driver.schedule import START, Position, Round, Slice, pretraining_slices
+from rl_cluster.driver.workers import Workers
 from rl_cluster.faults.errors import Fault
 from rl_cluster.runtimes.base import Future
 from rl_learner.learner import Trained
 from rl_repr.config import RunConfig
-
-# Takes a collector's fault, its environments and the run's steps; replaces it, or raises.
-Mend = Callable[[Fault, range, int], None]
 
 
 class Finished(NamedTuple):
     """A round that is over.
 
     Attributes:
-        trained: None if the round owed no update.
-        weights: Those published after the round.
+        trained: The learner's report, or None if the round made no update.
+        weights: The weights published after the round.
         settled: No later round has begun, so the run can be saved or evaluated as it stands.
     """
 
@@ -32,14 +29,6 @@ class Finished(NamedTuple):
     settled: bool
 
 
-class Pretrained(NamedTuple):
-    """A slice of pretraining that is over, with the updates made so far. It is always settled."""
-
-    done: int
-    slice: Slice
-    trained: Trained
-
-
 class _Started(NamedTuple):
     round: Round
     collected: list[Collected]
@@ -47,97 +36,73 @@ class _Started(NamedTuple):
     trained: Future | None
     weights: Future
 
-    def wait(self, *, settled: bool) -> Finished:
-        for insert in self.inserts:
-            insert.result()
-        trained = None if self.trained is None else self.trained.result()
-        return Finished(self.round, self.collected, trained, self.weights, settled)
 
-
-def run_rounds(
-    config: RunConfig,
-    team: Team,
-    start: Position = START,
-    *,
-    pause_at: Callable[[int], bool] = lambda steps: False,
-    mend: Mend | None = None,
-) -> Iterator[Finished | Pretrained]:
-    """Train, and yield each round and each slice of pretraining as it finishes.
+class Loop:
+    """Call `begin` and `finish` for each round, and `pretrain` for any slices due between rounds.
 
     Round r plays with the weights published after round r − 1 − lag. Calls wait for the futures
     that they are given, so timing cannot change what any of them sees, and no more than lag + 1
     rounds are ever under way.
-
-    Args:
-        pause_at: Whether the round that ends on these steps must be a settled one.
     """
-    first = team.learner.call("weights")
-    first.result()  # so that a collector is never blamed for the learner
-    published = deque([first] * (config.lag + 1), maxlen=config.lag + 1)
-    under_way: deque[_Started] = deque()
-    pretrained = start.pretrained
 
-    def owed(steps: int) -> list[Slice]:
-        return pretraining_slices(config, Position(steps, pretrained, start.replay_from))
+    def __init__(self, config: RunConfig, workers: Workers, start: Position = START) -> None:
+        self._config, self._workers, self._position = config, workers, start
+        first = workers.learner.call("weights")
+        first.result()  # so that a collector is never blamed for the learner's fault
+        self._published = deque([first] * (config.lag + 1), maxlen=config.lag + 1)
+        self._under_way: deque[_Started] = deque()
 
-    def pretrain(steps: int) -> Iterator[Pretrained]:
-        nonlocal pretrained
-        for one in owed(steps):
-            call = "pretrain", one.phase.name, steps, one.updates
-            weights, trained = team.learner.call_for_pair(*call)
-            published.extend([weights] * (config.lag + 1))  # nobody plays a half-trained encoder
-            pretrained += one.updates
-            yield Pretrained(pretrained, one, trained.result())
+    def begin(self, round_: Round) -> None:
+        """Collect the round's steps, and start storing them and learning from them."""
+        chunks, collected = self._collect(round_)
+        inserts = [
+            shard.call("insert", *(chunks[sent] for sent in chunks if _overlap(sent, held)))
+            for held, shard in self._workers.shards.items()
+        ]
+        weights, trained = self._published[-1], None
+        if round_.updates:
+            learner = self._workers.learner
+            weights, trained = learner.call_for_pair("train", round_.stop, round_.updates, *inserts)
+        self._published.append(weights)
+        self._under_way.append(_Started(round_, collected, inserts, trained, weights))
+        self._position = self._position._replace(steps=round_.stop)
 
-    yield from pretrain(start.steps)
-    for round_ in rounds(config, start):
-        chunks, collected = _collect(team, round_, published[0], mend)
-        under_way.append(_learn(team, round_, chunks, collected, newest=published[-1]))
-        published.append(under_way[-1].weights)
-        pause = round_.stop == config.steps or pause_at(round_.stop)
-        pause = pause or bool(owed(round_.stop))
-        while len(under_way) > (0 if pause else config.lag):
-            yield under_way.popleft().wait(settled=not under_way)
-        yield from pretrain(round_.stop)
+    def finish(self, *, pause: bool = False) -> Iterator[Finished]:
+        """Wait for the oldest rounds, until `lag` are left under way, or with `pause` none."""
+        pause = pause or self._position.steps == self._config.steps or bool(self.slices_due())
+        while len(self._under_way) > (0 if pause else self._config.lag):
+            round_, collected, inserts, trained, weights = self._under_way.popleft()
+            for insert in inserts:
+                insert.result()
+            report = None if trained is None else trained.result()
+            yield Finished(round_, collected, report, weights, settled=not self._under_way)
 
+    def slices_due(self) -> list[Slice]:
+        """The pretraining that must come before the next round."""
+        return pretraining_slices(self._config, self._position)
 
-def _collect(
-    team: Team, round_: Round, weights: Future, mend: Mend | None
-) -> tuple[dict[range, Future], list[Collected]]:
-    """Nothing is stored until every collector is done, so a replacement can replay its share."""
-    calls = {
-        ids: worker.call_for_pair("collect", weights, round_.stop)
-        for ids, worker in team.collectors.items()
-    }
-    reports: dict[range, Collected] = {}
-    for ids in calls:
-        while ids not in reports:
-            try:
-                reports[ids] = calls[ids][1].result()
-            except Fault as fault:
-                if mend is None:
-                    raise
-                mend(fault, ids, round_.start)
-                calls[ids] = team.collectors[ids].call_for_pair("collect", weights, round_.stop)
-    return {ids: chunks for ids, (chunks, _) in calls.items()}, list(reports.values())
+    def pretrain(self, one: Slice) -> Trained:
+        steps, pretrained, _ = self._position
+        call = "pretrain", one.phase.name, steps, one.updates
+        weights, trained = self._workers.learner.call_for_pair(*call)
+        # Every older version is dropped, so that no collector plays a half-pretrained network.
+        self._published.extend([weights] * (self._config.lag + 1))
+        self._position = self._position._replace(pretrained=pretrained + one.updates)
+        return trained.result()
 
-
-def _learn(
-    team: Team,
-    round_: Round,
-    chunks: dict[range, Future],
-    collected: list[Collected],
-    *,
-    newest: Future,
-) -> _Started:
-    inserts = [
-        shard.call("insert", *(chunks[sent] for sent in chunks if _overlap(sent, held)))
-        for held, shard in team.shards.items()
-    ]
-    if not round_.updates:
-        return _Started(round_, collected, inserts, None, newest)
-    weights, trained = team.learner.call_for_pair("train", round_.stop, round_.updates, *inserts)
-    return _Started(round_, collected, inserts, trained, weights)
+    def _collect(self, round_: Round) -> tuple[dict[range, Future], list[Collected]]:
+        """Nothing is stored until every collector is done, so a replacement can redo its share."""
+        collectors, call = self._workers.collectors, ("collect", self._published[0], round_.stop)
+        calls = {ids: worker.call_for_pair(*call) for ids, worker in collectors.items()}
+        reports: dict[range, Collected] = {}
+        for ids in calls:
+            while ids not in reports:
+                try:
+                    reports[ids] = calls[ids][1].result()
+                except Fault as fault:
+                    self._workers.replace_collector(fault, ids, round_.start)
+                    calls[ids] = collectors[ids].call_for_pair(*call)
+        return {ids: chunks for ids, (chunks, _) in calls.items()}, list(reports.values())
 
 
 def _overlap(a: range, b: range) -> bool:

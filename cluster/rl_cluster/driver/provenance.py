@@ -1,4 +1,4 @@
-"""The code, precision and renderer that have made a run's weights. None changes unasked."""
+"""The code, precision and renderer behind a run's weights. A resume keeps them unless told."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -6,54 +6,51 @@ from pathlib import Path
 from typing import Any
 
 from rl_repr import user_code
-from rl_repr.compute.choices import Precision
 from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
-from rl_repr.runs.stored_settings import has_earlier_flow_loss
+from rl_repr.runs.migration import has_earlier_flow_loss
+from rl_repr.runs.summary import Summary
 from rl_repr.settings.documents import flatten
 from rl_repr.user_code import Digests
 
 
 @dataclass
 class Provenance:
-    """Every checkpoint holds it, so it follows the weights.
+    """Every checkpoint stores this beside its weights.
 
     Attributes:
-        code: Of the user's files, as they are now.
-        code_from: The step before which the user's code went unrecorded.
-        code_changes: Each one's `steps`, what `changed`, and the code's short digest `before`.
-        precision: What the next learner must use. None leaves that to the settings.
-        renderer: What the next actors must draw DMControl's pixels with. None leaves that to them.
+        code: The digests of the user's files, as they are now.
+        code_from: The step before which the user's code was not recorded.
+        code_changes: Each change's `steps`, what `changed`, and the code's short digest `before`.
+        precision: The precision that the next learner must use. With None, the settings decide.
+        renderer: The renderer that the next actors must use for DMControl. With None, they choose.
     """
 
     code: Digests
     code_from: int = 0
     code_changes: list[dict[str, Any]] = field(default_factory=list)
-    precision: Precision | None = None
+    precision: str | None = None
     renderer: str | None = None
 
     @classmethod
-    def of_new_run(cls, config: RunConfig) -> "Provenance":
-        return cls(code_of(config))
-
-    @classmethod
-    def going_on(
+    def resumed(
         cls,
         directory: Path,
         config: RunConfig,
         state: Mapping[str, Any],
-        summary: Mapping[str, Any],
+        summary: Summary,
         *,
         allow_changed_code: bool,
         warn: Callable[[str], None],
     ) -> "Provenance":
-        """That of a checkpoint's `state`, with whatever has changed since."""
+        """Read a checkpoint's `state`, and refuse or record any change of code since then."""
         now, steps = code_of(config), state["steps"]
         if "provenance" in state:
             found = cls(**state["provenance"])
-        else:
-            found = cls(now, steps * bool(now), precision=_last_precision(summary))
+        else:  # release 0.1.0 wrote this checkpoint
+            learner = summary.learner or next(reversed(summary.earlier_learners), None)
+            found = cls(now, steps * bool(now), precision=learner.precision if learner else None)
             if now:
                 warn(f"The run has no record of {', '.join(now)}, so no change in it can be seen.")
             if found.precision is None and config.precision == "auto":
@@ -74,11 +71,11 @@ class Provenance:
         return found
 
     def state(self) -> dict[str, Any]:
-        """For a checkpoint."""
+        """The entry for a checkpoint's `state.json`."""
         return {"provenance": asdict(self)}
 
-    def of_code(self) -> dict[str, Any]:
-        """For the summary, whose `placement` has the precision."""
+    def for_summary(self) -> dict[str, Any]:
+        """All but the precision, which the summary has under `placement`."""
         return {key: value for key, value in asdict(self).items() if key != "precision"}
 
 
@@ -91,9 +88,3 @@ def changed_code(directory: Path, files: list[str]) -> ConfigError:
         f"{', '.join(files)} changed since {directory} was trained with it. Put the old code back, "
         "or go on with --allow-changed-code, which marks the run as one of two versions."
     )
-
-
-def _last_precision(summary: Mapping[str, Any]) -> Precision | None:
-    newest = summary.get("placement", {}).get("roles", {}).get("learner")
-    learners = filter(None, [newest, *reversed(summary.get("earlier_learners", []))])
-    return next((learner["precision"] for learner in learners), None)

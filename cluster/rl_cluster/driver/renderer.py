@@ -1,21 +1,20 @@
-"""Holding all of a DMControl run's actors to one renderer, since each draws other pixels."""
+"""Keeping all of a DMControl run's actors on one renderer, because renderers' pixels differ."""
 
 import socket
 from typing import Any
 
 from rl_actors import Collector, Evaluator
 from rl_actors.actor import Actor
-from rl_repr.config import RunConfig
 from rl_repr.envs import rendering
 from rl_repr.errors import ConfigError
 from rl_repr.runs.checkpoint import Checkpoint
 
 
-class _Rendering(Actor):
-    """It checks where it starts, since the driver cannot see a cluster's hardware.
+class _DMControlActor(Actor):
+    """An actor that checks its own machine's renderer, which the driver cannot see on a cluster.
 
     Args:
-        renderer: The run's; None while it has yet to choose.
+        renderer: The run's renderer, or None if it has not chosen one yet.
     """
 
     def __init__(self, renderer: str | None, *args: Any) -> None:
@@ -27,20 +26,16 @@ class _Rendering(Actor):
         return super().hardware() | rendering.in_use()
 
 
-class RenderingCollector(_Rendering, Collector):
+class DMControlCollector(_DMControlActor, Collector):
     pass
 
 
-class RenderingEvaluator(_Rendering, Evaluator):
+class DMControlEvaluator(_DMControlActor, Evaluator):
     pass
-
-
-def sees_rendered_pixels(config: RunConfig) -> bool:
-    return config.env.family == "dmc" and config.env.observation == "pixels"
 
 
 def prefer_renderer_of(checkpoint: Checkpoint) -> str | None:
-    """Call it before any environment opens, which fixes the renderer. Returns the run's."""
+    """Ask for the run's renderer, and return it. Call this before any environment opens."""
     renderer: str | None = checkpoint.state.get("provenance", {}).get("renderer")
     rendering.prefer(renderer)
     return renderer

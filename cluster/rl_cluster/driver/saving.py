@@ -1,4 +1,4 @@
-"""From a team at rest to a checkpoint, and back. All passes the driver, so only it needs a disk."""
+"""Saving the workers' state and restoring it. Only the driver touches the disk."""
 
 import json
 import math
@@ -11,14 +11,13 @@ from typing import Any
 import safetensors.numpy
 
 from rl_cluster.driver.schedule import Position
-from rl_cluster.driver.team import Team
+from rl_cluster.driver.workers import Workers
 from rl_cluster.runtimes.base import Future, Worker
-from rl_learner import checkpoint
-from rl_learner.checkpoint import Checkpoint
 from rl_repr.config import RunConfig
 from rl_repr.experience import sha256
 from rl_repr.recipes import schema
-from rl_repr.runs.checkpoint_names import name_at
+from rl_repr.runs import checkpoint
+from rl_repr.runs.checkpoint import Checkpoint, name_at
 
 # Replay travels in pieces of this size before compression, a few at a time.
 _PIECE_BYTES = 16 * 2**20
@@ -29,8 +28,8 @@ _LEAST_SECONDS_BETWEEN = 120
 _SHARE_OF_TIME = 0.01
 
 
-class Timetable:
-    """When a checkpoint is due: by `checkpoint.every`, or else by what the last one cost."""
+class SaveTimer:
+    """Says when a checkpoint is due: by `checkpoint.every`, or else by what the last one cost."""
 
     def __init__(self, config: RunConfig, steps: int) -> None:
         self._every = config.checkpoint.every
@@ -48,30 +47,30 @@ class Timetable:
 
 
 def save(
-    team: Team,
+    workers: Workers,
     config: RunConfig,
     folder: Path,
     position: Position,
-    drivers: dict[str, Any],
+    own_state: dict[str, Any],
     spared: Container[int] = (),
 ) -> str:
     """Write a checkpoint into a run's `checkpoints` folder, and return its networks' digest.
 
     Args:
-        drivers: The driver's own entries for `state.json`.
+        own_state: The driver's own entries for `state.json`.
         spared: The steps of checkpoints that are never pruned.
     """
-    networks, arrays, learner = team.learner.call("save").result()
+    networks, arrays, learner = workers.learner.call("save").result()
     digest = sha256(networks)
     state = {"settings": schema.as_tree(config), "steps": position.steps}
-    state |= {"pretrained": position.pretrained, "weights_sha256": digest, **learner, **drivers}
+    state |= {"pretrained": position.pretrained, "weights_sha256": digest, **learner, **own_state}
 
     def files() -> Iterator[tuple[str, bytes]]:
         yield "state.json", json.dumps(state, indent=2).encode()
         yield "networks.safetensors", safetensors.numpy.save(networks)
         yield "learner.safetensors", safetensors.numpy.save(arrays)
         pending: deque[tuple[str, Future]] = deque()
-        for name, shard, env_id, steps in _pieces(team, config, position.steps):
+        for name, shard, env_id, steps in _pieces(workers, config, position.steps):
             pending.append((name, shard.call("export", env_id, steps)))
             if len(pending) == _IN_FLIGHT:
                 name, piece = pending.popleft()
@@ -83,22 +82,21 @@ def save(
     return digest
 
 
-def restore(team: Team, config: RunConfig, saved: Checkpoint) -> Position:
-    """Put a new team, with any number of shards, into the saved state."""
-    steps, pretrained = saved.state["steps"], saved.state["pretrained"]
+def restore(workers: Workers, config: RunConfig, saved: Checkpoint) -> None:
+    """Put new workers, with any number of shards, into the saved state."""
+    steps = saved.state["steps"]
     arrays = saved.arrays("networks"), saved.arrays("learner")
-    pending = deque([team.learner.call("restore", *arrays, saved.state)])
+    pending = deque([workers.learner.call("restore", *arrays, saved.state)])
     oldest = config.stream_lengths(steps) - _kept(config, steps)
-    pending += [shard.call("begin_at", oldest[ids]) for ids, shard in team.shards.items()]
+    pending += [shard.call("begin_at", oldest[ids]) for ids, shard in workers.shards.items()]
     for name in sorted(name for name in saved.checksums if name.startswith("replay-")):
         env_id = int(name.split("-")[1])
-        shard = next(shard for ids, shard in team.shards.items() if env_id in ids)
+        shard = next(shard for ids, shard in workers.shards.items() if env_id in ids)
         pending.append(shard.call("restore", saved.read(name)))
         while len(pending) >= _IN_FLIGHT:
             pending.popleft().result()
     for call in pending:
         call.result()
-    return Position(steps, pretrained, replay_from=0 if config.replay.saved else steps)
 
 
 def _kept(config: RunConfig, steps: int) -> Any:
@@ -106,14 +104,13 @@ def _kept(config: RunConfig, steps: int) -> Any:
     return config.stream_lengths(steps).clip(max=config.ring_per_env * config.replay.saved)
 
 
-def _pieces(team: Team, config: RunConfig, steps: int) -> Iterator[tuple[str, Worker, int, range]]:
-    frame_bytes = math.prod(team.spec.frame_shape) * team.spec.frame_dtype.itemsize
-    size, lengths, kept = (
-        _PIECE_BYTES // frame_bytes,
-        config.stream_lengths(steps),
-        _kept(config, steps),
-    )
-    for env_ids, shard in team.shards.items():
+def _pieces(
+    workers: Workers, config: RunConfig, steps: int
+) -> Iterator[tuple[str, Worker, int, range]]:
+    frame_bytes = math.prod(workers.spec.frame_shape) * workers.spec.frame_dtype.itemsize
+    size = _PIECE_BYTES // frame_bytes
+    lengths, kept = config.stream_lengths(steps), _kept(config, steps)
+    for env_ids, shard in workers.shards.items():
         for env_id in env_ids:
             stop = int(lengths[env_id])
             for start in range(stop - kept[env_id], stop, size):

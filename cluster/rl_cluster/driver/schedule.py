@@ -7,7 +7,7 @@ from rl_repr.config import Phase, RunConfig
 
 
 class Position(NamedTuple):
-    """A boundary in a run.
+    """A point between rounds, or between slices of pretraining, at which a run can be saved.
 
     Attributes:
         pretrained: The updates that the agent's phases have made.

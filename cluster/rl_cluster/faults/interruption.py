@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as requests, which a run answers at its next boundary."""
+"""Turning Ctrl-C and SIGTERM into a request to stop after the current round."""
 
 import os
 import signal
@@ -31,7 +31,7 @@ class StopRequest:
 
 @contextmanager
 def listening_for_stop(*, quiet: bool) -> Iterator[StopRequest]:
-    """Enter this after Ray has started, which takes SIGTERM for itself."""
+    """Enter this after Ray has started, because Ray installs its own SIGTERM handler."""
     request = StopRequest()
 
     def handle(number: int, _: object) -> None:

@@ -1,8 +1,9 @@
-"""Which faults a run outlives, and which end it."""
+"""Deciding which faults a run recovers from, and which end it."""
 
 from collections import Counter
 
 from rl_cluster.faults.errors import Fault, WorkerLost
+from rl_cluster.faults.interruption import StopRequest
 from rl_repr.errors import BadData, ConfigError, Diverged
 
 _MOST_ALIKE = 3  # errors of one type from one role
@@ -12,18 +13,21 @@ _MOST_IN_A_ROW = 6  # losses of one worker while the run gets no further; a node
 class Supervisor:
     """Counts the faults of one `train` or `resume`."""
 
-    def __init__(self) -> None:
+    def __init__(self, stop: StopRequest | None = None) -> None:
+        self._stop = stop
         self._alike: Counter[tuple[str, type]] = Counter()
         self._furthest: tuple[int, ...] = ()
         self._in_a_row: Counter[str] = Counter()
 
     def reached(self, *progress: int) -> None:
-        """Going over old ground after a rollback is no progress."""
+        """Note how far the run is. Repeating steps after a rollback does not count as progress."""
         if progress > self._furthest:
             self._furthest, self._in_a_row = progress, Counter()
 
     def allow(self, fault: Fault) -> None:
         """Return if the run may recover from this fault; else raise what the worker raised."""
+        if self._stop:  # the signal has reached the workers too
+            self._stop.leave()
         error = fault.error
         if isinstance(error, ConfigError | BadData | Diverged):
             raise error from error.__cause__

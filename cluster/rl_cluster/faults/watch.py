@@ -20,7 +20,7 @@ class Pulse(NamedTuple):
 
 
 class Watch:
-    """Judges one worker. It counts polls, not the clock, so a suspended watcher blames nobody.
+    """One worker's deadline. It counts polls, not time, so suspending the driver trips nothing.
 
     Args:
         patience: The least seconds of silence that count as frozen.

@@ -14,42 +14,43 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.progress import RunProgress
 from rl_cluster.runtimes.stopwatch import Usage
-from rl_learner.checkpoint import CHECKPOINTS, newest_first
 from rl_repr.errors import ConfigError
+from rl_repr.files import write_whole
+from rl_repr.runs.checkpoint import CHECKPOINTS, newest_first
 
 TARGETS_VARIABLE = "RL_REPR_TARGETS"
 TARGETS = "/tmp/rl-repr-targets"  # where the shipped Prometheus looks
 
 # A name that ends in _total is a counter of this process's work, which no rollback lowers.
 METRICS = {
-    "steps_total": "Decisions taken",
+    "steps_total": "Agent steps taken",
     "frames_total": "Emulator or simulator steps taken",
-    "updates_total": "Gradient steps made",
-    "collector_steps_total": "Decisions taken by one collector",
-    "collector_frames_total": "Frames played by one collector",
-    "work_seconds_total": "Time for which a worker, or the driver, computed",
-    "wait_seconds_total": "Time for which it waited for another",
-    "restarts_total": "Faults that the run has outlived",
-    "reached_steps": "The steps that the run has reached",
-    "budget_steps": "The steps at which it ends",
-    "replay_fill_ratio": "The share of a shard that holds steps",
-    "weight_lag_versions": "The most by which a collector's weights trailed, in the latest line",
-    "gpu_memory_bytes": "What torch has reserved for the learner; 0 on a CPU",
-    "checkpoint_age_seconds": "Since the newest checkpoint",
-    "progress_age_seconds": "Since the latest round, or slice of pretraining or evaluation",
-    "score": "Of the latest training games, and the latest evaluation",
-    "loss": "Each loss, in the latest line that had it",
-    "diagnostic": "Every other metric of metrics.jsonl, likewise",
+    "updates_total": "Gradient updates made",
+    "collector_steps_total": "Agent steps taken by one collector",
+    "collector_frames_total": "Emulator or simulator steps taken by one collector",
+    "work_seconds_total": "Time that a worker or the driver has spent computing",
+    "wait_seconds_total": "Time that a worker or the driver has spent waiting for another",
+    "restarts_total": "Faults that the run has recovered from",
+    "reached_steps": "The step that the run has reached",
+    "budget_steps": "The step at which the run ends",
+    "replay_fill_ratio": "The share of a replay shard that is filled",
+    "weight_lag_versions": "The most versions by which a collector's weights recently trailed",
+    "gpu_memory_bytes": "GPU memory that torch has reserved for the learner, or 0 on a CPU",
+    "checkpoint_age_seconds": "Time since the newest checkpoint",
+    "progress_age_seconds": "Time since training, pretraining or evaluation last advanced",
+    "score": "The score of the latest training episodes, and of the latest evaluation",
+    "loss": "The latest value of each loss",
+    "diagnostic": "The latest value of every other metric in metrics.jsonl",
 }
 
 _SCORES = {"train/score": "train", "eval/mean": "eval"}
-_SHOWN_OTHERWISE = ("steps", "frames", "updates", "steps_per_second")
+_ALREADY_EXPORTED = ("steps", "frames", "updates", "steps_per_second")
 
 _Sample = tuple[str, float, dict[str, str]]
 
 
 class Exporter:
-    """Everything is worked out when Prometheus asks."""
+    """Serves a run's metrics, which it computes only when Prometheus asks for them."""
 
     _progress: RunProgress | None = None
 
@@ -68,19 +69,15 @@ class Exporter:
 
     @contextmanager
     def serving(self, progress: RunProgress, display: Display) -> Iterator[None]:
-        """A killed run leaves its target behind, and Prometheus then reports it as down."""
+        """List the run as a target. A killed run stays listed, so Prometheus reports it as down."""
         folder = targets_folder()
         target, self._progress = folder / f"{progress.id}.json", progress
         try:
             if not folder.exists():
                 folder.mkdir(parents=True, exist_ok=True)
                 folder.chmod(0o1777)  # as /tmp is, so that one Prometheus serves every user
-            draft = target.with_suffix(".draft")
-            draft.write_text(
-                json.dumps([{"targets": [self.address], "labels": _identity(progress)}])
-            )
-            draft.chmod(0o644)
-            draft.replace(target)
+            entry = {"targets": [self.address], "labels": _identity(progress)}
+            write_whole(target, json.dumps([entry]).encode(), mode=0o644)
         except OSError as error:
             display.warn(
                 f"Prometheus will not find this run, since {folder} cannot be written: "
@@ -102,24 +99,25 @@ class Exporter:
         }
         identity = _identity(progress)
         for name, value, labels in (
-            *_of_run(progress),
-            *_of_workers(progress),
-            *_of_learning(progress),
+            *_run_samples(progress),
+            *_workers_samples(progress),
+            *_learning_samples(progress),
         ):
             families[name].add_sample(f"rl_repr_{name}", identity | labels, value)
         return families.values()
 
     def close(self) -> None:
         with suppress(OSError):
-            self._server.socket.shutdown(socket.SHUT_RDWR)  # wakes it from half a second's sleep
+            self._server.socket.shutdown(socket.SHUT_RDWR)  # or it would sleep for half a second
         self._server.shutdown()
         self._server.server_close()
 
 
 def targets_folder() -> Path:
-    """Prometheus cannot follow a TMPDIR that differs by user or job, so its own folder goes first.
+    """Return the directory in which runs list themselves as Prometheus targets.
 
-    Whoever sets up Prometheus makes that folder. Without it, a run needs no /tmp.
+    Prometheus cannot follow a TMPDIR that differs by user or job, so its own directory is preferred
+    if whoever set it up has made one. Otherwise the run uses TMPDIR, and needs no /tmp.
     """
     if chosen := os.environ.get(TARGETS_VARIABLE):
         return Path(chosen).expanduser()
@@ -139,7 +137,7 @@ def _identity(progress: RunProgress) -> dict[str, str]:
     return {"run": name, "recipe": run.recipe, "env": run.env, "seed": str(run.seed)}
 
 
-def _of_run(progress: RunProgress) -> Iterator[_Sample]:
+def _run_samples(progress: RunProgress) -> Iterator[_Sample]:
     yield "steps_total", progress.done["steps"], {}
     yield "frames_total", progress.done["steps"] * progress.config.env.action_repeat, {}
     yield "updates_total", progress.done["updates"], {}
@@ -152,11 +150,11 @@ def _of_run(progress: RunProgress) -> Iterator[_Sample]:
         yield "checkpoint_age_seconds", time.time() - saved, {}
 
 
-def _of_workers(progress: RunProgress) -> Iterator[_Sample]:
+def _workers_samples(progress: RunProgress) -> Iterator[_Sample]:
     config = progress.config
     stored = config.stream_lengths(progress.steps) - config.stream_lengths(progress.replay_from)
     driver = {"role": "driver", "worker": "driver", "node": socket.gethostname()}
-    yield from _of_time(progress.driver.usage(), driver)
+    yield from _time_samples(progress.driver.usage(), driver)
     for name, (worker, node, env_ids) in progress.workers.items():
         labels = {"role": (role := name.partition(" ")[0]), "worker": name, "node": node}
         if role == "collector":
@@ -164,7 +162,7 @@ def _of_workers(progress: RunProgress) -> Iterator[_Sample]:
             yield "collector_frames_total", progress.done[name] * config.env.action_repeat, labels
         if (usage := worker.usage()) is None:
             continue
-        yield from _of_time(usage, labels)
+        yield from _time_samples(usage, labels)
         if role == "learner":
             yield "gpu_memory_bytes", usage.gpu_bytes, labels
         if role == "shard":
@@ -172,16 +170,16 @@ def _of_workers(progress: RunProgress) -> Iterator[_Sample]:
             yield "replay_fill_ratio", float(fill), labels
 
 
-def _of_time(usage: Usage, labels: dict[str, str]) -> Iterator[_Sample]:
+def _time_samples(usage: Usage, labels: dict[str, str]) -> Iterator[_Sample]:
     yield "work_seconds_total", usage.worked, labels
     yield "wait_seconds_total", usage.waited, labels
 
 
-def _of_learning(progress: RunProgress) -> Iterator[_Sample]:
+def _learning_samples(progress: RunProgress) -> Iterator[_Sample]:
     for name, value in progress.recorded().metrics.items():
         if name in _SCORES:
             yield "score", value, {"games": _SCORES[name]}
         elif name == "weight_lag":
             yield "weight_lag_versions", value, {}
-        elif name not in _SHOWN_OTHERWISE:
+        elif name not in _ALREADY_EXPORTED:
             yield "loss" if "loss" in name.split("/") else "diagnostic", value, {"name": name}

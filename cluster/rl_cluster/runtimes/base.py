@@ -1,19 +1,20 @@
-"""What the loop asks of a runtime."""
+"""The interface through which the driver starts workers and calls them."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from rl_cluster.runtimes.stopwatch import Usage
 
 
 class Future(Protocol):
-    """A call's result. As an argument of another call it stands for its value."""
+    """The result of a call. Passed as an argument of another call, it stands for its value."""
 
     def result(self) -> Any:
         """Wait for the value for as long as its worker makes progress, or raise a `Fault`."""
 
 
 class Worker(Protocol):
-    """A plain object, somewhere. One caller's calls run in order."""
+    """A plain object in this process or another. One caller's calls run in order."""
 
     name: str
 
@@ -23,15 +24,15 @@ class Worker(Protocol):
         """Split a method's two results, so that the large one need not pass the driver."""
 
     def process(self) -> Future:
-        """Its `host` and `pid`, once it is built."""
+        """Return its `host` and `pid`, which arrive once it has been built."""
 
     def usage(self) -> Usage | None:
-        """As of its last pulse; None before the first and once it is killed. Never waits for it."""
+        """Return its usage at its last heartbeat, or None if it has not started or was killed."""
 
     def kill(self) -> None:
-        """End it, whatever state it is in."""
+        """End the worker, whatever state it is in."""
 
 
 class Runtime(Protocol):
-    def spawn(self, name: str, kind: type, *args: Any, **kwargs: Any) -> Worker:
+    def spawn(self, name: str, kind: Callable[..., Any], *args: Any, **kwargs: Any) -> Worker:
         """Build `kind(*args, **kwargs)` where it belongs. Its name starts with its role."""

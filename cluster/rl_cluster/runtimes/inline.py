@@ -1,4 +1,4 @@
-"""Every role in this process, each call made at once: for debuggers, and hosts without Ray."""
+"""The runtime that makes every call at once in this process, for debuggers and without Ray."""
 
 import _thread
 import signal
@@ -28,7 +28,7 @@ else:
 
 
 @dataclass(frozen=True)
-class _Done:
+class _InlineFuture:
     value: Any
     fault: Fault | None = None
 
@@ -44,20 +44,24 @@ class _InlineWorker:
         self._stopwatch = Stopwatch()
         built = self._run(build)
         self.watch.started()
-        self.target, self._unbuilt = built.value, built.fault
+        self.target, self._build_fault = built.value, built.fault
 
-    def call(self, method: str, *args: Any) -> _Done:
-        if self._unbuilt is not None:
-            return _Done(None, self._unbuilt)
-        values = (arg.result() if isinstance(arg, _Done) else arg for arg in args)
+    def call(self, method: str, *args: Any) -> _InlineFuture:
+        if self._build_fault is not None:
+            return _InlineFuture(None, self._build_fault)
+        values = (arg.result() if isinstance(arg, _InlineFuture) else arg for arg in args)
         return self._run(lambda: getattr(self.target, method)(*values))
 
-    def call_for_pair(self, method: str, *args: Any) -> tuple[_Done, _Done]:
+    def call_for_pair(self, method: str, *args: Any) -> tuple[_InlineFuture, _InlineFuture]:
         done = self.call(method, *args)
-        return (done, done) if done.fault else (_Done(done.value[0]), _Done(done.value[1]))
+        return (
+            (done, done)
+            if done.fault
+            else (_InlineFuture(done.value[0]), _InlineFuture(done.value[1]))
+        )
 
-    def process(self) -> _Done:
-        return _Done(this_process(), self._unbuilt)
+    def process(self) -> _InlineFuture:
+        return _InlineFuture(this_process(), self._build_fault)
 
     def usage(self) -> Usage | None:
         return None if self.target is None else self._stopwatch.usage()
@@ -67,13 +71,15 @@ class _InlineWorker:
             self.call("close")  # it may be too broken to close, which changes nothing
         self.target = None
 
-    def _run(self, work: Callable[[], Any]) -> _Done:
+    def _run(self, work: Callable[[], Any]) -> _InlineFuture:
         caller, self._runtime.busy = self._runtime.busy, self
         try:
             with charged_to(self._stopwatch), exit_as_error(f"The {self.name}"):
-                return _Done(work())
+                return _InlineFuture(work())
         except Exception as error:
-            return _Done(None, error if isinstance(error, Fault) else Fault(self.name, error))
+            return _InlineFuture(
+                None, error if isinstance(error, Fault) else Fault(self.name, error)
+            )
         finally:
             self._runtime.busy = caller
             self.watch.progressed()
@@ -84,13 +90,15 @@ class _InlineRuntime:
     patience: float
     busy: _InlineWorker | None = None
 
-    def spawn(self, name: str, kind: type, *args: Any, **kwargs: Any) -> _InlineWorker:
+    def spawn(
+        self, name: str, kind: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> _InlineWorker:
         return _InlineWorker(name, self, partial(kind, *args, **kwargs))
 
 
 @contextmanager
 def inline_runtime(patience: float = PATIENCE) -> Iterator[Runtime]:
-    """Roles set torch's thread count; the caller gets its own back."""
+    """Open the inline runtime. Workers change torch's thread count, so restore it afterwards."""
     runtime = _InlineRuntime(patience)
     with ExitStack() as cleanup:
         cleanup.callback(use_threads, torch.get_num_threads())
@@ -101,7 +109,7 @@ def inline_runtime(patience: float = PATIENCE) -> Iterator[Runtime]:
 
 @contextmanager
 def _interrupting_stuck_calls(runtime: _InlineRuntime) -> Iterator[None]:
-    """Only a signal can raise an error inside a call that sleeps or spins."""
+    """Watch for stuck calls, and end them with a signal, since nothing else can interrupt one."""
     over, verdicts = threading.Event(), dict[_InlineWorker | None, str]()
 
     def interrupt(*_: object) -> None:

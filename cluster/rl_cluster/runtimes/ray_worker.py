@@ -1,4 +1,4 @@
-"""A role as a Ray actor that gives a pulse, and the calls that listen for it."""
+"""A worker as a Ray actor that sends heartbeats, and the handle that watches for them."""
 
 import ctypes
 import json
@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -24,9 +25,9 @@ from rl_repr.envs.exits import exit_as_error
 
 
 class _Host:
-    """The actor. Its pulse goes through Ray's key-value store, since its calls run one by one."""
+    """The actor. Its calls run one at a time, so heartbeats go through Ray's key-value store."""
 
-    def __init__(self, pulse_key: str) -> None:
+    def __init__(self, heartbeat_key: str) -> None:
         if sys.platform == "linux":  # a frozen or stuck worker cannot notice that Ray has gone
             set_parent_death_signal = 1  # from prctl.h
             ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
@@ -34,10 +35,12 @@ class _Host:
         keep_freed_memory(largest=4 * 2**20, total=8 * 2**20)
         self._stopwatch = Stopwatch()
         self._heartbeat = threading.Thread(
-            target=_beat, args=[pulse_key, self._stopwatch], daemon=True
+            target=_send_heartbeats, args=[heartbeat_key, self._stopwatch], daemon=True
         )
 
-    def build(self, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def build(
+        self, kind: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
         # Unpickling the arguments has imported the worker's modules by now. Loading torch can
         # hold the GIL for long, and after a first heartbeat that would look like a freeze.
         self._heartbeat.start()
@@ -52,24 +55,24 @@ class _Host:
             return getattr(self._target, method)(*args)
 
 
-def _beat(key: str, stopwatch: Stopwatch) -> None:
+def _send_heartbeats(key: str, stopwatch: Stopwatch) -> None:
     for beats in count():
         _internal_kv_put(key, json.dumps([Pulse(beats, progress_count()), stopwatch.usage()]))
         time.sleep(POLL_SECONDS)
 
 
 class RayWorker:
-    """A handle, which works from other actors too. Wait for `process` before relying on it."""
+    """A handle that other actors can use too. Wait for `process` before relying on it."""
 
-    def __init__(self, name: str, patience: float, options: dict[str, Any], *recipe: Any) -> None:
+    def __init__(self, name: str, patience: float, options: dict[str, Any], *build: Any) -> None:
         self.name = name
         self._watch = Watch(patience)
-        self._pulse_key = f"rl-repr/{uuid.uuid4()}"
+        self._heartbeat_key = f"rl-repr/{uuid.uuid4()}"
         # Ray's head would keep a record of each of the last 100,000 calls.
         options = options | {"enable_task_events": False}
         actor: Any = ray.remote(**options)(_Host)
-        self._handle = actor.remote(self._pulse_key)
-        self._built = self._handle.build.remote(*recipe)
+        self._handle = actor.remote(self._heartbeat_key)
+        self._built = self._handle.build.remote(*build)
 
     def call(self, method: str, *args: Any) -> "_RayFuture":
         return _RayFuture(self._handle.call.remote(method, *_references(args)), self)
@@ -82,11 +85,11 @@ class RayWorker:
         return _RayFuture(self._built, self)
 
     def usage(self) -> Usage | None:
-        return self._listen()[1]
+        return self._last_heartbeat()[1]
 
     def kill(self) -> None:
         ray.kill(self._handle)
-        _internal_kv_del(self._pulse_key)
+        _internal_kv_del(self._heartbeat_key)
 
     def wait_for(self, reference: ray.ObjectRef) -> Any:
         while True:
@@ -94,9 +97,9 @@ class RayWorker:
                 with charged_to(None):
                     value = ray.get(reference, timeout=POLL_SECONDS)
             except RayTaskError as error:
-                raise self._raised(error) from None
+                raise self._fault_of(error) from None
             except GetTimeoutError:
-                if verdict := self._watch.poll(self._listen()[0]):
+                if verdict := self._watch.poll(self._last_heartbeat()[0]):
                     raise Fault(self.name, WorkerLost(f"It {verdict}.")) from None
             except RayError as error:
                 raise Fault(
@@ -106,14 +109,14 @@ class RayWorker:
                 (self._watch.started if reference is self._built else self._watch.progressed)()
                 return value
 
-    def _listen(self) -> tuple[Pulse, Usage] | tuple[None, None]:
-        if not (posted := _internal_kv_get(self._pulse_key)):
+    def _last_heartbeat(self) -> tuple[Pulse, Usage] | tuple[None, None]:
+        if not (posted := _internal_kv_get(self._heartbeat_key)):
             return None, None
-        pulse, usage = json.loads(posted)
-        return Pulse(*pulse), Usage(*usage)
+        heartbeat, usage = json.loads(posted)
+        return Pulse(*heartbeat), Usage(*usage)
 
-    def _raised(self, error: RayTaskError) -> Fault:
-        """What an inline run would raise. The learner passes on a shard's fault as it is."""
+    def _fault_of(self, error: RayTaskError) -> Fault:
+        """Return the fault that an inline run would raise. The learner passes on a shard's."""
         cause: Any = error.cause
         if isinstance(cause, Fault):
             return cause
@@ -123,7 +126,7 @@ class RayWorker:
 
 
 def _with_detail(error: Exception, remote: RayError) -> Exception:
-    """Ray's text has the worker's own traceback."""
+    """Attach Ray's message, which has the worker's own traceback, as the cause."""
     error.__cause__ = RuntimeError(str(remote))
     return error
 

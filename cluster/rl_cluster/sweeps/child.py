@@ -1,4 +1,4 @@
-"""One run of a sweep, as a process of its own. Its order is the first line of its input."""
+"""The process for one run of a sweep. The first line of its input says what to run."""
 
 import json
 import logging
@@ -8,8 +8,8 @@ import sys
 import threading
 from pathlib import Path
 
-from rl_cluster.api.resuming import resume
-from rl_cluster.api.training import start
+from rl_cluster.api.launch import launch
+from rl_cluster.api.resolve import NewRun, ResumedRun
 from rl_cluster.faults.exit_status import reporting_errors
 from rl_cluster.placement.flags import Placement
 from rl_repr.recipes import schema
@@ -18,8 +18,8 @@ assert sys.platform != "win32"  # where `sweep` is refused
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.readline())
-    directory, flags, home = Path(order["directory"]), order["placement"], order["private_home"]
+    job = json.loads(sys.stdin.readline())
+    directory, flags, home = Path(job["directory"]), job["placement"], job["private_home"]
     # A private Ray dies with the sweep, and then nothing can be saved.
     ending = signal.SIGKILL if home else signal.SIGTERM
     threading.Thread(target=_end_with_the_sweep, args=[ending], daemon=True).start()
@@ -29,12 +29,13 @@ def main() -> None:
         workers = {"env_vars": {"HOME": home}}
         ray.init(flags["address"], runtime_env=workers, logging_level=logging.WARNING)
     with reporting_errors():
+        request: NewRun | ResumedRun
         if (directory / "config.yaml").is_file():
-            steps, allowed = order["settings"]["steps"], order["allow_changed_code"]
-            resume(directory, steps=steps, allow_changed_code=allowed, **flags)
+            steps, allowed = job["settings"]["steps"], job["allow_changed_code"]
+            request = ResumedRun(directory, steps, allow_changed_code=allowed)
         else:
-            config = schema.validate(order["settings"])
-            start(config, directory, Placement.from_flags(**flags), quiet=False)
+            request = NewRun(schema.validate(job["settings"]), directory)
+        launch(request, Placement.from_flags(**flags))
 
 
 def _end_with_the_sweep(ending: int) -> None:

@@ -1,4 +1,4 @@
-"""Starting a sweep's runs, and seeing them end.
+"""Starting a sweep's runs as child processes, and collecting their outcomes.
 
 Each run's driver is a process on this machine, so run directories need no shared disk. It asks Ray
 for its own room, and waits there.
@@ -21,15 +21,15 @@ from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.runs.summary import read_summary
 
-# Drivers that wait for room. Each takes memory, and seconds to start.
+# Only so many drivers wait for room at once, since each takes memory and seconds to start.
 _MOST_QUEUED = 2
 
 
 class Child:
-    """A session of its own keeps Ctrl-C from it, so that the sweep decides when it stops."""
+    """One run's driver. It has its own session, so Ctrl-C reaches only the sweep."""
 
-    def __init__(self, job: Job, out: Path, order: Mapping[str, Any]) -> None:
-        self.job, self._directory, self._admitted = job, out / job.name, False
+    def __init__(self, job: Job, out: Path, instructions: Mapping[str, Any]) -> None:
+        self.job, self._directory, self._started = job, out / job.name, False
         self.log = out / "logs" / f"{job.name}.log"
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
@@ -43,44 +43,46 @@ class Child:
             )
         own = {"directory": str(self._directory), "settings": schema.as_tree(job.config)}
         assert self.process.stdin is not None
-        self._input = self.process.stdin  # not its arguments, which every user can read
-        self._input.write(json.dumps({**order, **own}).encode() + b"\n")
+        self._input = self.process.stdin  # every user could read a password among arguments
+        self._input.write(json.dumps({**instructions, **own}).encode() + b"\n")
         self._input.flush()
 
-    def admitted(self) -> bool:
-        """A run posts its first heartbeat once it has its room."""
-        if not self._admitted:
+    def started(self) -> bool:
+        """Return whether the run has found room, which its first heartbeat shows."""
+        if not self._started:
             posted = FileStore(self._directory).statuses()
-            self._admitted = any(run.pid == self.process.pid for run in posted)
-        return self._admitted
+            self._started = any(run.pid == self.process.pid for run in posted)
+        return self._started
 
     def outcome(self, *, stopping: bool) -> dict[str, Any]:
-        """Once it has ended: its `status`, and the `error` if it failed."""
+        """Return the `status` of a run that has ended, and its `error` if it failed."""
         self._input.close()
         code = self.process.returncode
-        summary = read_summary(self._directory) if self.admitted() or code == 0 else {}
-        if summary.get("status") in ("finished", "stopped"):
-            return {"status": summary["status"]}
-        if stopping and "error" not in summary:
+        summary = read_summary(self._directory) if self.started() or code == 0 else None
+        if summary and summary.status in ("finished", "stopped"):
+            return {"status": summary.status}
+        if summary and summary.error:
+            return {"status": "failed", "error": summary.error}
+        if stopping:
             return {"status": "stopped"}
         said = self.log.read_text("utf-8", errors="replace").splitlines()[-1:] or [""]
         error = f"Its driver was ended by signal {-code}." if code < 0 else said[0]
-        return {"status": "failed", "error": summary.get("error", error.removeprefix("Error: "))}
+        return {"status": "failed", "error": error.removeprefix("Error: ")}
 
 
 @dataclass(frozen=True)
 class Pool:
-    """`order` gives what a job's child needs beside its settings."""
+    """Runs up to `parallel` jobs at once. `instructions` gives what each needs beside settings."""
 
     out: Path
-    order: Callable[[Job], Mapping[str, Any]]
+    instructions: Callable[[Job], Mapping[str, Any]]
     parallel: int
     wait: float
 
     def run(
         self, jobs: list[Job], stop: Callable[[], bool]
     ) -> Generator[tuple[Child, Any], None, None]:
-        """Yield each child as it ends, with its outcome. After `stop`, each saves and ends."""
+        """Yield each child that ends, with its outcome. Once `stop()` is true, all save and end."""
         left, children = deque(jobs), list[Child]()
         stopping, last_busy = False, time.monotonic()
         try:
@@ -93,14 +95,10 @@ class Pool:
                     children.remove(child)
                     last_busy = time.monotonic()
                     yield child, child.outcome(stopping=stopping)
-                queued = sum(not child.admitted() for child in children)
-                if (
-                    left
-                    and not stopping
-                    and len(children) < self.parallel
-                    and queued < _MOST_QUEUED
-                ):
-                    children.append(Child(job := left.popleft(), self.out, self.order(job)))
+                queued = sum(not child.started() for child in children)
+                has_room = len(children) < self.parallel and queued < _MOST_QUEUED
+                if left and has_room and not stopping:
+                    children.append(Child(job := left.popleft(), self.out, self.instructions(job)))
                     continue
                 if queued < len(children):
                     last_busy = time.monotonic()

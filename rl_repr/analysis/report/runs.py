@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from rl_repr import user_code
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
-from rl_repr.runs import stored_settings
+from rl_repr.runs import migration, stored_settings
 from rl_repr.runs.migration import with_later_settings
 from rl_repr.runs.summary import Summary, checked, entries_of
 from rl_repr.settings.documents import Layer
@@ -46,7 +46,7 @@ class Run(NamedTuple):
     @property
     def marks(self) -> list[str]:
         """Notes on how the run was trained that its settings do not show."""
-        return [EARLIER_FLOW_LOSS] * stored_settings.has_earlier_flow_loss(self.settings) + [
+        return [EARLIER_FLOW_LOSS] * migration.has_earlier_flow_loss(self.settings) + [
             f"{' and '.join(change.changed)} changed at step {change.steps:,}"
             for change in self.summary.code_changes
         ]

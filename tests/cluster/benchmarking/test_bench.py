@@ -10,8 +10,7 @@ import pytest
 
 import rl_cluster
 from conftest import run_command
-from rl_cluster.benchmarking.bench import _stand_in
-from rl_cluster.benchmarking.end_to_end import _under_way
+from rl_cluster.benchmarking.bench import _spec_without_emulator
 from rl_cluster.driver.bottleneck import Meter, bottleneck, describe
 from rl_cluster.placement.flags import Placement
 from rl_cluster.placement.plan import make_plan
@@ -35,7 +34,11 @@ def on_a_bare_host(*arguments):
 
 @pytest.mark.parametrize(
     ("recipe", "env", "updates_per_step"),
-    [("psrl", "Pong", 2), ("tempal", "Catch", 6 / 64), ("drq", "Reach", 1)],
+    [
+        pytest.param("psrl", "Pong", 2, marks=pytest.mark.slow),
+        ("tempal", "Catch", 6 / 64),
+        ("drq", "Reach", 1),
+    ],
 )
 def test_every_part_is_measured_at_the_recipes_ratio(cli, recipe, env, updates_per_step):
     results = json.loads(cli("bench", recipe, "--env", env, "--inline", "--json", *QUICK).stdout)
@@ -50,6 +53,7 @@ def test_every_part_is_measured_at_the_recipes_ratio(cli, recipe, env, updates_p
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_table_of_a_bench_on_ray():
     done = run_command("bench", "ppo", "--env", "Catch", "--collectors", 2, *QUICK)
     assert done.returncode == 0, done.stderr
@@ -72,6 +76,7 @@ def test_replay_is_timed_full_whatever_the_budget():
     assert found["replay"]["capacity"] == 900
 
 
+@pytest.mark.slow
 def test_ppos_arithmetic_is_that_of_the_nature_network():
     # Multiplications a sample. Each is made forward and for both gradients, but pixels need none.
     first, rest = 400 * 32 * 256, 81 * 64 * 512 + 49 * 64 * 576 + 3136 * 512 + 512 * 5
@@ -80,6 +85,7 @@ def test_ppos_arithmetic_is_that_of_the_nature_network():
     assert found["update_gflop"] == pytest.approx(2 * 256 * (2 * first + 3 * rest) / 1e9, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Breakout", "cartpole-swingup"])
 def test_learner_and_replay_need_neither_ray_nor_an_emulator(env):
     done = on_a_bare_host("psrl", "--env", env, "--json")
@@ -88,9 +94,10 @@ def test_learner_and_replay_need_neither_ray_nor_an_emulator(env):
     assert results["skipped"].keys() == {"environment", "end-to-end"}
     assert results["learner"]["updates_per_second"] > 0 < results["replay"]["samples_per_second"]
     config = resolve("psrl", preset="smoke", settings={"env.id": env})
-    assert _stand_in(config) == inspect_env(config.env)
+    assert _spec_without_emulator(config) == inspect_env(config.env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [(("--part", "environment"), "needs ale_py"), (("--env", "Pong"), "Breakout or cartpole")],
@@ -115,7 +122,8 @@ def test_bad_input_is_refused(cli, arguments, cause):
 
 
 def test_the_loop_is_timed_with_a_policy_that_acts():
-    config = _under_way(resolve("drq", settings={"env.id": "Pong"}))
+    config = resolve("drq", settings={"env.id": "Pong"})
+    config = config.agent.steady_state(config)
     assert config.agent.epsilon(0) == 0.1
 
 
@@ -124,15 +132,13 @@ def test_shares_count_from_when_the_meter_began(inline, collectors):
     def worker(name, *readings):
         return SimpleNamespace(name=name, usage=iter(readings).__next__)
 
-    team = SimpleNamespace(
-        workers=[
-            worker("learner", Usage(50, 0, 0), Usage(53, 7, 0)),
-            worker("collector 0", None, Usage(2, 6, 0)),
-            worker("collector 1", None, Usage(1, 7, 0)),
-            worker("evaluator", None, None),
-        ]
-    )
-    meter = Meter(team, worker("driver", Usage(1, 1, 0), Usage(2, 10, 0)), inline=inline)
+    workers = [
+        worker("learner", Usage(50, 0, 0), Usage(53, 7, 0)),
+        worker("collector 0", None, Usage(2, 6, 0)),
+        worker("collector 1", None, Usage(1, 7, 0)),
+        worker("evaluator", None, None),
+    ]
+    meter = Meter(workers, worker("driver", Usage(1, 1, 0), Usage(2, 10, 0)), inline=inline)
     assert meter.shares() == {
         "learner": 0.3,
         "collector": collectors,
@@ -178,9 +184,8 @@ def test_no_graph_is_advised_for_a_users_own_code(monkeypatch):
 
 
 def test_a_run_ends_by_naming_its_bottleneck(cli):
-    done = cli(
-        "train", "der", "--env", "Catch", "--preset", "smoke", "--inline", "--json", "--threads", 1
-    )
+    flags = "der --env Catch --preset smoke --steps 210 --inline --json --threads 1"
+    done = cli("train", *flags.split())
     found = json.loads(done.stdout)["bottleneck"]
     assert done.stderr.splitlines()[-1] == describe(found)
     assert min(found["shares"][role] for role in ("learner", "collector", "shard", "evaluator")) > 0

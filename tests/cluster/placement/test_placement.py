@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from conftest import read_metrics
+from loops import run_rounds
 from rl_actors import Collector
-from rl_cluster.driver.loop import run_rounds
 from rl_cluster.driver.schedule import rounds
-from rl_cluster.driver.team import Team
+from rl_cluster.driver.workers import Workers
 from rl_cluster.placement.flags import Placement
 from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes.inline import inline_runtime
+from rl_replay.snapshot import decode
 from rl_repr.agents.registry import build_policy
 from rl_repr.compute.weights import snapshot
 from rl_repr.envs import inspect_env
@@ -35,6 +36,7 @@ def smoke(recipe="der", **settings):
     return config, inspect_env(config.env)
 
 
+@pytest.mark.slow
 def test_atari_weights_are_identical_wherever_the_roles_run(train):
     experiment = {"env": "Pong", "envs": 8, "steps": 243, "eval_episodes": 1}
     inline = train("psrl", **experiment)
@@ -46,6 +48,7 @@ def test_atari_weights_are_identical_wherever_the_roles_run(train):
     assert digest(train("psrl", **experiment, seed=1)) != digest(inline)
 
 
+@pytest.mark.slow
 def test_lag_wrapped_replay_delays_and_evaluations_change_nothing(train):
     settings = {"lag": 2, "steps_per_round": 3, "agent.updates_per_step": 0.25}
     settings |= {"replay": {"capacity": 120, "warmup_steps": 96, "prefetch": 2}}
@@ -62,6 +65,7 @@ def test_lag_wrapped_replay_delays_and_evaluations_change_nothing(train):
     assert max(line["weight_lag"] for line in learning_curve(inline)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["ppo", "tempal"])
 def test_on_policy_weights_are_identical_inline_and_on_ray(train, recipe):
     experiment = {"env": "Breakout", "steps": 403, "eval_episodes": 1}
@@ -71,6 +75,7 @@ def test_on_policy_weights_are_identical_inline_and_on_ray(train, recipe):
     assert digest(train(recipe, **experiment, seed=1)) != digest(inline)
 
 
+@pytest.mark.slow
 def test_tempal_with_lag_and_a_smaller_last_group_is_the_same_anywhere(train):
     settings = {"lag": 2, "steps_per_round": 4, "tempal": {"rollouts": 2, "random_steps": 50}}
     experiment = {"env": "scripted:SlowCatch-v0", "envs": 6, "steps": 500, "settings": settings}
@@ -85,9 +90,9 @@ def test_the_replay_ratio_is_exact(collectors):
     config, spec = smoke(**{"envs": 4, "steps": 210, "agent.updates_per_step": 2})
     plan = make_plan(config, spec, Placement(collectors=collectors, threads=1))
     with inline_runtime() as runtime:
-        team = Team(runtime, config, spec, plan)
-        list(run_rounds(config, team))
-    optimizer = team.learner.target._agent.optimizer
+        workers = Workers(runtime, config, spec, plan)
+        list(run_rounds(config, workers))
+    optimizer = workers.learner.target._agent.optimizer
     assert {int(state["step"]) for state in optimizer.state.values()} == {20}
 
 
@@ -104,12 +109,12 @@ def test_collectors_play_the_learners_weights_exactly_lag_rounds_old(lag, versio
         **{"lag": lag, "steps": 25, "steps_per_round": 5, "replay.warmup_steps": 5}
     )
     with inline_runtime() as runtime:
-        team = Team(runtime, config, spec, make_plan(config, spec, Placement(threads=1)))
-        finished = list(run_rounds(config, team))
+        workers = Workers(runtime, config, spec, make_plan(config, spec, Placement(threads=1)))
+        finished = list(run_rounds(config, workers))
     assert [round_.collected[0].version for round_ in finished] == versions
-    (shard,), (collector,) = team.shards.values(), team.collectors.values()
-    stored = shard.call("fetch", np.zeros(5, int), np.arange(0, 25, 5)).result().versions[:, 0]
-    assert stored.tolist() == versions
+    (shard,), (collector,) = workers.shards.values(), workers.collectors.values()
+    stored = decode(shard.call("export", 0, range(25)).result())
+    assert stored.version[::5].tolist() == versions
     published = finished[-2 - lag].weights.result().arrays
     np.testing.assert_equal(snapshot(collector.target._policy), published)
 

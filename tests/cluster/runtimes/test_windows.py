@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SESSION = """
 import windows
 windows.imitate()
@@ -15,7 +17,7 @@ from pathlib import Path
 import pytest
 from rl_cluster.cli import app
 from rl_cluster.cli.output import own_standard_output
-from rl_cluster.runtimes.base import Fault
+from rl_cluster.faults.errors import Fault
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.files import despite_readers
 
@@ -42,6 +44,7 @@ with own_standard_output():
 """
 
 
+@pytest.mark.slow
 def test_a_run_trains_resumes_evaluates_and_is_reported():
     done = subprocess.run([sys.executable, "-c", SESSION], capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode("cp1252")

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_cluster.driver.run_directory import walk
 from rl_cluster.monitoring.display import Display
 from rl_repr.digits import score_text
 from rl_repr.errors import ConfigError
 from rl_repr.files import despite_readers, replacing
+from rl_repr.runs.search import walk
 
 _MOST_LINES = 10
 

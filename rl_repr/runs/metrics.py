@@ -1,36 +1,35 @@
-"""A run's metrics, as JSON lines and TensorBoard events, on one step axis that only rises."""
+"""Writing a run's metrics as JSON lines and TensorBoard events, with steps that only rise."""
 
 import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
-from torch.utils.tensorboard.writer import SummaryWriter
 
-from rl_cluster.driver.schedule import Position
 from rl_repr.files import despite_readers
 
 _LINE = TypeAdapter(dict[str, float])
 
 
 class MetricsLog:
-    """Call `go_on_from` before the first line.
+    """A run's metrics. Call `rewind_to` before adding the first line.
 
     Attributes:
         evaluated: The steps of the newest evaluation, or 0.
         latest: Each metric's newest value. It is replaced whole, so any thread may read it.
     """
 
-    _events: SummaryWriter | None = None
-    evaluated = 0
-
     def __init__(self, directory: Path) -> None:
         self._file = directory / "metrics.jsonl"
-        self.latest: dict[str, float] = {}
+        self._events: Any = None
+        self.evaluated, self.latest = 0, dict[str, float]()
 
-    def go_on_from(self, position: Position) -> None:
+    def rewind_to(self, steps: int, pretrained: int) -> None:
         """Move the lines that came after a checkpoint to `metrics-lost.jsonl`."""
+        from torch.utils.tensorboard.writer import SummaryWriter  # `status` must not load torch
+
         self.close()
         self._file.touch()
         self.evaluated, self.latest = 0, {}
@@ -42,10 +41,9 @@ class MetricsLog:
                     reached = (line["steps"], line.get("pretraining/updates", 0))
                 except (ValueError, KeyError):  # cut short by a kill, or damaged
                     break
-                if reached > (position.steps, position.pretrained) or not text.endswith(b"\n"):
+                if reached > (steps, pretrained) or not text.endswith(b"\n"):
                     break
                 kept += len(text)
-                self.evaluated = int(line["steps"]) if "eval/mean" in line else self.evaluated
             file.seek(kept)
             if lost := file.read():
                 with self._file.with_name("metrics-lost.jsonl").open("ab") as aside:
@@ -57,13 +55,12 @@ class MetricsLog:
         self._events = SummaryWriter(str(self._file.parent), flush_secs=10)
         with self._file.open("rb") as file:
             for line in map(json.loads, file):
-                self._plot(line)
+                self._publish(line)
 
     def add(self, line: Mapping[str, float]) -> None:
         with self._file.open("ab") as file:
             file.write(json.dumps(line).encode() + b"\n")
-        self.evaluated = int(line["steps"]) if "eval/mean" in line else self.evaluated
-        self._plot(line)
+        self._publish(line)
 
     def close(self) -> None:
         events, self._events = self._events, None
@@ -71,10 +68,11 @@ class MetricsLog:
             with suppress(OSError):  # a full disk has been reported by then
                 events.close()
 
-    def _plot(self, line: Mapping[str, float]) -> None:
-        """Pretraining takes no steps, so it is drawn against its own updates."""
-        assert self._events is not None
+    def _publish(self, line: Mapping[str, float]) -> None:
         self.latest = {**self.latest, **line}
+        if "eval/mean" in line:
+            self.evaluated = int(line["steps"])
+        # Pretraining takes no steps, so TensorBoard draws it against its own updates.
         axis = "pretraining/updates" if "pretraining/updates" in line else "steps"
         heading = axis.rpartition("/")[0]
         for name, value in line.items():

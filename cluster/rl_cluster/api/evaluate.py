@@ -1,21 +1,17 @@
-"""`eval`: scoring weights, during a run or from its directory."""
+"""`eval`: scoring a run's checkpoint."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from rl_actors import Evaluator
+from rl_cluster.driver.evaluation import play_episodes
 from rl_cluster.driver.renderer import prefer_renderer_of
 from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
-from rl_cluster.runtimes.base import Worker
 from rl_cluster.runtimes.inline import inline_runtime
-from rl_repr.config import RunConfig
-from rl_repr.digits import score_text
 from rl_repr.envs import inspect_env, rendering
 from rl_repr.envs.group import Camera
-from rl_repr.experience import Weights
 from rl_repr.trained.saved_run import SavedRun
 
 
@@ -54,7 +50,9 @@ def evaluate(
     with _filming(video) as camera, inline_runtime() as runtime:
         evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
         try:
-            score = play_games(evaluator, weights, config, display, camera=camera)
+            for _ in play_episodes(evaluator, weights, config, display, camera):
+                pass
+            score = evaluator.call("score").result()
         except Fault as fault:
             raise fault.error from fault.error.__cause__
         evaluator.kill()
@@ -69,28 +67,3 @@ def _filming(video: str | Path | None) -> AbstractContextManager[Camera | None]:
     from rl_repr.analysis.video import filming  # FFmpeg is slow to load
 
     return filming(Path(video).expanduser())
-
-
-def play_games(
-    evaluator: Worker,
-    weights: Weights,
-    config: RunConfig,
-    display: Display,
-    between_slices: Callable[[], None] = lambda: None,
-    camera: Camera | None = None,
-) -> dict[str, Any]:
-    """One whole evaluation, with its progress."""
-    episodes, over = config.eval.episodes, 0
-    evaluator.call("start", weights, episodes, config.seed, camera).result()
-    with display.bar("evaluate", episodes, "games") as bar:
-        while over < episodes:
-            over = evaluator.call("play").result()
-            bar.show(over)
-            between_slices()
-    return evaluator.call("score").result()
-
-
-def describe(score: dict[str, Any]) -> str:
-    """A score in one line."""
-    text = f"{score_text(score['mean'], score['std'])} over {score['episodes']} game(s)"
-    return f"{text}, {score['capped']} stopped at the frame cap" if score["capped"] else text

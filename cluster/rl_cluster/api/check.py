@@ -1,11 +1,16 @@
-"""Trying a run's environment, and its user's classes, before any worker starts."""
+"""The second step of a launch: checking the environment, the code and the renderer."""
 
 from contextlib import closing
 
 import torch
 
+from rl_cluster.api.resolve import Resolved, ResumedRun
+from rl_cluster.driver.provenance import Provenance, code_of
+from rl_cluster.driver.renderer import check_renderer, prefer_renderer_of
 from rl_cluster.faults.errors import Fault
 from rl_cluster.faults.watch import PATIENCE
+from rl_cluster.monitoring.display import Display
+from rl_cluster.placement.flags import Placement
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.agents.registry import build_agent
 from rl_repr.config import RunConfig
@@ -13,6 +18,32 @@ from rl_repr.envs import EnvConfig, EnvSpec, inspect_env
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.library import wrong_actions
 from rl_repr.recipes.limits import check_image_size
+
+
+def check(run: Resolved, placement: Placement, display: Display) -> tuple[EnvSpec, Provenance]:
+    """Return the environment's shapes, and the code, precision and renderer that must be used."""
+    config, summary, saved = run.config, run.summary, run.saved
+    asked = run.request if isinstance(run.request, ResumedRun) else None
+    if asked and saved and not asked.new_renderer:
+        prefer_renderer_of(saved)
+    spec = checked_spec(config, placement.patience, resumed=asked is not None)
+    if asked and saved:
+        allowed = asked.allow_changed_code
+        provenance = Provenance.resumed(
+            asked.out, config, saved.state, summary, allow_changed_code=allowed, warn=display.warn
+        )
+        if asked.new_renderer and provenance.renderer:
+            earlier = {"renderer": provenance.renderer, "steps": saved.state["steps"]}
+            summary.earlier_renderers += [earlier]
+            provenance.renderer = None
+    else:
+        config.agent.initial_weights(config, spec)  # this refuses wrong ones before workers start
+        provenance = Provenance(code_of(config))
+    if asked and asked.precision:
+        provenance.precision = asked.precision
+    if provenance.renderer and placement.address is None:
+        check_renderer(provenance.renderer)
+    return spec, provenance
 
 
 def checked_spec(
@@ -39,7 +70,7 @@ def checked_spec(
 
 
 def _tried(config: EnvConfig, patience: float, *, resumed: bool) -> EnvSpec:
-    """A user's environment is played too, under the watch that ends any stuck call."""
+    """Play a user's environment briefly, under the deadline that ends any stuck call."""
     from rl_repr.envs.custom.dry_run import DryRun
     from rl_repr.envs.custom.env import GymEnv  # `bench` runs without Gymnasium
 

@@ -1,13 +1,10 @@
-"""`plot` and `export`: files made from one run's newest checkpoint.
-
-The libraries behind them are slow to import, and a host that only trains need not have them.
-"""
+"""`plot`: a picture of what a run's networks have learnt."""
 
 from pathlib import Path
 from typing import Any, Literal
 
 from rl_repr.errors import ConfigError
-from rl_repr.files import checked_suffix, replacing
+from rl_repr.files import checked_suffix, output_file, replacing
 from rl_repr.trained.policy import trajectory
 from rl_repr.trained.saved_run import SavedRun
 
@@ -37,6 +34,7 @@ def plot(
     """
     if not _FEWEST_STEPS <= steps <= _MOST_STEPS:
         raise ConfigError(f"--steps must lie between {_FEWEST_STEPS} and {_MOST_STEPS:,}.")
+    # These are slow to import, and a host that only trains need not have their libraries.
     from rl_repr.analysis import drawing, flow_picture, trajectory_picture
 
     run, painters = SavedRun(directory, {"seed": seed}), {"tsne": trajectory_picture.draw}
@@ -49,7 +47,7 @@ def plot(
         raise ConfigError(
             f"{directory} has no {chosen} to draw, only {' or '.join(painters)}. {no_flow or ''}"
         )
-    file = _file(out or run.directory, f"{chosen}.png")
+    file = output_file(out or run.directory, f"{chosen}.png")
     suffix = checked_suffix(file, "png", "pdf", "svg")
     with replacing(file) as draft, drawing.style():
         figure, measured = painters[chosen](run, list(trajectory(run, steps)))
@@ -57,25 +55,3 @@ def plot(
         figure.suptitle(drawing.wrapped(title, 90))
         draft.write_bytes(drawing.rendered(figure, suffix))
     return {"file": str(file), "kind": chosen, "steps": run.steps} | measured
-
-
-def export(directory: str | Path, *, out: str | Path | None = None) -> dict[str, Any]:
-    """Write a run's policy as ONNX, and check that it takes the same actions under onnxruntime.
-
-    Args:
-        out: An `.onnx` file, or a folder; by default the run's.
-
-    Returns:
-        The `file`, the checkpoint's `steps`, the shapes of the graph's `inputs` and `outputs`, and
-        the number of steps that were `checked`.
-    """
-    from rl_repr.trained import onnx_graph
-
-    run = SavedRun(directory)
-    file = _file(out or run.directory, "policy.onnx")
-    return {"file": str(file), "steps": run.steps} | onnx_graph.export(run, file)
-
-
-def _file(out: str | Path, default_name: str) -> Path:
-    path = Path(out).expanduser()
-    return path / default_name if path.is_dir() or not path.suffix else path

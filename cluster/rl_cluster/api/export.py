@@ -1,0 +1,24 @@
+"""`export`: a run's policy as an ONNX file."""
+
+from pathlib import Path
+from typing import Any
+
+from rl_repr.files import output_file
+from rl_repr.trained.saved_run import SavedRun
+
+
+def export(directory: str | Path, *, out: str | Path | None = None) -> dict[str, Any]:
+    """Write a run's policy as ONNX, and check that it takes the same actions under onnxruntime.
+
+    Args:
+        out: An `.onnx` file, or a folder; by default the run's.
+
+    Returns:
+        The `file`, the checkpoint's `steps`, the shapes of the graph's `inputs` and `outputs`, and
+        the number of steps that were `checked`.
+    """
+    from rl_repr.trained import onnx_graph  # a host that only trains need not have ONNX
+
+    run = SavedRun(directory)
+    file = output_file(out or run.directory, "policy.onnx")
+    return {"file": str(file), "steps": run.steps} | onnx_graph.export(run, file)

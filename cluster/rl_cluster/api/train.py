@@ -1,0 +1,54 @@
+"""`train`: from a recipe to a finished run directory."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rl_cluster.api.launch import Run, launch
+from rl_cluster.api.resolve import NewRun
+from rl_cluster.placement.flags import Placement
+from rl_repr.errors import ConfigError
+from rl_repr.recipes.shorthand import spelt_out
+
+
+def train(
+    recipe: str | Path,
+    *,
+    env: str | None = None,
+    out: str | Path | None = None,
+    preset: str | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    frames: int | None = None,
+    envs: int | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    checkpoint_every: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+    **placement: Any,
+) -> Run:
+    """Train an agent. The arguments are the flags of `rl-repr train`.
+
+    Args:
+        settings: What `key=value` sets, by dotted or nested key.
+        quiet: Show no progress.
+        placement: Such as `inline`, `address`, `collectors`, `shards`, `device` and `threads`.
+
+    Raises:
+        ConfigError: For bad input, before any worker starts.
+        KeyboardInterrupt, SystemExit: After Ctrl-C or SIGTERM, once a checkpoint is saved.
+    """
+    given = spelt_out(settings or {})
+    flags = {"env.id": env, "seed": seed, "steps": steps, "envs": envs}
+    flags |= {
+        "eval.every": eval_every,
+        "eval.episodes": eval_episodes,
+        "checkpoint.every": checkpoint_every,
+    }
+    flags = {key: value for key, value in flags.items() if value is not None}
+    if twice := flags.keys() & given.keys():
+        raise ConfigError(f"{min(twice)} is given twice, by its flag and as a setting. Keep one.")
+    path = None if out is None else Path(out).expanduser()
+    request = NewRun(recipe, path, preset, given | flags, frames)
+    return launch(request, Placement.from_flags(**placement), quiet=quiet)

@@ -1,0 +1,56 @@
+"""Building the learner. This runs in its process, because the driver cannot see its hardware."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rl_learner import Learner
+from rl_replay import PriorityIndex, ShardedReplay, Streams
+from rl_repr.compute import hardware
+from rl_repr.compute.choices import Device
+from rl_repr.compute.devices import pick_device
+from rl_repr.compute.seeding import stream
+from rl_repr.config import RunConfig
+from rl_repr.envs import EnvSpec
+from rl_repr.errors import ConfigError
+
+
+def make_learner(
+    config: RunConfig,
+    spec: EnvSpec,
+    replay: Callable[[], Any],
+    precision: str | None,
+    device: Device,
+    threads: int | None,
+) -> Learner:
+    config = with_precision(config, precision, device)
+    return Learner(config, spec, replay, device=device, threads=threads)
+
+
+def with_precision(config: RunConfig, precision: str | None, device: Device) -> RunConfig:
+    """Hold the settings to the precision that the run has trained in, if this machine has it."""
+    if precision is None:
+        return config
+    found = pick_device(device)
+    bf16 = hardware.has_bf16(found)  # on a GPU, TF32 came with it
+    if not {"bf16": bf16, "tf32": bf16 and found.type == "cuda"}.get(precision, True):
+        raise ConfigError(
+            f"The run trains in {precision}, which this {found.type} device lacks. Resume it on "
+            "hardware like its own, or go on here with `rl-repr resume --precision fp32`."
+        )
+    return config.model_copy(update={"precision": precision})
+
+
+def make_replay(
+    config: RunConfig, calls: Mapping[range, Callable[..., Any]]
+) -> ShardedReplay | Streams:
+    """What the learner reads from, given each shard's `call` by its environments."""
+    if config.agent.sampling == "rollouts":
+        return Streams(calls, stream(config.seed, "pairs"))
+    index = PriorityIndex(
+        envs=config.envs,
+        capacity=config.capacity_per_env,
+        clip_steps=config.clip_spec.steps,
+        exponent=config.replay.priority_exponent,
+        rng=stream(config.seed, "replay"),
+    )
+    return ShardedReplay(index, calls)

@@ -1,0 +1,230 @@
+"""`sweep`, which trains a grid of runs and continues where it stopped when called again."""
+
+import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rl_cluster.api.check import checked_spec
+from rl_cluster.driver.provenance import changed_code, code_of
+from rl_cluster.faults.interruption import listening_for_stop
+from rl_cluster.monitoring import sweep_lock
+from rl_cluster.monitoring.display import Display
+from rl_cluster.monitoring.monitor import Monitor
+from rl_cluster.placement import ray_job
+from rl_cluster.placement.flags import MOST_SECONDS, WAIT, Placement
+from rl_cluster.placement.plan import Plan, make_plan
+from rl_cluster.sweeps import earlier_runs
+from rl_cluster.sweeps.grid import Job, jobs, read_grid
+from rl_cluster.sweeps.pool import Pool
+from rl_repr.compute.devices import choose_device, gpu_count
+from rl_repr.compute.machine import memory_limit, usable_cores
+from rl_repr.envs import EnvSpec
+from rl_repr.errors import ConfigError
+from rl_repr.runs.summary import read_summary
+from rl_repr.user_code import Digests
+
+_DRIVER_BYTES = 10**9  # a driver's memory, with room to write a checkpoint
+
+
+def sweep(
+    source: str | Path,
+    *,
+    env: str | Sequence[str] | None = None,
+    seeds: int | str | Sequence[int] | None = None,
+    preset: str | None = None,
+    steps: int | None = None,
+    frames: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    parallel: int | None = None,
+    dry_run: bool = False,
+    allow_changed_code: bool = False,
+    quiet: bool = False,
+    **placement: Any,
+) -> list[dict[str, Any]]:
+    """Train every run of a grid that is not finished. The arguments are `rl-repr sweep`'s flags.
+
+    Args:
+        source: A sweep file, a shipped one's name, or recipes with commas between them.
+        settings: Settings as `train` takes them, except that a list gives a run for each value.
+        allow_changed_code: Continue unfinished runs even if the user's modules have changed.
+
+    Returns:
+        Each run's `directory`, `status` and `score`, and its `error` if it failed. The status is
+        `finished`, `failed` or `stopped`; in a dry run, `finished`, `unfinished` or `new`.
+
+    Raises:
+        ConfigError: For bad input, before any run starts.
+        KeyboardInterrupt, SystemExit: After Ctrl-C or SIGTERM, once every run has saved.
+    """
+    if sys.platform == "win32" and not dry_run:
+        raise ConfigError(
+            "A sweep stops its runs with signals that Windows lacks. Start each with "
+            "`rl-repr train`, or use Linux or WSL."
+        )
+    flags = {"env": env, "seeds": seeds, "preset": preset, "steps": steps, "frames": frames}
+    name, grid = read_grid(source, flags, dict(settings or {}))
+    path = Path("runs", name) if out is None else Path(out).expanduser()
+    # The default must not depend on the machine, since the thread count changes how sums round.
+    placement["threads"] = 1 if placement.get("threads") is None else placement["threads"]
+    shared = Placement.from_flags(**placement)
+    if parallel is not None and parallel < 1:
+        raise ConfigError(f"--parallel cannot be {parallel}: it should be 1 or more.")
+    if shared.metrics_port and parallel != 1:
+        raise ConfigError(
+            "Runs cannot share one --metrics-port. Leave it out: each takes a free port, and "
+            "tells Prometheus which."
+        )
+    work = jobs(grid)
+    results = {job.name: {"status": earlier_runs.work_left(job, path)} for job in work}
+    left = [job for job in work if results[job.name]["status"] != "finished"]
+    display = Display(quiet=quiet)
+    _check_code(work, results, path, display, allowed=allow_changed_code)
+
+    if not dry_run:
+        display.say(f"{len(work):,} runs in {path}, of which {len(work) - len(left):,} finished")
+        left.sort(key=lambda job: results[job.name]["status"] == "new")
+        if left:
+            results |= _run(
+                left,
+                path,
+                shared,
+                parallel,
+                display,
+                quiet=quiet,
+                allow_changed_code=allow_changed_code,
+            )
+    return [_result(path / name, result) for name, result in results.items()]
+
+
+def _check_code(
+    work: list[Job], results: Mapping[str, Any], out: Path, display: Display, *, allowed: bool
+) -> None:
+    """Refuse to continue a run whose code has changed, and warn about finished ones."""
+    codes, outdated = dict[str, Digests](), set[str]()
+    for name, config in (job for job in work if results[job.name]["status"] != "new"):
+        if (kind := repr((config.env.id, config.users_classes))) not in codes:
+            codes[kind] = code_of(config)
+        changed = earlier_runs.changed_since(out / name, codes[kind]) if codes[kind] else []
+        if results[name]["status"] == "finished":
+            outdated.update(
+                changed, ["PSRL's flow loss"] * earlier_runs.has_earlier_flow_loss(out / name)
+            )
+        elif changed and not allowed:
+            raise changed_code(out / name, changed)
+    if outdated:
+        display.warn(
+            f"{', '.join(sorted(outdated))} changed since some of these runs finished. They are "
+            "not run again, and a report keeps them apart from new ones."
+        )
+
+
+def _run(
+    left: list[Job],
+    out: Path,
+    shared: Placement,
+    parallel: int | None,
+    display: Display,
+    *,
+    quiet: bool,
+    allow_changed_code: bool,
+) -> dict[str, dict[str, Any]]:
+    ray_job.check_job(out)
+    Monitor(shared).close()  # to refuse a wrong host or URL once, not in every run
+    if shared.address is None:
+        device, warning = choose_device(shared.device)
+        shared = shared.model_copy(update={"device": device})
+        if warning:
+            display.warn(warning)
+    plans, results = _plans(left, shared), {}
+    parallel = min(parallel or _default_parallel(shared, list(plans.values())), len(left))
+    with (
+        sweep_lock.held(out),
+        _cluster(shared, parallel * max(plan.cpus for plan in plans.values()), display) as joined,
+        listening_for_stop(quiet=quiet) as stop,
+        display.bar("sweep", len(left), "runs") as bar,
+    ):
+
+        def instructions(job: Job) -> dict[str, Any]:
+            flags = plans[job.name].placement.model_dump() | joined | {"redis": shared.redis}
+            private = bool(joined) and shared.address is None
+            return {
+                "placement": flags,
+                "private_home": str(Path.home()) if private else None,
+                "allow_changed_code": allow_changed_code,
+            }
+
+        pool = Pool(out, instructions, parallel, max(shared.wait or WAIT, 60))
+        display.say(f"Up to {parallel} at a time. Follow them with: rl-repr status {out}")
+        with closing(pool.run(left, lambda: bool(stop) or sweep_lock.asked_to_stop(out))) as ending:
+            for child, outcome in ending:
+                results[child.job.name] = outcome
+                why = f" {outcome['error']} See {child.log}" if "error" in outcome else ""
+                display.say(f"{child.job.name} {outcome['status']}.{why}")
+                bar.show(len(results))
+        if stop or sweep_lock.asked_to_stop(out):
+            display.say("The sweep stopped. The same command goes on from here.")
+            stop.leave()
+    return results
+
+
+def _plans(left: list[Job], shared: Placement) -> dict[str, Plan]:
+    """Plan every run, trying each environment and user's class only once."""
+    specs, plans = dict[str, EnvSpec](), {}
+    for name, config in left:
+        kind = repr(
+            (config.env, config.agent.kind, config.users_classes, config.encoder, config.objectives)
+        )
+        try:
+            if kind not in specs:
+                specs[kind] = checked_spec(config, shared.patience)
+            own = {"collectors": min(shared.collectors or 1, config.groups)}  # the flag is a limit
+            plans[name] = make_plan(config, specs[kind], shared.model_copy(update=own))
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
+    return plans
+
+
+def _default_parallel(shared: Placement, plans: list[Plan]) -> int:
+    """Return how many runs fit. On a cluster this machine need only hold their drivers."""
+    if shared.address is not None:
+        return max(memory_limit() // _DRIVER_BYTES // 2, 1)
+    if shared.inline:
+        return 1
+    by_memory = memory_limit() // (max(plan.replay_bytes for plan in plans) + 3 * _DRIVER_BYTES)
+    by_gpus = gpu_count(shared.device) * shared.runs_per_gpu
+    by_device = by_gpus or usable_cores() // (shared.threads or 1)
+    return max(min(by_device, by_memory), 1)
+
+
+@contextmanager
+def _cluster(shared: Placement, cpus: float, display: Display) -> Iterator[dict[str, Any]]:
+    """Join the user's cluster or start a private Ray, and yield the flags by which runs join it."""
+    if shared.inline:
+        yield {}
+        return
+    import ray
+
+    from rl_cluster.placement.nodes import unusable_gpus, wait_for_nodes
+    from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
+
+    cpus = math.ceil((shared.threads or 1) * cpus)  # no less than every learner's threads
+    with (
+        existing_ray(shared.address)
+        if shared.address
+        else private_ray(cpus, gpu_count(shared.device))
+    ):
+        wait_for_nodes(shared, display.say)
+        if shared.address:
+            unusable_gpus(shared.device, display.say)  # a run would say it only in its log
+        # Runs wait without limit, because only the sweep knows whether waiting is in vain.
+        yield {"address": ray.get_runtime_context().gcs_address, "nodes": 1, "wait": MOST_SECONDS}
+
+
+def _result(directory: Path, result: Mapping[str, Any]) -> dict[str, Any]:
+    summary = read_summary(directory) if result["status"] == "finished" else None
+    score = summary.score.mean if summary and summary.score else None
+    return {"directory": str(directory), **result, "score": score}
