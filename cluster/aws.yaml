@@ -1,6 +1,6 @@
 # A GPU head on AWS, with CPU workers that come and go with demand. It has never been launched;
-# docs/cluster.md says how it was checked. With boto3 and your credentials, from the repository's
-# root:
+# docs/how-to/cluster.md says how it was checked. With boto3 and your credentials, from the
+# repository's root:
 #
 #     ray up cluster/aws.yaml --disable-usage-stats
 #

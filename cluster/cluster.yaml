@@ -3,8 +3,8 @@
 #
 #     ray up cluster/cluster.yaml --disable-usage-stats
 #
-# docs/cluster.md says what the machines need. `cluster/stop-cluster` ends it; `ray down` alone
-# leaves the workers running.
+# docs/how-to/cluster.md says what the machines need. `cluster/stop-cluster` ends it; `ray down`
+# alone leaves the workers running.
 cluster_name: rl-repr
 
 provider:

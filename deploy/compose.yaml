@@ -1,5 +1,5 @@
-# docs/monitoring.md says how to start this. It shares the host's network, since runs serve their
-# metrics on loopback; every service listens there too, unless REDIS_BIND says otherwise.
+# docs/how-to/monitor.md says how to start this. It shares the host's network, since runs serve
+# their metrics on loopback; every service listens there too, unless REDIS_BIND says otherwise.
 name: rl-repr
 
 x-targets: &targets

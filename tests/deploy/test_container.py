@@ -70,7 +70,7 @@ def test_compose_has_the_same_service_with_and_without_a_gpu():
 
 
 def test_the_manuals_docker_run_and_compose_leave_the_run_on_the_host_and_in_reach_of_prometheus():
-    manual = (DEPLOY.parent / "docs/monitoring.md").read_text().replace("\\\n", "")
+    manual = (DEPLOY.parent / "docs/how-to/container.md").read_text().replace("\\\n", "")
     (command,) = re.findall("^docker run (.*) rl-repr train", manual, re.M)
     flags = [word.partition("=")[::2] for word in shlex.split(command)]
     service = SERVICES["rl-repr"]

@@ -134,7 +134,7 @@ def test_alerts_dashboards_and_the_manual_name_only_metrics_that_exist():
     files = [DEPLOY / "prometheus/alerts.yml", *(DEPLOY / "grafana/dashboards").iterdir()]
     named = {name for file in files for name in re.findall(r"rl_repr_(\w+)", file.read_text())}
     assert named == METRICS.keys()
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     assert [name for name in METRICS if f"`{name}`" not in manual] == []
 
 

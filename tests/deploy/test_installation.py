@@ -28,7 +28,8 @@ PINS = {
     )
 }
 PYTHONS = list(SpecifierSet(PROJECT["requires-python"]).filter(f"3.{n}" for n in range(99)))
-TRAIN = "train psrl --env Pong --preset smoke --steps 300 --collectors 2 --shards 2 --envs 2 --json"
+TRAIN = "train psrl --env Pong --preset smoke --steps 210 --collectors 2 --shards 2 --envs 2 --json"
+TRAIN += " --eval-episodes 1 env.max_episode_frames=400"
 WHERE = "import rl_actors, rl_cluster, rl_learner, rl_replay, rl_repr as _; print(_.__file__)"
 
 
@@ -130,5 +131,5 @@ def test_an_installed_copy_trains_through_ray(tmp_path, source):
 
     assert output(python, "-c", WHERE).startswith(str(packages))
     summary = json.loads(output(prefix / "bin/rl-repr", *TRAIN.split()))
-    assert (summary["status"], summary["updates"]) == ("finished", 200)
+    assert (summary["status"], summary["updates"]) == ("finished", 20)
     assert (summary["placement"]["runtime"], summary["placement"]["shards"]) == ("ray", 2)

@@ -55,7 +55,7 @@ def lab(tmp_path_factory):
 
 
 def on_head(command):
-    """From the laptop, as docs/cluster.md does it."""
+    """From the laptop, as docs/how-to/cluster.md does it."""
     return f"cd {shlex.quote(str(ROOT))}; ray exec ~/cluster.yaml {shlex.quote(command)}"
 
 

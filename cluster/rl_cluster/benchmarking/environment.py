@@ -1,4 +1,4 @@
-"""One group of environments and its policy, as a collector runs them."""
+"""Timing one group of environments and its policy, as a collector runs them."""
 
 import time
 from contextlib import closing
@@ -17,7 +17,7 @@ from rl_repr.envs.group import EnvGroup
 
 
 def measure(config: RunConfig, spec: EnvSpec, seconds: float) -> dict[str, Any]:
-    """Every schedule is over. The weights stand still, so encodings of frames are reused."""
+    """Act as at the end of every schedule. The weights never change, so encodings are reused."""
     use_threads(THREADS)
     policy, rows = build_policy(config, spec), config.envs_of(range(1))
     policy.version = 0

@@ -1,4 +1,4 @@
-"""Updates on made-up frames, beside the same device's rate of matrix products."""
+"""Timing updates on random frames, beside the same device's rate of matrix products."""
 
 import sys
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _STORED_STEPS = 4096
 def measure(
     config: RunConfig, spec: EnvSpec, placement: Placement, seconds: float
 ) -> dict[str, Any]:
-    """The time of `Learner.train`, so sampling, transfers and publishing the weights count too."""
+    """Time `Learner.train`, so that sampling, transfers and publishing the weights count too."""
     capacity = max(_STORED_STEPS, config.round_size, 2 * config.envs * config.clip_spec.steps)
     config = config.agent.steady_state(config)
     config = config.with_settings("replay", capacity=capacity, warmup_steps=1)
@@ -34,8 +34,8 @@ def measure(
 
     def trainer(config: RunConfig) -> tuple[Learner, Callable[[], list[Trained]]]:
         store = SyntheticReplay(config, spec)
-        where = {"device": placement.device, "threads": placement.threads}
-        learner = Learner(config, spec, lambda: store.replay, **where)  # type: ignore[arg-type]
+        device, threads = placement.device, placement.threads
+        learner = Learner(config, spec, lambda: store.replay, device=device, threads=threads)
         return learner, lambda: [learner.train(store.steps, in_a_round)[1] for _ in range(rounds)]
 
     learner, train = trainer(config)
@@ -59,14 +59,14 @@ def measure(
 
 
 def _count_flop(work: Callable[[], object]) -> int:
-    """Of convolutions and matrix products, forward and backward."""
+    """Count the operations of convolutions and matrix products, forward and backward."""
     with FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops()
 
 
 def _matmul_rate(device: torch.device, seconds: float) -> float:
-    """The best of five turns, in fp32."""
+    """Return the operations a second of an fp32 matrix product, as the best of five tries."""
     use_tf32("fp32", device)
     side = 8192 if device.type == "cuda" else 2048
     a, b, product = torch.rand(3, side, side, device=device)

@@ -1,4 +1,4 @@
-"""One full shard and its index, in this process."""
+"""Timing one full replay shard and its priority index, in this process."""
 
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from rl_repr.envs import EnvSpec
 
 
 def measure(config: RunConfig, spec: EnvSpec, seconds: float) -> dict[str, Any]:
-    """A batch is drawn, fetched and given new priorities; on-policy, it is the latest rollout."""
+    """Time inserts, and then either sampling with new priorities or reading the latest rollout."""
     keep_freed_memory()  # as beside an inline learner
     store = SyntheticReplay(config, spec)
     inserted = config.envs * len(store.chunk.actions)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 
 def seconds_each(work: Callable[[], object], seconds: float) -> float:
-    """The mean time of the calls that begin within `seconds`; there is at least one."""
+    """Call `work` repeatedly for `seconds`, at least once, and return the mean time of a call."""
     calls, start = 0, time.perf_counter()
     while not calls or time.perf_counter() - start < seconds:
         work()

@@ -111,7 +111,7 @@ def stop(
 ) -> Result:
     """Stop runs or sweeps, and wait for their checkpoints."""
     ended = rl_cluster.stop(*runs, redis=redis)
-    failed = any(run["status"] in ("lost", "failed", "damaged") for run in ended)
+    failed = any(run["status"] in ("lost", "failed") for run in ended)
     return Result(ended, _table(ended), failed)
 
 

@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class Display:
-    """Text is never read as markup, since paths and names are the user's."""
+    """Prints messages and progress bars. It never reads markup, since users choose the names."""
 
     def __init__(self, *, quiet: bool = False) -> None:
         self._console = Console(
@@ -36,7 +36,7 @@ class Display:
 
     @contextmanager
     def bar(self, name: str, total: int, unit: str, done: int = 0) -> Iterator["Bar"]:
-        """Bars may nest, as an evaluation does in training."""
+        """Show a bar during the block. Bars may nest, as evaluation's does within training's."""
         progress = self._progress
         outermost = not progress.tasks
         if outermost:
@@ -51,7 +51,7 @@ class Display:
 
 
 class Bar:
-    """One piece of long work, with its recent rate and the time left."""
+    """The progress of one long task, with its recent rate and the time left."""
 
     def __init__(self, progress: Progress, task: TaskID, unit: str) -> None:
         self._progress = progress

@@ -13,6 +13,7 @@ class RunStatus(BaseModel):
 
     Attributes:
         start: Tells this `train` or `resume` from others in the same directory.
+        steps: The step reached. It is None for a damaged run that has left no heartbeat.
         steps_per_second: The rate over the last minute.
         score: The final score, else the latest evaluation's, else that of recent training episodes.
     """
@@ -26,7 +27,7 @@ class RunStatus(BaseModel):
     env: str
     seed: int
     status: str
-    steps: int
+    steps: int | None
     budget: int
     steps_per_second: float | None = None
     score: float | None = None

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from rl_cluster.monitoring.run_status import RunStatus
 from rl_cluster.placement.flags import REDIS_VARIABLE
 from rl_repr.errors import ConfigError
+from rl_repr.files import write_whole
 
 _KEPT_SECONDS = 7 * 24 * 3600
 _TIMEOUT_SECONDS = 2
@@ -41,10 +42,8 @@ class FileStore:
         self._heartbeat, self._request = directory / ".heartbeat", directory / ".stop"
 
     def post(self, run: RunStatus) -> bool:
-        draft = self._heartbeat.with_suffix(".draft")
         with self._writing():
-            draft.write_text(json.dumps([time.time(), run.model_dump()]))
-            draft.replace(self._heartbeat)
+            write_whole(self._heartbeat, json.dumps([time.time(), run.model_dump()]).encode())
             return self._request.exists() and self._request.read_text() == run.start
 
     def statuses(self) -> list[RunStatus]:

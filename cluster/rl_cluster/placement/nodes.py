@@ -1,4 +1,4 @@
-"""A cluster's nodes: those that are here, those that `ray up` promised, and those it may add."""
+"""Finding out which nodes and GPUs a cluster has now, and which its autoscaler may add."""
 
 import time
 from collections.abc import Callable, Collection
@@ -25,8 +25,8 @@ def living_nodes() -> dict[str, Resources]:
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
-def await_nodes(placement: Placement, say: Callable[[str], None]) -> None:
-    """`ray up` returns once the head is up, and the head starts the workers later, or never."""
+def wait_for_nodes(placement: Placement, say: Callable[[str], None]) -> None:
+    """Wait for the worker nodes, since `ray up` returns as soon as the head is up."""
     promised = sum(kind.get("min_workers", 0) for kind in _worker_types())
     expected = promised if placement.nodes is None else placement.nodes - 1
     seconds = WAIT if placement.wait is None else placement.wait
@@ -45,9 +45,9 @@ def await_nodes(placement: Placement, say: Callable[[str], None]) -> None:
 
 
 def unusable_gpus(device: Device, say: Callable[[str], None]) -> list[str]:
-    """The nodes on which Ray counts GPUs that torch cannot use. If that leaves none, say why.
+    """Return the nodes whose GPUs Ray counts but torch cannot use. If none is left, say why.
 
-    A node that is silent or has yet to join counts as sound, and its learner checks for itself.
+    A node that is silent or has yet to join counts as usable, and its learner checks for itself.
     """
     counted = [node for node, has in living_nodes().items() if has.get("GPU") and device != "cpu"]
     faults = {node: why for node, why in _gpu_faults(counted, device).items() if why is not None}
@@ -62,7 +62,7 @@ def unusable_gpus(device: Device, say: Callable[[str], None]) -> list[str]:
 
 
 def _gpu_faults(nodes: list[str], device: Device) -> dict[str, str | None]:
-    """A task that asks for no GPU sees them all, and need not wait for one."""
+    """Test each node's GPUs from a task that asks for none, so that it sees all and never waits."""
     ask: Any = ray.remote(num_cpus=0, max_calls=1)(gpu_fault)
     asked = {
         ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(
@@ -78,7 +78,7 @@ def _gpu_faults(nodes: list[str], device: Device) -> dict[str, str | None]:
 
 
 def nodes_at_most(without_gpus: Collection[str] = ()) -> list[Resources]:
-    """Each node's resources, once an autoscaler has added all that it may."""
+    """Return each node's resources, once an autoscaler has added all that it may."""
     living = living_nodes()
     living |= {node: living[node] | {"GPU": 0} for node in without_gpus if node in living}
     kinds = [kind for kind in _worker_types() if kind.get("resources")]
@@ -89,7 +89,7 @@ def nodes_at_most(without_gpus: Collection[str] = ()) -> list[Resources]:
 
 
 def _worker_types() -> list[dict[str, Any]]:
-    """From the copy of its file that `ray up` leaves on the head, if this is such a head."""
+    """Read the worker node types from the file that `ray up` leaves, if this is its head node."""
     file, here = Path.home() / "ray_bootstrap_config.yaml", ray.get_runtime_context().get_node_id()
     node = next(node for node in ray.nodes() if node["NodeID"] == here)
     private = node["NodeManagerAddress"] in ("127.0.0.1", "::1")

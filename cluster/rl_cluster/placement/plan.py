@@ -17,22 +17,22 @@ from rl_repr.errors import ConfigError
 # A step's action, reward, flags, version and priority, rounded up.
 _BYTES_BESIDE_FRAME = 32
 
-# What a run asks of Ray. Shards mostly wait, and the evaluator plays while the learner rests.
+# The CPUs asked of Ray. Shards mostly wait, and the evaluator works while the learner is idle.
 LEARNER_CPUS, COLLECTOR_CPUS = 1, 0.5
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A placement that suits a configuration.
+    """A placement that has been checked against a run's settings.
 
     Attributes:
-        placement: On this machine its device is decided. On a cluster the reservation decides it.
+        placement: The flags. The device is decided, unless a cluster's reservation will decide it.
         collector_groups: Each collector's group ids.
         shard_envs: Each shard's environment ids.
-        replay_bytes: The most that replay takes within the budget.
-        replay_settings: The settings that decide that.
-        takes_turns: One collector alternates with the learner, so they are best on one node.
-        user_modules: Those that the settings name.
+        replay_bytes: The most memory that replay takes within the run's budget.
+        replay_settings: The names of the settings that decide `replay_bytes`.
+        takes_turns: Whether one collector alternates with the learner, and so belongs beside it.
+        user_modules: The user's own modules that the settings name.
         device_warning: Why `auto` has passed over this machine's GPU.
     """
 
@@ -98,5 +98,5 @@ def _user_modules(config: RunConfig) -> list[str]:
 
 
 def _split(count: int, parts: int) -> list[range]:
-    """Runs of ids, so that a shard hears from few collectors."""
+    """Split ids into consecutive ranges, so that each shard hears from few collectors."""
     return [range(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]

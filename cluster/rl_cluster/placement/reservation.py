@@ -1,4 +1,4 @@
-"""Room for one run on a shared cluster.
+"""Reserving room for one run on a shared cluster.
 
 Ray grants a placement group whole or not at all, so runs that wait for room hold none and cannot
 deadlock. A run keeps its group through rollbacks.
@@ -32,25 +32,30 @@ from rl_cluster.placement.plan import COLLECTOR_CPUS, LEARNER_CPUS, Plan
 from rl_repr.compute.choices import Device
 from rl_repr.errors import ConfigError
 
-_PROMPT_SECONDS = 15  # within which a busy Ray grants a group that fits
+_PROMPT_SECONDS = 15  # even a busy Ray grants a group that fits within this time
 _NODE = "ray.io/node-id"
 
 
 @dataclass(frozen=True)
 class Reservation:
-    """`bundles` gives each worker's bundle by name, and `cards` the learner's GPU by its node."""
+    """A run's placement group.
+
+    Attributes:
+        bundles: Each worker's bundle in the group, by the worker's name.
+        gpu_ids: The id of the learner's GPU, by the id of its node.
+    """
 
     group: PlacementGroup
     bundles: dict[str, int]
     gpus: float
     device: Device
-    cards: dict[str, str]
+    gpu_ids: dict[str, str]
 
     def options(self, name: str) -> dict[str, Any]:
-        """Where to start that worker. The group, not the actor, holds its CPUs and memory."""
+        """Return Ray's options for that worker. The group holds its CPUs and memory."""
         role, bundle = name.partition(" ")[0], self.bundles[name]
         strategy: Any = PlacementGroupSchedulingStrategy(self.group, bundle)
-        if role == "collector":  # if its node is lost, it had better crowd another than wait
+        if role == "collector":  # if its node is lost, it should crowd another rather than wait
             node = ray.util.placement_group_table(self.group)["bundles_to_node_id"][bundle]
             # Not soft: Ray would then put an actor that asks for no CPU anywhere.
             strategy = (
@@ -59,12 +64,12 @@ class Reservation:
         gpus = self.gpus if role == "learner" else 0
         return {"num_cpus": 0, "num_gpus": gpus, "scheduling_strategy": strategy}
 
-    def card(self, name: str) -> dict[str, str]:
-        """The variable by which an actor on the learner's node renders on the learner's GPU."""
-        if not (self.cards and name.startswith(("collector", "evaluator"))):
+    def gpu_variables(self, name: str) -> dict[str, str]:
+        """Return the variables by which a worker on the learner's node renders on its GPU."""
+        if not (self.gpu_ids and name.startswith(("collector", "evaluator"))):
             return {}
         node = ray.util.placement_group_table(self.group)["bundles_to_node_id"][self.bundles[name]]
-        return {"CUDA_VISIBLE_DEVICES": self.cards[node]} if node in self.cards else {}
+        return {"CUDA_VISIBLE_DEVICES": self.gpu_ids[node]} if node in self.gpu_ids else {}
 
 
 @contextmanager
@@ -73,18 +78,18 @@ def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
     unusable = unusable_gpus(device, say)
     nodes = nodes_at_most(unusable)
     if device == "auto" and _total(nodes, "GPU"):
-        device = "cuda"  # so that the learner fails, with the cause, if it cannot use the card
+        device = "cuda"  # so that the learner fails, with the cause, if it cannot use the GPU
     wanted = device in ("cuda", "mps")
     gpus = math.floor(10_000 / placement.runs_per_gpu) / 10_000 if wanted else 0  # Ray's precision
-    patient = bool(placement.wait) or (placement.wait is None and len(nodes) > len(living_nodes()))
-    _check_room(plan, gpus, nodes, patient=patient)
+    may_wait = bool(placement.wait) or (placement.wait is None and len(nodes) > len(living_nodes()))
+    _check_room(plan, gpus, nodes, may_wait=may_wait)
     bundles, places = _lay_out(plan, gpus, nodes)
     strategy = "PACK" if plan.takes_turns else "SPREAD"
 
     for selectors in _preferences(plan, gpus, len(bundles), unusable):
         if group := _granted(bundles, strategy, bundle_label_selector=selectors):
             break
-    if group is None and patient:
+    if group is None and may_wait:
         say("Waiting for room on the cluster.")
         group = _granted(bundles, strategy, placement.wait or WAIT, bundle_label_selector=selectors)
     if group is None:
@@ -95,35 +100,35 @@ def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
         )
     try:
         yield Reservation(
-            group, places, gpus, device, _cards(group, gpus) if device == "cuda" else {}
+            group, places, gpus, device, _gpu_ids(group, gpus) if device == "cuda" else {}
         )
     finally:
         ray.util.remove_placement_group(group)
 
 
-def _cards(group: PlacementGroup, gpus: float) -> dict[str, str]:
-    """Ray tells only a worker inside the learner's bundle which card that holds."""
+def _gpu_ids(group: PlacementGroup, gpus: float) -> dict[str, str]:
+    """Ask from inside the learner's bundle, since Ray tells only a task there which GPU it has."""
     inside = PlacementGroupSchedulingStrategy(group, 0)
     ask: Any = ray.remote(num_cpus=0, num_gpus=gpus, scheduling_strategy=inside)(
         lambda: (ray.get_runtime_context().get_node_id(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     )
     with suppress(RayError):
-        node, cards = ray.get(ask.remote(), timeout=SECONDS_TO_ANSWER)
-        return {node: cards} if cards else {}
+        node, gpu_ids = ray.get(ask.remote(), timeout=SECONDS_TO_ANSWER)
+        return {node: gpu_ids} if gpu_ids else {}
     return {}
 
 
 def _lay_out(
     plan: Plan, gpus: float, nodes: list[Resources]
 ) -> tuple[list[Resources], dict[str, int]]:
-    """The bundles, and each worker's. The learner's is first, with the shards that fit."""
+    """Return the bundles, and each worker's index. The first holds the learner and some shards."""
     hosts = [node for node in nodes if node.get("GPU", 0) >= gpus]
     host = max(hosts, key=lambda node: node.get("memory", 0))
     collectors = len(plan.collector_groups)
     spare = min(host.get("CPU", 0), _total(nodes, "CPU") - collectors * COLLECTOR_CPUS)
     cpus = max(LEARNER_CPUS, min(plan.placement.threads or 0, math.floor(spare)))
     bundles: list[Resources] = [{"CPU": cpus, "GPU": gpus, "memory": 0}]
-    places = {"learner": 0, "evaluator": 0}  # which plays while the learner rests
+    places = {"learner": 0, "evaluator": 0}  # the evaluator works while the learner is idle
     room = [node.get("memory", 0) for node in (host, *(one for one in nodes if one is not host))]
     for index, size in enumerate(plan.shard_bytes):
         node = next((node for node, left in enumerate(room) if size <= left), None)
@@ -148,9 +153,9 @@ def _lay_out(
 def _preferences(
     plan: Plan, gpus: float, bundles: int, unusable: list[str]
 ) -> Iterator[list[dict[str, str]]]:
-    """The nodes that each bundle may take, from the best choice to any at all.
+    """Yield the nodes that each bundle may take, from the best choice to any at all.
 
-    A CPU learner stays with the driver, which saves it. Collectors keep off the learners' nodes.
+    A CPU learner stays with the driver, which saves its state. Collectors avoid learners' nodes.
     """
     nodes, here = living_nodes(), ray.get_runtime_context().get_node_id()
     collectors = len(plan.collector_groups)
@@ -182,10 +187,10 @@ def _granted(
     return group if granted else None
 
 
-def _check_room(plan: Plan, gpus: float, nodes: list[Resources], *, patient: bool) -> None:
-    """Ray would wait for ever, and in silence."""
+def _check_room(plan: Plan, gpus: float, nodes: list[Resources], *, may_wait: bool) -> None:
+    """Refuse a run that cannot fit, for which Ray would silently wait for ever."""
     total = {name: _total(nodes, name) for name in ("CPU", "GPU", "memory")}
-    free = total if patient else ray.available_resources()
+    free = total if may_wait else ray.available_resources()
     free_cpus, free_gpus = free.get("CPU", 0), free.get("GPU", 0)
     fixes = []
     if plan.cpus > free_cpus:

@@ -19,6 +19,6 @@ def open_runtime(
         from rl_cluster.runtimes.inline import inline_runtime
 
         return inline_runtime(plan.placement.patience)
-    from rl_cluster.runtimes.on_ray import ray_runtime
+    from rl_cluster.runtimes.ray_runtime import ray_runtime
 
     return ray_runtime(plan, say)

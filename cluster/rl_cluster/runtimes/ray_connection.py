@@ -15,9 +15,9 @@ from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
 from rl_cluster.placement import ray_job
-from rl_cluster.runtimes.janitor import janitor
+from rl_cluster.runtimes.ray_cleanup import cleanup_if_killed
 from rl_cluster.runtimes.ray_directory import ray_directory
-from rl_cluster.runtimes.shipping import gathered
+from rl_cluster.runtimes.user_modules import staged_modules
 from rl_repr.compute.machine import memory_limit
 from rl_repr.errors import ConfigError
 
@@ -27,10 +27,10 @@ _TOKEN = secrets.token_hex(32)
 
 @contextmanager
 def private_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
-    """A Ray for one run, which listens on loopback alone and contacts nothing.
+    """Start a Ray for one run or sweep, which listens on loopback alone and contacts nothing.
 
     Left alone, Ray listens on every interface, finds its address by a route to a public DNS
-    server, and asks the cloud metadata service where it is. It also counts cards that torch
+    server, and asks the cloud metadata service where it is. It also counts GPUs that torch
     cannot use.
     """
     if ray.is_initialized():
@@ -71,13 +71,13 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
         finally:
             os.environ.update(workers)
         for directory in made:
-            cleanup.enter_context(janitor(directory))
+            cleanup.enter_context(cleanup_if_killed(directory))
         yield
 
 
 @contextmanager
 def existing_ray(address: str, user_modules: Iterable[str] = ()) -> Iterator[None]:
-    """The cluster at `address`, which is sent those modules; or the one already joined."""
+    """Join the cluster at `address` and send it those modules, unless one is joined already."""
     if ray.is_initialized():
         yield
         return
@@ -88,7 +88,7 @@ def existing_ray(address: str, user_modules: Iterable[str] = ()) -> Iterator[Non
             "--address takes auto or HOST:PORT, on one of the cluster's nodes. From elsewhere, "
             "use `ray job submit` or `ray exec`."
         )
-    with gathered(() if ray_job.has_working_dir() else user_modules) as folder:
+    with staged_modules(() if ray_job.has_working_dir() else user_modules) as folder:
         runtime_env = {"working_dir": folder} if folder else None
         try:
             ray.init(address=address, logging_level=logging.WARNING, runtime_env=runtime_env)

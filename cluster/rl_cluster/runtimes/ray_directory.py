@@ -14,7 +14,7 @@ _LONGEST_SOCKET = "/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_st
 
 @contextmanager
 def ray_directory() -> Iterator[tuple[str, list[str]]]:
-    """The path for Ray of a new directory in RAY_TMPDIR or TMPDIR, and the directories made.
+    """Make a directory in RAY_TMPDIR or TMPDIR. Yield its path for Ray, and all directories made.
 
     A socket's path may not pass 107 bytes, or 103 on macOS, whose own TMPDIR is too long for that.
     Ray then reaches the directory through a link, in a second one in /tmp.

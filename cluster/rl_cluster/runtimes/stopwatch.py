@@ -1,4 +1,4 @@
-"""How long each role works and waits. A thread's time is charged to one stopwatch, or to none."""
+"""Measuring how long each worker computes and waits."""
 
 import sys
 import threading
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Usage(NamedTuple):
-    """A role's seconds since it began, and the GPU memory that its process holds now."""
+    """The seconds that a worker has worked and waited, and the GPU memory that it holds now."""
 
     worked: float
     waited: float
@@ -18,7 +18,7 @@ class Usage(NamedTuple):
 
 
 class Stopwatch:
-    """Neither total ever falls, since Prometheus would read the least dip as a restart."""
+    """Adds up working and waiting time. Neither falls, which Prometheus would read as a restart."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -31,7 +31,7 @@ class Stopwatch:
             self._working = working
 
     def usage(self) -> Usage:
-        """Any thread may ask."""
+        """Return the totals so far. Any thread may call this."""
         torch = sys.modules.get("torch")  # a replay shard never imports it
         gpu_bytes = torch.cuda.memory_reserved() if torch else 0
         with self._lock:
@@ -49,7 +49,7 @@ _charged: ContextVar[Stopwatch | None] = ContextVar("charged", default=None)
 
 @contextmanager
 def charged_to(stopwatch: Stopwatch | None) -> Iterator[None]:
-    """Whoever was working waits until the block ends."""
+    """Count the block as work for `stopwatch`, and as waiting for the one that was working."""
     before = _hand_over(stopwatch)
     try:
         yield

@@ -1,4 +1,4 @@
-"""What a sweep is to run: recipes × environments × settings × seeds, from a file or from flags."""
+"""The runs of a sweep: every combination of its recipes, environments, settings and seeds."""
 
 import hashlib
 import json
@@ -37,7 +37,7 @@ class Job(NamedTuple):
 
 
 class Grid(Settings):
-    """A sweep file; docs/cluster.md describes its keys."""
+    """The keys of a sweep file."""
 
     about: str = ""
     recipes: list[str] = Field(min_length=1)
@@ -68,7 +68,7 @@ class Grid(Settings):
 
 
 def _seeds(part: Any) -> range:
-    """One seed, or a range with both its ends."""
+    """Parse one seed, or a range that includes both its ends."""
     ends = re.fullmatch(r"(\d+) *- *(\d+)", str(part).strip())
     with suppress(ValueError):
         first, last = map(whole_number, ends.groups() if ends else (part, part))
@@ -78,7 +78,7 @@ def _seeds(part: Any) -> range:
 
 
 def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> tuple[str, Grid]:
-    """A name for the sweep, and its grid. Flags and `settings` win over a file.
+    """Return the sweep's name and its grid. Flags and `settings` override a file.
 
     Args:
         source: A sweep file, a shipped one's name, or recipes with commas between them.
@@ -106,11 +106,11 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
     preset = listed_name(grid.preset, presets())
     changes = {"recipes": named, "settings": flatten(grid.settings) | flatten(settings)}
     grid = grid.model_copy(update=changes | {"preset": preset})
-    return _safe(f"{name}-{preset}" if preset else name), grid
+    return _directory_name(f"{name}-{preset}" if preset else name), grid
 
 
 def _is_recipe_file(document: Mapping[str, Any]) -> bool:
-    """A file with `recipe` may instead be a sweep's, which lacks an s."""
+    """Tell a recipe file from a sweep file in which `recipes` is misspelt as `recipe`."""
     of_sweeps = Grid.model_fields.keys() - RunConfig.model_fields.keys()
     several = any(
         isinstance(value, list)
@@ -137,7 +137,7 @@ def _explained(error: ValidationError, source: str | Path) -> str:
 
 
 def jobs(grid: Grid) -> list[Job]:
-    """Every run, a seed at a time, so that a sweep which is cut short still fills its table."""
+    """List every run, seed by seed, so that a sweep which is cut short still fills its table."""
     known, envs = suites(), list[str | None]()
     for name in grid.env:
         envs += known.get(name.lower()) or [_environment(name, known)]
@@ -193,11 +193,11 @@ def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[st
             )
         resolved = flatten(config.model_dump())
         usual = {key: _usual_spelling(x, resolved.get(key)) for key, x in varied.items()}
-        yield f"{_safe(_method(recipe, usual))}/{_safe(config.env.id)}", config
+        yield f"{_directory_name(_method(recipe, usual))}/{_directory_name(config.env.id)}", config
 
 
 def _usual_spelling(value: Any, resolved: Any) -> Any:
-    """So that `100k` and `BF16` find the directories of `100000` and `bf16`."""
+    """Normalise a value, so that `100k` and `BF16` name the directories `100000` and `bf16`."""
     if isinstance(value, str) and type(resolved) is int:
         return resolved
     return listed_name(value, [resolved])
@@ -212,8 +212,8 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _safe(name: str) -> str:
-    """One directory's name, which no other text gives."""
+def _directory_name(name: str) -> str:
+    """Turn text into a directory name that no other text gives."""
     safe = quote(name, safe=",=+")
     if len(safe) <= _LONGEST_NAME and not safe.startswith("."):
         return safe

@@ -39,6 +39,7 @@ def soon(condition, process):
     return found
 
 
+@pytest.mark.slow
 @needs("prometheus")
 def test_every_panel_has_data_and_a_frozen_collectors_rate_falls_to_zero(targets):
     experiment = "psrl --env Catch --steps 1000000 --envs 2 --eval-every 150 env.frame_size=44"
@@ -88,6 +89,7 @@ def scrape(url):
     return [sample for family in families for sample in family.samples]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cue", "busiest"), [("slow", "collector"), ("slow-updates", "learner")])
 def test_the_slow_role_is_the_one_that_works_most(targets, cue, busiest):
     Path(cue).touch()

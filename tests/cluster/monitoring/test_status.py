@@ -35,6 +35,7 @@ def advance(run, steps=100):
     wait_until(lambda: summary()["steps"] >= goal, run)
 
 
+@pytest.mark.slow
 @needs("redis-server")
 def test_a_run_is_listed_outlives_its_redis_and_is_stopped_through_the_next(port, cli, monkeypatch):
     with running(ENDLESS) as run:
@@ -79,13 +80,13 @@ def test_a_run_is_listed_outlives_its_redis_and_is_stopped_through_the_next(port
 @needs("redis-server")
 def test_a_wrong_password_costs_a_warning_and_changes_no_weight(port, train, capsys):
     with redis_server(port, "another"):
-        run = train(quiet=False)
+        run = train(quiet=False, steps=210)
         with pytest.raises(ConfigError, match="AuthenticationError") as refusal:
             rl_cluster.status()
     said = capsys.readouterr().err
     assert said.count("Cannot use Redis") == 1
     assert "hunter2" not in said + str(refusal.value)
-    assert run.summary["weights_sha256"] == train(redis="").summary["weights_sha256"]
+    assert run.summary["weights_sha256"] == train(redis="", steps=210).summary["weights_sha256"]
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_a_silent_run_is_lost_and_names_stay_text(port, train, cli):
         assert f"nearest is {found['id']}" in cli("stop", found["id"][:-1]).stderr
 
 
-def test_without_redis_both_work_on_directories(train, cli):
+def test_without_redis_status_reads_directories(train, cli):
     finished = train(steps=4, out="runs/deep/finished").summary
     shutil.copytree("runs/deep/finished", "runs/older", ignore=shutil.ignore_patterns(".heartbeat"))
     shutil.copytree("runs/deep/finished", "runs/copy")
@@ -141,7 +142,26 @@ def test_without_redis_both_work_on_directories(train, cli):
     assert {(run["status"], run["steps"], run["budget"], run["score"]) for run in runs} == {
         ("finished", 4, 4, finished["score"]["mean"])
     }
+    assert cli("status", "nowhere").returncode == cli("stop", "nowhere").returncode == 2
 
+
+def test_a_run_whose_summary_cannot_be_read_is_listed_as_damaged(train, cli):
+    whole = (train(steps=4, seed=7, out="runs/cut").directory / "summary.json").read_text()
+    shutil.copytree("runs/cut", "runs/edited")
+    shutil.copytree("runs/cut", "runs/older", ignore=shutil.ignore_patterns(".heartbeat"))
+    Path("runs/cut/summary.json").write_text(whole[:100])
+    Path("runs/edited/summary.json").write_text(json.dumps(json.loads(whole) | {"seed": "seven"}))
+    Path("runs/older/summary.json").write_text("[]")
+    runs = rl_cluster.status()
+    assert [run["steps"] for run in runs] == [4, 4, None]  # as the last heartbeat had them
+    for run in runs:
+        assert (run["status"], run["env"], run["seed"], run["budget"]) == ("damaged", "Catch", 7, 4)
+    assert cli("status").stdout.count(" damaged ") == 3
+    assert "it is damaged" in cli("stop", "runs").stderr
+
+
+@pytest.mark.slow
+def test_without_redis_stop_works_through_the_directory(cli):
     with running(ENDLESS) as run:
         wait_until(lambda: Path("run").exists() and listed("run")["steps"], run)
         assert " running " in cli("status", "run").stdout
@@ -150,4 +170,3 @@ def test_without_redis_both_work_on_directories(train, cli):
         assert run.wait() == 143
     assert (stopped["status"], stopped["steps"]) == ("stopped", summary()["steps"])
     assert checkpoints()[-1].name == f"step-{stopped['steps']:012d}"
-    assert cli("status", "nowhere").returncode == cli("stop", "nowhere").returncode == 2

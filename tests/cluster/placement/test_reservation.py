@@ -1,11 +1,10 @@
-"""Where roles go on a cluster, and what is sent there. The GPU here is only declared."""
+"""Where workers go on a cluster. The GPU here is only declared."""
 
 import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -18,8 +17,7 @@ from rl_cluster.placement import nodes as cluster_nodes
 from rl_cluster.placement.flags import Placement
 from rl_cluster.placement.nodes import _gpu_faults
 from rl_cluster.placement.plan import make_plan
-from rl_cluster.placement.reservation import _cards, reserved
-from rl_cluster.runtimes.shipping import gathered
+from rl_cluster.placement.reservation import _gpu_ids, reserved
 from rl_repr import ConfigError
 from rl_repr.envs import inspect_env
 from rl_repr.recipes.resolution import resolve
@@ -31,7 +29,10 @@ NODES = {
     "cpu": {"num_cpus": 2, "memory": 4 * GB},
 }
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="several nodes on one machine")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="several nodes on one machine"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +64,7 @@ def faults(monkeypatch):
     monkeypatch.setattr(
         cluster_nodes, "_gpu_faults", lambda nodes, _: {n: found.get(n) for n in nodes}
     )
-    monkeypatch.setattr("rl_cluster.placement.reservation._cards", lambda *_: {})
+    monkeypatch.setattr("rl_cluster.placement.reservation._gpu_ids", lambda *_: {})
     return found
 
 
@@ -75,14 +76,14 @@ def plan(gigabytes=0.1, lag=1, **flags):
     )
 
 
-def seats(reservation, names):
+def nodes_of(reservation, names):
     nodes = ray.util.placement_group_table(reservation.group)["bundles_to_node_id"]
     return {worker: names[nodes[bundle]] for worker, bundle in reservation.bundles.items()}
 
 
 def test_the_learner_takes_the_gpu_with_its_shards_and_collectors_spread_over_the_rest(names):
     with reserved(plan(collectors=4, shards=2), print) as reservation:
-        found = seats(reservation, names)
+        found = nodes_of(reservation, names)
     assert {found[name] for name in ("learner", "evaluator", "shard 0", "shard 1")} == {"gpu"}
     assert Counter(found[f"collector {index}"] for index in range(4)) == {"head": 2, "cpu": 2}
     assert reservation.device == "cuda"  # so the learner cannot fall back on the CPU
@@ -90,10 +91,12 @@ def test_the_learner_takes_the_gpu_with_its_shards_and_collectors_spread_over_th
 
 def test_actors_beside_the_learner_render_on_its_card(names):
     with reserved(plan(), print) as reservation:
-        reservation = replace(reservation, cards=_cards(reservation.group, 1))
-        assert [names[node] for node in reservation.cards] == ["gpu"]
-        assert reservation.card("evaluator") == {"CUDA_VISIBLE_DEVICES": "0"}
-        assert reservation.card("collector 0") == reservation.card("learner") == {}
+        reservation = replace(reservation, gpu_ids=_gpu_ids(reservation.group, 1))
+        assert [names[node] for node in reservation.gpu_ids] == ["gpu"]
+        assert reservation.gpu_variables("evaluator") == {"CUDA_VISIBLE_DEVICES": "0"}
+        assert (
+            reservation.gpu_variables("collector 0") == reservation.gpu_variables("learner") == {}
+        )
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch could use the declared GPU")
@@ -101,7 +104,7 @@ def test_a_gpu_that_torch_cannot_use_is_not_reserved_and_the_run_says_so(names, 
     (node,), said = (node for node in names if names[node] == "gpu"), []
     faults |= _gpu_faults([node], "auto")
     with reserved(plan(), said.append) as reservation:
-        assert (reservation.gpus, seats(reservation, names)["learner"]) == (0, "head")
+        assert (reservation.gpus, nodes_of(reservation, names)["learner"]) == (0, "head")
     assert ["trains on the CPU" in line and "Ray counts a GPU" in line for line in said] == [True]
     with pytest.raises(ConfigError, match=r"--device cuda cannot be used: on .* Ray counts a GPU"):
         reserved(plan(device="cuda"), print).__enter__()
@@ -117,12 +120,12 @@ def test_a_learner_waits_for_a_sound_gpu_and_takes_no_other(names, faults, monke
 
 def test_a_collector_that_takes_turns_with_the_learner_sits_beside_it(names):
     with reserved(plan(lag=0), print) as reservation:
-        assert set(seats(reservation, names).values()) == {"gpu"}
+        assert set(nodes_of(reservation, names).values()) == {"gpu"}
 
 
 def test_shards_leave_the_learner_when_its_memory_is_full(names):
     with reserved(plan(8, shards=4), print) as reservation:
-        found = seats(reservation, names)
+        found = nodes_of(reservation, names)
     assert [found[f"shard {index}"] for index in range(4)] == ["gpu", "gpu", "cpu", "cpu"]
     with pytest.raises(ConfigError, match=r"takes 8\.0 GB.*only 0 of those.*Raise --shards"):
         reserved(plan(8), print).__enter__()
@@ -153,24 +156,5 @@ def test_a_cluster_that_can_grow_is_judged_by_what_it_may_become(names, monkeypa
     monkeypatch.setattr(cluster_nodes, "_worker_types", lambda: [rented])
     assert sum(node["CPU"] for node in cluster_nodes.nodes_at_most()) == 2 + 9 * 8
     with pytest.raises(ConfigError, match="Only 2 of 5 worker node"):
-        cluster_nodes.await_nodes(Placement(address="auto", wait=0), print)
-    cluster_nodes.await_nodes(Placement(address="auto", wait=0, nodes=3), pytest.fail)
-
-
-def test_a_users_modules_are_gathered_and_nothing_else(monkeypatch):
-    files = ["my_task.py", "lazy.py", "my_kit/__init__.py", "my_kit/arm.xml", "json.py"]
-    for name in [*files, "runs/old/config.yaml", "notes.txt", "unused/__init__.py"]:
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text("import my_kit" * (name == "my_task.py"))
-    monkeypatch.setattr(sys, "path", [*sys.path, str(Path.cwd())])
-    __import__("my_task")
-
-    with gathered(["my_task"]) as folder:
-        sent = {str(file.relative_to(folder)) for file in Path(folder).rglob("*.*")}
-    assert sent == set(files) - {"json.py"}  # which would hide Python's own there
-    with gathered(["gymnasium.envs", "rl_repr.envs.toy"]) as folder:
-        assert folder is None
-    with Path("my_kit/meshes.bin").open("wb") as file:
-        file.truncate(101_000_000)
-    with pytest.raises(ConfigError, match=r"at most 100 MB.*meshes\.bin"):
-        gathered(["my_task"]).__enter__()
+        cluster_nodes.wait_for_nodes(Placement(address="auto", wait=0), print)
+    cluster_nodes.wait_for_nodes(Placement(address="auto", wait=0, nodes=3), pytest.fail)

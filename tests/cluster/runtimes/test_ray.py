@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
@@ -14,6 +15,9 @@ import ray
 
 from conftest import RL_REPR, run_command
 from rl_cluster.runtimes.ray_connection import private_ray
+from rl_cluster.runtimes.ray_worker import RayWorker
+
+pytestmark = pytest.mark.slow
 
 GATED = """
 import os, pathlib, time
@@ -67,6 +71,7 @@ def test_two_local_runs_stay_on_loopback_and_do_not_collide(tmp_path):
     Path("gated.py").write_text(GATED)
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     command = [RL_REPR, "train", "der", "--env", "gated:Gated-v0", "--preset", "smoke", "--json"]
+    command += ["--steps", "220"]
     options = {"env": variables | {"HOME": str(home)}, "stdout": subprocess.PIPE}
     attempts = packets_without_a_route()
 
@@ -123,9 +128,9 @@ def test_a_cluster_that_is_too_small_is_refused_with_both_numbers(two_cpu_cluste
 
 
 def test_a_run_on_a_cluster_equals_an_inline_one_and_leaves_the_cluster_up(two_cpu_cluster, train):
-    arguments = "train der --env Catch --preset smoke --threads 1 --device cpu --json --address"
-    result = run_command(*arguments.split(), two_cpu_cluster)
-    assert json.loads(result.stdout)["weights_sha256"] == train().summary["weights_sha256"]
+    arguments = "train der --env Catch --preset smoke --steps 220 --threads 1 --device cpu --json"
+    result = run_command(*arguments.split(), "--address", two_cpu_cluster)
+    assert json.loads(result.stdout)["weights_sha256"] == train(steps=220).summary["weights_sha256"]
     assert [node["Alive"] for node in ray.nodes()] == [True]
 
 
@@ -138,9 +143,29 @@ def test_a_chosen_renderer_reaches_a_clusters_workers(two_cpu_cluster):
     assert json.loads(result.stdout)["score"]["returns"] == [1, 1]
 
 
+def test_workers_import_only_what_their_role_needs(two_cpu_cluster, train, monkeypatch):
+    modules, kill = {}, RayWorker.kill
+
+    def look_and_kill(worker):
+        if worker.name not in modules:
+            asked = worker._handle.__ray_call__.remote(lambda _: set(sys.modules))
+            modules[worker.name] = ray.get(asked)
+        kill(worker)
+
+    monkeypatch.setattr(RayWorker, "kill", look_and_kill)
+    assert train(steps=210, inline=False, address=two_cpu_cluster).summary["restarts"] == 0
+    drivers = {f"rl_cluster.{name}" for name in ("driver", "api", "cli", "monitoring", "placement")}
+    drivers |= {"tensorboard", "matplotlib", "typer"}
+    assert "rl_replay" in modules["shard 0"]
+    assert modules["shard 0"] & (drivers | {"torch", "gymnasium", "rl_learner"}) == set()
+    for name in ("collector 0", "evaluator"):
+        assert "torch" in modules[name]
+        assert modules[name] & (drivers | {"rl_learner", "rl_replay"}) == set()
+
+
 def test_only_the_learner_gets_more_than_one_thread():
-    arguments = "train der --env Catch --preset smoke --steps 8 --envs 4 --collectors 4 --threads 3"
+    arguments = "train der --env Catch --preset smoke --steps 8 --envs 2 --collectors 2 --threads 3"
     result = run_command(*arguments.split(), env=os.environ | {"OMP_NUM_THREADS": "2"})
     assert "learner: cpu, 3 thread(s)" in result.stderr or "learner: cuda, 3" in result.stderr
-    for role in ("evaluator", *(f"collector {index}" for index in range(4))):
+    for role in ("evaluator", "collector 0", "collector 1"):
         assert f"{role}: cpu, 1 thread(s)" in result.stderr

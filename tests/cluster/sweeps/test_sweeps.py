@@ -51,7 +51,7 @@ def test_the_suites_are_the_papers():
 @pytest.mark.parametrize(
     ("table", "runs"),
     [
-        ("psrl-table1", 7 * 26 * 10),
+        pytest.param("psrl-table1", 7 * 26 * 10, marks=pytest.mark.slow),
         ("psrl-table2", 7 * 6 * 10),
         ("psrl-table3", 5 * 6 * 10),
         ("psrl-table4", 3 * 6 * 10),
@@ -133,6 +133,7 @@ def test_bad_input_is_refused_before_anything_runs(cli, arguments, cause):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_run_stops_no_other_and_the_next_sweep_mends_and_extends(cli, train):
     Path("infinite-reward").touch()
     flags = (
@@ -177,6 +178,7 @@ def test_a_setting_beats_eval_frames_and_a_path_keeps_its_commas(cli):
     assert len(listed(cli, "tempal --env Catch tempal.encoder_from=a,b/c")) == 1
 
 
+@pytest.mark.slow
 def test_stop_ends_a_sweep_and_a_killed_sweep_leaves_no_run_behind(cli):
     flags = "der --env Catch --seeds 3 --steps 1e6 --preset smoke --inline --out out log_every=10"
     sweep = sweeping(flags)

@@ -14,8 +14,8 @@ import psutil
 
 
 @contextmanager
-def janitor(directory: str) -> Iterator[None]:
-    """Watch over the Ray that this process has just started in `directory`."""
+def cleanup_if_killed(directory: str) -> Iterator[None]:
+    """If this process is killed, end the Ray that it has just started and delete `directory`."""
     pids = []
     for child in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
@@ -30,7 +30,7 @@ def janitor(directory: str) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    # Found now, since a `Process` refuses to signal a later holder of its id.
+    # They are looked up now, since a `Process` refuses to signal a later holder of its id.
     processes = [one for one in psutil.process_iter() if str(one.pid) in sys.argv[2:]]
     sys.stdin.read()
     for one in processes:

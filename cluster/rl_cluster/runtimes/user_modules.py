@@ -1,4 +1,4 @@
-"""A user's own modules, gathered for nodes that lack them."""
+"""Collecting a user's own modules, to send them to nodes that lack them."""
 
 import importlib.util
 import shutil
@@ -16,8 +16,8 @@ _MOST_BYTES = 100_000_000
 
 
 @contextmanager
-def gathered(modules: Iterable[str]) -> Iterator[str | None]:
-    """A directory to send as Ray's `working_dir`, or None if all of `modules` are installed.
+def staged_modules(modules: Iterable[str]) -> Iterator[str | None]:
+    """Yield a directory to send as Ray's `working_dir`, or None if all of `modules` are installed.
 
     It holds what lies beside each module: every Python file, and every package that has been
     imported, with its data. The current directory as a whole may be far too large.
@@ -42,7 +42,7 @@ def gathered(modules: Iterable[str]) -> Iterator[str | None]:
 
 
 def _source(name: str) -> Path | None:
-    """The file or directory that importing a top-level name reads."""
+    """Return the file or directory that importing a top-level name reads."""
     if name in _OURS or name == "__main__" or not name.isidentifier():
         return None
     try:
@@ -54,7 +54,7 @@ def _source(name: str) -> Path | None:
 
 
 def _importable(folder: Path) -> Iterator[Path]:
-    """Nothing that an installed module hides here, since on a worker it would hide that."""
+    """Yield the files to send, except any that would shadow an installed module on a worker."""
     for path in folder.iterdir():
         if path.suffix == ".py" and _source(path.stem) == path:
             yield path
