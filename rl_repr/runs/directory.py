@@ -1,8 +1,7 @@
 """Creating, locking and finding run directories."""
 
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -97,18 +96,6 @@ def check_checkpoints_remain(directory: Path, summary: Summary | None) -> None:
             f"on from {present[0].name} would replace its score. Copy it back; or copy "
             f"{present[0]} into another directory's {CHECKPOINTS} folder, and resume that."
         )
-
-
-def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each directory under `root` once, with its files. It follows links, and enters no run."""
-    seen = set()
-    for folder, subfolders, files in os.walk(root, followlinks=True):
-        first_time = (real := Path(folder).resolve()) not in seen
-        seen.add(real)
-        if first_time:
-            yield Path(folder), files
-        if not first_time or {"config.yaml", "summary.json"} <= set(files):
-            subfolders.clear()
 
 
 def _make_unique(wanted: Path) -> Path:

@@ -16,7 +16,7 @@ import pytest
 import rl_cluster
 from conftest import read_metrics, run_command
 from rl_actors import Collector
-from rl_cluster.driver.renderer import DMControlEvaluator
+from rl_actors.renderer import DMControlEvaluator
 from rl_repr import ConfigError
 from rl_repr.envs import make_env, names, rendering
 from rl_repr.envs.rendering import VARIABLES, load_suite

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import torch
 
+from rl_actors.renderer import check_renderer, prefer_renderer_of
 from rl_cluster.api.resolve import Resolved, ResumedRun
 from rl_cluster.driver.provenance import Provenance, code_of
-from rl_cluster.driver.renderer import check_renderer, prefer_renderer_of
 from rl_cluster.faults.errors import Fault
 from rl_cluster.faults.watch import PATIENCE
 from rl_cluster.monitoring.display import Display

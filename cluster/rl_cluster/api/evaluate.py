@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_actors import Evaluator
+from rl_actors.renderer import prefer_renderer_of
 from rl_cluster.driver.evaluation import play_episodes
-from rl_cluster.driver.renderer import prefer_renderer_of
 from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
 from rl_cluster.runtimes.inline import inline_runtime

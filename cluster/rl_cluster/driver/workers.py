@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from rl_actors import Collector, Evaluator
+from rl_actors.renderer import DMControlCollector, DMControlEvaluator
 from rl_cluster.driver.learner_setup import make_learner, make_replay
 from rl_cluster.driver.provenance import Provenance, changed_code, code_of
 from rl_cluster.driver.recorder import Recorder
-from rl_cluster.driver.renderer import DMControlCollector, DMControlEvaluator
 from rl_cluster.faults.errors import Fault
 from rl_cluster.faults.supervision import Supervisor
 from rl_cluster.placement.plan import Plan
@@ -114,9 +114,10 @@ class Workers:
             for index, env_ids in enumerate(self._plan.shard_envs)
         }
         replay = partial(make_replay, config, {ids: one.call for ids, one in self.shards.items()})
-        hardware = self._provenance.precision, self._plan.placement.device
-        threads = self._plan.placement.threads
-        self.learner = spawn("learner", make_learner, config, spec, replay, *hardware, threads)
+        # By keyword, since a cluster's runtime replaces the device with the one it reserved.
+        hardware = {"device": self._plan.placement.device, "threads": self._plan.placement.threads}
+        precision = self._provenance.precision
+        self.learner = spawn("learner", make_learner, config, spec, replay, precision, **hardware)
         steps = self._recorder.position.steps if self._recorder else 0
         self.collectors = {
             env_ids: self._spawn_actor(f"collector {index}", Collector, groups, steps)

@@ -3,8 +3,9 @@
 import socket
 from typing import Any
 
-from rl_actors import Collector, Evaluator
 from rl_actors.actor import Actor
+from rl_actors.collector import Collector
+from rl_actors.evaluator import Evaluator
 from rl_repr.envs import rendering
 from rl_repr.errors import ConfigError
 from rl_repr.runs.checkpoint import Checkpoint
