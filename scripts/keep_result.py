@@ -1,4 +1,4 @@
-"""Copy the little of a run that `rl-repr report` and docs/results.md rest on.
+"""Copy the little of a run that `rl-repr report` and docs/explanation/results.md rest on.
 
 python scripts/keep_result.py runs/mine results/der-Pong-seed0 --cpu "EPYC, AVX2" --hours 1.2
 """

@@ -1,4 +1,4 @@
-"""What a run learnt, for use outside it. docs/policies.md has examples."""
+"""What a run learnt, for use outside it. docs/how-to/use-a-policy.md has examples."""
 
 from rl_repr.trained.encoder import TrainedEncoder, load_encoder
 from rl_repr.trained.policy import TrainedPolicy, load_policy

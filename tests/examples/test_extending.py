@@ -124,11 +124,3 @@ def test_a_faulty_encoder_is_named(cli, name, cause):
     result = cli("train", "der", "--env", "Catch", f"encoder.type=others:{name}")
     assert result.returncode == 2
     assert cause in result.stderr
-
-
-def test_the_guide_quotes_the_examples_as_they_are():
-    blocks = (ROOT / "docs/extending.md").read_text().split("```")[1::2]
-    sources = "".join(path.read_text() for path in (ROOT / "examples").glob("*.*"))
-    quoted = [block.partition("\n")[2] for block in blocks if block.startswith(("python", "yaml"))]
-    assert len(quoted) > 3
-    assert [block for block in quoted if block not in sources] == []

@@ -1,4 +1,4 @@
-"""PSRL on Rainbow, transcribed slowly from its definition in docs/psrl.md.
+"""PSRL on Rainbow, transcribed slowly from its definition in docs/explanation/psrl.md.
 
 Everything is float64 and NCHW, with loops over frames, flows, offsets and cells. Nothing is
 imported from the product: the oracle gets its parameters by name and its random draws as numbers.
