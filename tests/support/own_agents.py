@@ -1,0 +1,77 @@
+"""Agents as a user would write them, named as `own_agents:Class`."""
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from rl_repr.agents import (
+    Decision,
+    OffPolicyAgent,
+    OffPolicyConfig,
+    Phase,
+    Policy,
+    Scheduled,
+    Update,
+    descend,
+    fused_adam,
+)
+
+
+class CountingPolicy(Policy):
+    """It counts each episode's steps in its state, and acts out that count, modulo 3."""
+
+    def __init__(self, run, spec):
+        super().__init__(run, spec)
+        self.estimate = nn.Parameter(torch.zeros(1))
+
+    def initial_state(self, count):
+        return {"age": torch.zeros(count, dtype=torch.int64)}
+
+    def act(self, observation, state, first, exploration):
+        age = torch.where(first, 0, state["age"] + 1)
+        return Decision(age % 3, {}), {"age": age}
+
+
+class Counting(OffPolicyAgent):
+    """It learns the mean n-step return, and has two phases before that."""
+
+    class Config(OffPolicyConfig):
+        n_step: Scheduled[int] = Field(1, ge=1)
+        discount: Scheduled[float] = Field(1, ge=0, le=1)
+
+        @property
+        def horizon(self):
+            return self.n_step
+
+        def phases(self, run):
+            first = Phase("first", run.replay.warmup_steps, updates=5, updates_per_slice=2)
+            return [first, Phase("second", steps=10, updates=3)]
+
+    Policy = CountingPolicy
+
+    def __init__(self, run, spec, device):
+        super().__init__(run, spec, device)
+        self.any_name = fused_adam(self.policy.parameters(), learning_rate=0.1)
+        self.dice = torch.Generator().manual_seed(0)
+
+    def pretrain(self, phase, replay, updates):
+        for clips, weights in replay.sample(updates):
+            yield {phase: self.update(clips, weights).metrics["loss/total"]}
+
+    def update(self, clips, weights):
+        returns, factors = self.n_step_return(clips)
+        errors = (self.policy.estimate - returns + torch.rand(1, generator=self.dice)).square()
+        descend(self.any_name, errors.mean(), max_norm=None)
+        # A scripted frame's third pixel is its step.
+        gap = clips.bootstrap[:, -1, 0, 0, 2].float() - clips.frames[:, -1, 0, 0, 2]
+        logged = {"loss/total": errors.mean(), "seen/return": returns.mean()}
+        return Update(errors, logged | {"seen/factor": factors.mean(), "seen/gap": gap.mean()})
+
+
+class WithoutAPolicy(OffPolicyAgent):
+    def update(self, clips, weights):
+        raise NotImplementedError
+
+
+class WithoutAnUpdate(OffPolicyAgent):
+    Policy = CountingPolicy
