@@ -96,7 +96,7 @@ def _traced(step: Step) -> onnx.ModelProto:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
                 step,
-                (inputs,),
+                (inputs, {}),  # torch takes a last dict for keyword arguments
                 input_names=list(inputs),
                 output_names=list(step(inputs)),
                 dynamic_shapes=({name: {0: count} for name in inputs},),
