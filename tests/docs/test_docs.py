@@ -13,6 +13,7 @@ import typer
 
 from rl_cluster.cli import app
 from rl_repr.recipes.library import presets, recipes
+from rl_repr.recipes.resolution import resolve
 from rl_repr.recipes.schema import Schema
 from rl_repr.runs.summary import Summary
 
@@ -105,6 +106,13 @@ def test_the_manual_names_only_settings_that_exist():
     named = {key for key in named - of_other_things if not key.endswith(".py")}
     assert named
     assert named - Schema({}).fields.keys() == set()
+
+
+@pytest.mark.parametrize(("guide", "recipe"), [("train.md", "psrl"), ("schedules.md", "der")])
+def test_the_guides_recipe_files_are_valid(guide, recipe):
+    [text] = code_blocks(DOCS / "how-to" / guide, "yaml")
+    Path("mine.yaml").write_text(text)
+    assert resolve("mine.yaml").recipe == recipe
 
 
 @pytest.mark.parametrize(
