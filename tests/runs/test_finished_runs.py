@@ -8,12 +8,13 @@ import pytest
 
 import rl_cluster
 from invented_runs import invent
-from rl_learner.checkpoint import newest_first
 from rl_repr import ConfigError
-from rl_repr.runs import stored_settings
 from rl_repr.analysis.report import Report
+from rl_repr.runs import stored_settings
+from rl_repr.runs.checkpoint import newest_first
+from rl_repr.runs.migration import with_later_settings
 from rl_repr.settings import documents
-from stored_runs import HERE, as_released, contents, edit_summary
+from stored_runs import HERE, contents, edit_summary, released_run
 
 SMALL = {"env.frame_size": 36, "replay.warmup_steps": 20, "checkpoint.every": 4}
 RUN = Path("out/der/Catch/seed0")
@@ -79,10 +80,7 @@ def test_a_damaged_last_checkpoint_does_not_cost_the_score(finished):
     assert group.runs[0].summary.score.returns == finished.summary["score"]["returns"]
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_an_extended_run_keeps_each_final_score_and_its_checkpoint(finished, cli, released):
-    if released:
-        as_released(RUN)
+def test_an_extended_run_keeps_each_final_score_and_its_checkpoint(finished, cli):
     edit_summary(RUN, score=finished.summary["score"] | {"mean": 7})
     invent("other", "der", "Catch", 1, 9, preset="smoke", settings=SMALL | {"steps": 28})
     second = resume(32).summary["score"]
@@ -109,7 +107,8 @@ def test_an_extended_run_keeps_each_final_score_and_its_checkpoint(finished, cli
 @pytest.mark.parametrize("released", [False, True])
 def test_settings_that_are_cut_anywhere_are_never_read(released):
     if released:
-        as_released(RUN)
+        shutil.rmtree(RUN)
+        released_run("der", RUN)
     file, whole = RUN / "config.yaml", (RUN / "config.yaml").read_bytes()
     for length in range(len(whole) - 1):
         file.write_bytes(whole[:length])
@@ -118,12 +117,14 @@ def test_settings_that_are_cut_anywhere_are_never_read(released):
 
     file.write_bytes(whole[: whole.index(b"  n_step")])  # valid YAML, of another experiment
     as_recipe = [lambda: rl_cluster.train(file, **HERE), lambda: rl_cluster.sweep(file, **HERE)]
-    refused("cut short", resume, lambda: resume(40), lambda: sweep(28), *as_recipe)
+    refused("cut short", resume, lambda: resume(80), lambda: sweep(28), *as_recipe)
     assert "cut short" in Report([RUN]).set_apart[0].reason
 
     before = documents.parse(whole, "It")
     file.unlink()
     resume()
+    if released:  # the new file also spells out the settings that came later
+        before = documents.nest([with_later_settings(documents.flatten(before))])
     assert documents.read(file) == before
 
 
@@ -139,7 +140,7 @@ def test_a_copy_is_known_to_be_cut_but_a_file_written_by_hand_may_end_anywhere()
 def test_a_summary_that_holds_nothing_is_written_anew(finished, text):
     (RUN / "summary.json").write_text(text)
     assert "summary.json is damaged" in Report([RUN]).set_apart[0].reason
-    assert rl_cluster.status(RUN) == []
+    assert [run["status"] for run in rl_cluster.status(RUN)] == ["damaged"]
     assert resume().summary["score"] == finished.summary["score"]
 
 

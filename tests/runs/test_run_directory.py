@@ -9,21 +9,22 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rl_cluster
 from conftest import read_metrics
 from rl_repr import ConfigError
-from rl_repr.recipes.library import presets
-from rl_repr.recipes.library import recipes
+from rl_repr.recipes.library import presets, recipes
 
 SMOKE = ("--preset", "smoke", "--inline", "--threads", 1)
 
 
 @pytest.fixture(scope="module")
 def pong(train):
-    return train("psrl", env="ALE/Pong-v5", steps=220, seed=3, eval_every=210, eval_episodes=1)
+    small = {"env.frame_size": 44, "env.max_episode_frames": 400, "replay.warmup_steps": 215}
+    flags = {"steps": 220, "seed": 3, "eval_every": 210, "eval_episodes": 1}
+    return train("psrl", env="ALE/Pong-v5", settings=small, **flags)
 
 
 def test_the_summary_counts_steps_frames_and_updates_apart(pong):
     summary = json.loads((pong.directory / "summary.json").read_text())
     expected = {"format": 1, "status": "finished", "recipe": "psrl", "env": "Pong", "seed": 3}
-    expected |= {"steps": 220, "frames": 880, "updates": 40, "restarts": 0, "preset": "smoke"}
+    expected |= {"steps": 220, "frames": 880, "updates": 10, "restarts": 0, "preset": "smoke"}
     assert summary == pong.summary
     assert expected.items() <= summary.items()
     assert summary["departures"]["agent.batch_size"] == 8
@@ -54,9 +55,9 @@ def test_a_run_is_never_overwritten(pong, train):
 
 
 def test_train_shows_progress_then_prints_the_score_and_the_directory(cli):
-    out = "[bold]my :smile: run"
+    out, late = "[bold]my :smile: run", "replay.warmup_steps=295"
     result = cli(
-        "train", "der", "--env", "scripted:Ends-v0", "--steps", "3e2", "--out", out, *SMOKE
+        "train", "der", "--env", "scripted:Ends-v0", "--steps", "3e2", "--out", out, *SMOKE, late
     )
     assert result.returncode == 0
     assert result.stdout == f"Score: 5.0 ± 0.0 over 2 game(s)\nRun directory: {out}\n"
@@ -80,6 +81,7 @@ def test_a_diverged_run_stops_and_says_so(train):
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000000000000"]
 
 
+@pytest.mark.slow
 def test_an_inline_run_needs_no_ray():
     script = (
         "import sys; sys.modules['ray'] = None; import rl_cluster;"

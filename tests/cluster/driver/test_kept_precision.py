@@ -9,7 +9,7 @@ import pytest
 import rl_cluster
 from rl_learner import Learner
 from rl_repr import ConfigError
-from stored_runs import HERE, as_released, contents, edit_summary
+from stored_runs import HERE, contents, edit_summary, released_run
 
 AUTO = {"precision": "auto", "env.frame_size": 36, "replay.warmup_steps": 8}
 
@@ -36,38 +36,34 @@ def spoil_first_update(monkeypatch, then):
     monkeypatch.setattr(Learner, "train", spoilt)
 
 
-@pytest.mark.parametrize("record", ["checkpoint", "a released summary"])
-def test_a_better_cpu_changes_nothing_until_it_is_asked_to(train, native_bf16, record):
+def test_a_better_cpu_changes_nothing_until_it_is_asked_to(train, native_bf16):
     native_bf16(False)
     run = train(steps=4, settings=AUTO).directory
-    if record == "checkpoint":
-        (run / "summary.json").unlink()
-    else:
-        as_released(run)
+    (run / "summary.json").unlink()  # the checkpoint has the record
     native_bf16(True)
     assert precision(rl_cluster.resume(run, steps=5, **HERE)) == "fp32"
     assert precision(rl_cluster.resume(run, steps=6, precision="auto", **HERE)) == "bf16"
     assert "precision: auto" in (run / "config.yaml").read_text()
 
 
-@pytest.mark.parametrize(
-    ("setting", "used"), [("auto", "bf16"), ("bf16", "bf16"), ("auto", "tf32")]
-)
+@pytest.mark.parametrize(("setting", "used"), [("auto", "bf16"), ("bf16", "bf16"), (None, "tf32")])
 def test_hardware_that_lacks_it_is_refused_with_a_way_on(train, native_bf16, cli, setting, used):
     native_bf16(True)
-    run = train(steps=4, settings=AUTO | {"precision": setting}).directory
-    if used == "tf32":
-        as_released(run)
+    if used == "bf16":
+        settings = AUTO | {"precision": setting, "replay.warmup_steps": 48}
+        run = train(steps=48, settings=settings).directory
+    else:  # the release recorded the precision only in the summary
+        run = released_run("der", "run")
         edit_summary(run, placement={"roles": {"learner": {"device": "cuda", "precision": used}}})
     native_bf16(used == "tf32")
     before, resume = contents(run), ("resume", run, "--inline", "--device", "cpu", "--steps")
 
-    refused = cli(*resume, 5)
+    refused = cli(*resume, 49)
 
     assert (refused.returncode, contents(run)) == (2, before)
     assert f"trains in {used}" in refused.stderr
-    assert cli(*resume, 5, "--precision", "fp32").returncode == 0
-    later = rl_cluster.resume(run, steps=6, **HERE)
+    assert cli(*resume, 49, "--precision", "fp32").returncode == 0
+    later = rl_cluster.resume(run, steps=50, **HERE)
     assert [one["precision"] for one in later.summary["earlier_learners"]] == [used, "fp32"]
     assert precision(later) == "fp32"
 

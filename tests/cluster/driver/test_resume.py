@@ -11,24 +11,24 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rl_cluster
 from conftest import read_metrics
+from loops import run_rounds
 from rl_cluster.driver import saving
-from rl_cluster.driver.loop import run_rounds
 from rl_cluster.driver.schedule import Position
-from rl_cluster.driver.team import Team
+from rl_cluster.driver.workers import Workers
 from rl_cluster.placement.flags import Placement
 from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes.inline import inline_runtime
-from rl_learner.checkpoint import Checkpoint, load_newest, newest_first
-from rl_replay import snapshot
 from rl_repr import ConfigError
 from rl_repr.envs import inspect_env
 from rl_repr.recipes import schema
 from rl_repr.recipes.resolution import resolve
+from rl_repr.runs.checkpoint import Checkpoint, load_newest, newest_first
 from scripted import SIZE, read
-from stored_runs import HERE, edit_summary
+from stored_runs import HERE, edit_summary, stored
 
 WRAPPED = {"replay.capacity": 90, "replay.warmup_steps": 60, "steps": 130}
-SMALL = {"env.frame_size": 50, "envs": 3}
+WRAPPED |= {"agent.updates_per_step": 0.1}
+SMALL = {"env.frame_size": 44, "envs": 3}
 OWN_STEP = {"objectives.curl.learning_rate": 1e-3, "objectives.spr": {}}
 
 
@@ -36,26 +36,18 @@ def newest(directory):
     return load_newest(Path(directory, "checkpoints"))
 
 
-def stored(checkpoint):
-    return [
-        snapshot.decode(checkpoint.read(name))
-        for name in sorted(checkpoint.checksums)
-        if name.endswith(".arrow")
-    ]
-
-
-def ten_updates(team, config):
+def ten_updates(workers, config):
     """Every array that the learner holds afterwards."""
-    team.learner.call("train", config.steps, 10).result()
-    if config.history is not None:
-        team.learner.call("pretrain", config.steps // 2, 2).result()
-    return team.learner.call("save").result()
+    workers.learner.call("train", config.steps, 10).result()
+    if config.agent.kind == "tempal":
+        workers.learner.call("pretrain", "pretrain", config.steps // 2, 2).result()
+    return workers.learner.call("save").result()
 
 
-def team_on(runtime, config, **placement):
+def workers_on(runtime, config, **placement):
     spec = inspect_env(config.env)
     placement = Placement(**{"threads": 1, "device": "cpu"} | placement)
-    return Team(runtime, config, spec, make_plan(config, spec, placement))
+    return Workers(runtime, config, spec, make_plan(config, spec, placement))
 
 
 @pytest.mark.parametrize(
@@ -75,14 +67,15 @@ def test_ten_updates_after_saving_and_loading_equal_those_without(
     monkeypatch.setattr(saving, "_PIECE_BYTES", 100_000)
     config = resolve(recipe, preset="smoke", settings={"env.id": env} | settings)
     with inline_runtime() as runtime:
-        team = team_on(runtime, config, shards=2)
+        workers = workers_on(runtime, config, shards=2)
         # Played without lag, the last rollout is young enough to be learnt from once more.
-        list(run_rounds(config.model_copy(update={"lag": 0}), team))
-        saving.save(team, config, Path("checkpoints"), Position(config.steps), {})
-        before, expected = team.learner.call("save").result(), ten_updates(team, config)
+        list(run_rounds(config.model_copy(update={"lag": 0}), workers))
+        made = {"updates": config.updates_by(config.steps)}
+        saving.save(workers, config, Path("checkpoints"), Position(config.steps), made)
+        before, expected = workers.learner.call("save").result(), ten_updates(workers, config)
 
         again = schema.validate(newest(".").state["settings"])
-        other = team_on(runtime, again, shards=3)
+        other = workers_on(runtime, again, shards=3)
         saving.restore(other, again, newest("."))
         np.testing.assert_equal(other.learner.call("save").result(), before)
         np.testing.assert_equal(ten_updates(other, again), expected)
@@ -99,7 +92,7 @@ def test_a_run_resumes_on_another_device(train, first, then):
     )
 
 
-@pytest.mark.parametrize("recipe", ["der", "tempal"])
+@pytest.mark.parametrize("recipe", ["der", pytest.param("tempal", marks=pytest.mark.slow)])
 def test_where_new_games_look_like_the_old_a_resumed_run_equals_an_unbroken_one(train, recipe):
     settings = {
         "env.frame_size": SIZE,
@@ -131,9 +124,9 @@ def test_where_new_games_look_like_the_old_a_resumed_run_equals_an_unbroken_one(
 
 
 def test_pretraining_goes_on_from_the_slice_that_was_saved(train, monkeypatch):
-    monkeypatch.setattr("rl_cluster.driver.schedule._PAIRS_PER_SLICE", 96)
-    monkeypatch.setattr(saving.Timetable, "due", lambda *_, pretraining=False: pretraining)
-    whole = train("tempal", steps=128, settings={"checkpoint.keep": 9})
+    monkeypatch.setattr("rl_repr.agents.tempal.config._PAIRS_PER_SLICE", 96)
+    monkeypatch.setattr(saving.SaveTimer, "due", lambda *_, pretraining=False: pretraining)
+    whole = train("tempal", steps=128, settings={"checkpoint.keep": 9, "env.frame_size": SIZE})
     paths = newest_first(whole.directory / "checkpoints")
     assert [Checkpoint(path).state["pretrained"] for path in paths] == [8, 6, 3, 0]
     for path in paths[:2]:
@@ -156,6 +149,7 @@ def test_a_larger_budget_completes_the_cut_round_and_cuts_the_streams_cleanly(
     train, recipe, updates
 ):
     settings = {"env.frame_size": SIZE, "steps_per_round": 8, "lag": 1}
+    settings |= {"env.max_episode_frames": 120}  # so that evaluations are short
     first = train(recipe, env="scripted:Long-v0", envs=3, steps=230, settings=settings)
 
     run = rl_cluster.resume(first.directory, steps=300, **HERE)
@@ -175,7 +169,7 @@ def test_a_larger_budget_completes_the_cut_round_and_cuts_the_streams_cleanly(
 
 
 def test_a_larger_budget_does_not_turn_betas_schedule_back(train):
-    run = train(steps=210)
+    run = train(steps=210, settings={"env.frame_size": SIZE})
     rl_cluster.resume(run.directory, steps=220, **HERE)
     shutil.rmtree(newest(run.directory).path)  # as if it was killed before saving again
     edit_summary(run.directory, status="running")
@@ -186,7 +180,8 @@ def test_a_larger_budget_does_not_turn_betas_schedule_back(train):
 
 def test_without_saved_replay_the_restored_policy_refills_it_first(train, cli):
     settings = {"replay.saved": False, "replay.warmup_steps": 40, "log_every": 10}
-    first = train("psrl", steps=60, settings=settings)
+    settings |= {"env.frame_size": SIZE, "agent.updates_per_step": 2}
+    first = train(steps=60, settings=settings)
     assert stored(newest(first.directory)) == []
 
     result = cli("resume", first.directory, "--steps", 110, "--inline", "--threads", 1)
@@ -261,19 +256,12 @@ def test_what_cannot_be_resumed_is_refused_and_left_alone(run):
 
     manifest = newest(run).path / "manifest.json"
     manifest.write_text('{"format": 99}')
-    refused("has format 99")
+    refused("has format 99.*Upgrade")
+    manifest.write_text('{"format": 1}')
+    refused("has format 1, and this version reads formats 2")
     for path in newest_first(run / "checkpoints"):
         (path / "manifest.json").unlink()
     refused("No checkpoint is whole")
-
-
-def test_a_checkpoint_of_format_1_is_still_evaluated(run, saved_often):
-    manifest = newest(run).path / "manifest.json"
-    kept = {name: newest(run).checksums[name] for name in ("state.json", "networks.safetensors")}
-    manifest.write_text(json.dumps({"format": 1, "sha256": kept}))
-    assert rl_cluster.evaluate(run, quiet=True) == saved_often.summary["score"]
-    with pytest.raises(ConfigError, match="evaluated, but not resumed"):
-        rl_cluster.resume(run, steps=250, **HERE)
 
 
 def test_the_default_interval_is_a_hundred_times_the_last_cost_and_two_minutes_at_least(
@@ -281,7 +269,7 @@ def test_the_default_interval_is_a_hundred_times_the_last_cost_and_two_minutes_a
 ):
     now = [0]
     monkeypatch.setattr(saving.time, "monotonic", lambda: now[0])
-    timetable = saving.Timetable(resolve("der", settings={"env": "Catch"}), 0)
+    timetable = saving.SaveTimer(resolve("der", settings={"env": "Catch"}), 0)
     for cost, wait in ((0.1, 120), (9, 900)):
         timetable.saved(0, cost)
         now[0] += wait - 1

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +16,7 @@ from rl_repr import ConfigError
 from rl_repr.analysis.report import Report
 from rl_repr.recipes.resolution import resolve
 from rl_repr.user_code import changed_files, digests
-from stored_runs import HERE, as_released, contents, edit_summary
+from stored_runs import HERE, contents, edit_summary
 
 LOSS = """
 import torch
@@ -96,6 +95,7 @@ def test_only_an_edit_changes_the_digests(monkeypatch):
     assert changed_files(before, digests(SETTINGS)) == ["own_helper.py"]
 
 
+@pytest.mark.slow
 def test_seeds_of_two_versions_are_not_pooled_and_a_resume_must_be_told(train, cli):
     for seed in (0, 1, 2):
         write({"own_helper.py": f"SCALE = {seed // 2}\n"})
@@ -120,6 +120,7 @@ def test_seeds_of_two_versions_are_not_pooled_and_a_resume_must_be_told(train, c
     assert marked == {"", "own_helper.py changed at step 8"}
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_under_changed_code_only_when_told(train, cli):
     train(steps=8, settings=OWN, out="out/der/Catch/seed0")
     write({"own_loss.py": f"{LOSS}# edited\n"})
@@ -137,7 +138,7 @@ def test_a_sweep_resumes_under_changed_code_only_when_told(train, cli):
 
 def test_a_worker_is_not_replaced_by_one_with_edited_code(train, monkeypatch):
     """On a private Ray it would import the file anew. Here the inline runtime stands in for Ray."""
-    monkeypatch.setattr("rl_cluster.api.training.open_runtime", lambda *_: inline_runtime())
+    monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda *_: inline_runtime())
     write({"own_helper.py": "open('own_loss.py', 'a').write('# edited')\nraise MemoryError"})
     with pytest.raises(ConfigError, match=r"own_loss\.py changed since"):
         train(steps=204, settings=OWN, inline=False)
@@ -149,48 +150,6 @@ def test_versions_stay_apart_across_games_and_a_lone_one_needs_no_name():
     assert (len(read().sections[0].scores), read().versions) == (1, [])
     edit_summary("runs/Qbert", code={"own_loss.py": "b"})
     assert sorted(map(list, read().sections[0].scores.values())) == [["Pong"], ["Qbert"]]
-
-
-def test_released_runs_have_no_digest_and_still_resume_and_pool_with_each_other(train):
-    for seed in (0, 1, 2):
-        train(seed=seed, steps=8 if seed == 0 else 12, settings=OWN, out=f"runs/{seed}")
-    for run in ("runs/0", "runs/1"):
-        as_released(run)
-    rl_cluster.resume("runs/0", steps=12, **HERE)
-    seeds = {
-        group.version_name == "code unrecorded": group.as_json()["seeds"]
-        for group in read().groups
-        if group.steps == 12
-    }
-    assert seeds == {True: [0, 1], False: [2]}
-    write({"own_helper.py": "SCALE = 3\n"})
-    with pytest.raises(ConfigError, match=r"own_helper\.py changed"):
-        rl_cluster.resume("runs/0", steps=16, **HERE)
-
-
-def test_psrls_earlier_flow_loss_is_never_pooled_with_todays_nor_hidden_by_a_resume(train):
-    small = {"env.frame_size": 50}
-    train("psrl", steps=8, settings=small, out="runs/old")
-    as_released("runs/old", without=["objectives.psrl.still_weight"])
-    for seed, steps in ((1, 8), (2, 12)):
-        invent(
-            f"runs/{seed}",
-            "psrl",
-            "Catch",
-            seed,
-            0,
-            preset="smoke",
-            settings=small | {"steps": steps},
-        )
-
-    shutil.copytree("runs/old", "killed")
-    rl_cluster.resume("runs/old", steps=12, **HERE)
-    assert sorted((group.steps, group.version_name) for group in read().groups) == [
-        *((8, ""), (8, "earlier flow loss")),
-        *((12, ""), (12, "PSRL's flow loss changed at step 8")),
-    ]
-    shutil.copy("runs/old/config.yaml", "killed")  # as if before its next checkpoint
-    assert len(rl_cluster.resume("killed", **HERE).summary["code_changes"]) == 1
 
 
 def test_a_later_run_in_one_process_trains_the_edited_code_that_it_records(train):
@@ -209,6 +168,7 @@ def test_a_later_run_in_one_process_trains_the_edited_code_that_it_records(train
     assert loss() == 20
 
 
+@pytest.mark.slow
 def test_what_an_objectives_module_draws_at_import_is_the_same_in_a_worker():
     settings = "\nclass Own(Loss.Config): ...\nLoss.Config = Own\n"
     write({"own_loss.py": f"import random\nLEVEL = random.random()\n{LOSS}{settings}"})
@@ -219,12 +179,3 @@ def test_what_an_objectives_module_draws_at_import_is_the_same_in_a_worker():
     level = subprocess.check_output([sys.executable, "-c", worker], input=config)
     assert float(level) == sys.modules["own_loss"].LEVEL
     assert pickle.loads(config) == resolve("der", settings=SETTINGS)
-
-
-def test_a_sweep_says_that_its_finished_runs_have_the_earlier_flow_loss(train, capsys):
-    small = {"env.frame_size": 50}
-    train("psrl", steps=8, settings=small, out="runs/psrl/Catch/seed0")
-    as_released("runs/psrl/Catch/seed0", without=["objectives.psrl.still_weight"])
-    same = {"env": "Catch", "preset": "smoke", "steps": 8, "settings": small}
-    rl_cluster.sweep("psrl", **same, seeds=2, out="runs", dry_run=True)
-    assert "PSRL's flow loss changed" in capsys.readouterr().err

@@ -9,13 +9,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from test_resume import HERE, stored
 
 import rl_cluster
 from conftest import RL_REPR, read_metrics
 from processes import checkpoints, role, running, summary, survivors, wait_until
-from rl_learner.checkpoint import Checkpoint
 from rl_repr import ConfigError
+from rl_repr.runs.checkpoint import Checkpoint
+from stored_runs import HERE, stored
+
+pytestmark = pytest.mark.slow
 
 ENDLESS = "--steps 1e6 replay.warmup_steps=50"
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_resume import HERE
 
 import rl_cluster
 from conftest import read_metrics
 from processes import checkpoints, role, running, summary, survivors, wait_until
+from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.supervision import Supervisor
 from rl_cluster.faults.watch import POLL_SECONDS, Pulse, Watch
-from rl_cluster.runtimes.base import Fault, WorkerLost
-from rl_learner.checkpoint import Checkpoint
-from rl_repr.envs.trial import LEAST_STEPS
+from rl_repr.envs.custom.dry_run import LEAST_STEPS
 from rl_repr.errors import BadData
+from rl_repr.runs.checkpoint import Checkpoint
+from stored_runs import HERE
 
 CUED = {"env": "faulty:Cued-v0", "out": "run", "checkpoint_every": 20}
 SPOILER = {"objectives.spoiler.type": "faulty:Spoiler", "env.frame_size": 36}
@@ -59,6 +59,7 @@ def test_lost_workers_end_a_run_only_if_it_gets_no_further():
         supervisor.allow(Fault(f"collector {index}", lost.error))
 
 
+@pytest.mark.slow
 def test_on_ray_collectors_are_replaced_and_a_lost_shard_rolls_the_run_back():
     Path("slow").touch()
     flags = "--envs 2 --collectors 2 --steps 600 --patience 6 lag=1 replay.warmup_steps=50"
@@ -96,6 +97,7 @@ def test_on_ray_collectors_are_replaced_and_a_lost_shard_rolls_the_run_back():
     assert max(line["weight_lag"] for line in lines) == 1
 
 
+@pytest.mark.slow
 def test_on_ray_collectors_wait_for_a_slow_learner_whose_nan_then_stops_the_run():
     Path("slow-updates").touch()
     flags = "steps_per_round=5 lag=2 replay.warmup_steps=20 objectives.spoiler.type=faulty:Spoiler"
@@ -126,14 +128,16 @@ def test_on_ray_collectors_wait_for_a_slow_learner_whose_nan_then_stops_the_run(
     ("cue", "worker", "cause", "lost"),
     [
         ("raise-once", "collector 0", "ZeroDivisionError: the simulator fell over", 0),
-        ("hang-once", "collector 0", "It made no progress for 10 s.", 0),
+        pytest.param(
+            "hang-once", "collector 0", "It made no progress for 10 s.", 0, marks=pytest.mark.slow
+        ),
         ("learner-raises-once", "learner", "MemoryError: out of memory", 10),
     ],
 )
 def test_an_inline_run_outlives_a_passing_fault(train, cue, worker, cause, lost):
     Path(cue).touch()
-    summary = train(**CUED, patience=1, settings=SPOILER).summary
-    assert (summary["steps"], summary["updates"], summary["restarts"]) == (300, 100, 1)
+    summary = train(**CUED, steps=240, patience=1, settings=SPOILER).summary
+    assert (summary["steps"], summary["updates"], summary["restarts"]) == (240, 40, 1)
     (fault,) = summary["faults"]
     assert (fault["worker"], fault["cause"], fault["steps_lost"]) == (worker, cause, lost)
 
@@ -176,9 +180,10 @@ def test_weights_that_are_not_finite_are_never_saved(train, monkeypatch):
 
 @pytest.mark.slow
 def test_a_short_chaos():
+    """Eight faults kill and freeze each of the four roles once."""
     script = Path(__file__).parents[3] / "scripts/chaos.py"
     result = subprocess.run(
-        [sys.executable, script, "--faults", "9"], stdout=subprocess.PIPE, check=False
+        [sys.executable, script, "--faults", "8"], stdout=subprocess.PIPE, check=False
     )
     assert result.returncode == 0
-    assert json.loads(result.stdout)["faults"] == 9
+    assert json.loads(result.stdout)["faults"] == 8
