@@ -106,10 +106,12 @@ def _traced(step: Step) -> onnx.ModelProto:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise ConfigError(f"torch cannot export this policy's networks: {cause}") from error
     assert program is not None
-    model = program.model_proto
-    for node in model.graph.node:  # stack traces, with this machine's paths
-        del node.metadata_props[:]
-    return model
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+        for value in node.outputs:
+            if not value.is_graph_output():  # it has its operation's name, as an input may too
+                value.name = f"inner/{value.name}"
+    return program.model_proto
 
 
 def _check(session: onnxruntime.InferenceSession, step: Step, run: SavedRun) -> None:
