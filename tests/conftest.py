@@ -19,6 +19,20 @@ torch.set_num_threads(1)
 
 RL_REPR = Path(sys.executable).with_name("rl-repr")
 
+# The files that take longest. They start first, so that no process ends on one alone.
+LONGEST = ("test_learning.py", "test_rllib_training.py")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """These files import RLlib, which takes seconds, and all their tests are slow."""
+    if "not slow" in config.option.markexpr and collection_path.match("test_rllib_*.py"):
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+
 
 @pytest.fixture(autouse=True)
 def own_directory(tmp_path, monkeypatch):

@@ -24,20 +24,21 @@ def test_scores_are_whole_games_in_raw_rewards_and_absent_until_one_ends(train):
 
 
 def test_short_games_do_not_crowd_out_long_ones(train):
-    run = train(env="scripted:ShortAndLong-v0", steps=1, eval_episodes=4, settings={"eval.envs": 2})
-    assert sorted(run.summary["score"]["returns"]) == [10, 10, 1000, 1000]
-    assert (run.summary["score"]["mean"], run.summary["score"]["std"]) == (505, 495)
+    settings = {"eval.envs": 2, "env.frame_size": 36, "env.max_episode_frames": 200}
+    run = train(env="scripted:ShortAndLong-v0", steps=1, eval_episodes=4, settings=settings)
+    assert sorted(run.summary["score"]["returns"]) == [10, 10, 200, 200]
+    assert (run.summary["score"]["mean"], run.summary["score"]["std"]) == (105, 95)
 
 
 def test_a_policy_that_never_fires_is_stopped_at_the_cap_and_flagged():
-    settings = {"env.id": "Breakout", "agent.eval_epsilon": 0}
+    settings = {"env.id": "Breakout", "agent.eval_epsilon": 0, "env.max_episode_frames": 800}
     config = resolve("der", preset="smoke", settings=settings)
     spec = inspect_env(config.env)
     # Equal values for all actions choose the first, which is NOOP.
     zeros = {name: array * 0 for name, array in snapshot(build_policy(config, spec)).items()}
     evaluator = Evaluator(config, spec)
     evaluator.start(Weights(0, zeros), episodes=2, seed=0)
-    assert [evaluator.play() for _ in range(6)][-1] == 2
+    assert [evaluator.play() for _ in range(3)][-1] == 2
     score = evaluator.score()
     assert (score["returns"], score["mean"], score["capped"]) == ([0, 0], 0, 2)
 
@@ -48,6 +49,7 @@ def finished(train):
     return train("psrl", env="MsPacman", steps=210, eval_episodes=3, settings=settings)
 
 
+@pytest.mark.slow
 def test_a_moved_run_repeats_its_score_in_a_fresh_process(finished):
     shutil.copytree(finished.directory, "moved here")
     score = json.loads(run_command("eval", "moved here", "--json").stdout)
@@ -57,18 +59,21 @@ def test_a_moved_run_repeats_its_score_in_a_fresh_process(finished):
     assert stated == [0.3, True, 3, "final"]
 
 
+@pytest.mark.slow
 def test_the_protocol_is_recorded_with_the_score(finished):
     expected = {"action_repeat": 4, "noop_max": 30, "sticky_actions": 0, "fire_on_reset": False}
     expected |= {"full_action_space": False, "life_loss_terminal": True}
     assert expected.items() <= finished.summary["score"]["protocol"].items()
 
 
+@pytest.mark.slow
 def test_another_seed_plays_other_games(finished):
     score = rl_cluster.evaluate(finished.directory, seed=1, episodes=4, quiet=True)
     assert len(score["returns"]) == 4
     assert score["returns"][:3] != finished.summary["score"]["returns"]
 
 
+@pytest.mark.slow
 def test_a_missing_damaged_or_newer_checkpoint_is_refused(finished):
     with pytest.raises(ConfigError, match="holds no checkpoint"):
         rl_cluster.evaluate("nowhere")

@@ -38,12 +38,13 @@ def test_a_reused_encoder_replaces_the_random_phase_and_pretraining(train, sourc
     np.testing.assert_allclose(encoder(run)[name], encoder(source)[name], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["007", "run #2: [final]"])
+@pytest.mark.parametrize("name", ["007", pytest.param("run #2: [final]", marks=pytest.mark.slow)])
 def test_the_path_is_taken_as_typed_and_the_new_run_outlives_it(cli, source, name):
     shutil.copytree(source.directory, name)
-    flags = ["--env", "Catch", "--preset", "smoke", "--inline", "--threads", 1, "--out", "new"]
+    here = ["--inline", "--threads", 1]
+    flags = ["--env", "Catch", "--preset", "smoke", "--steps", 64, *here, "--out", "new"]
     assert cli("train", "tempal", *flags, f"tempal.encoder_from={name}").returncode == 0
-    assert cli("train", "new/config.yaml", "--inline", "--out", "again").returncode == 0
+    assert cli("train", "new/config.yaml", *here, "--out", "again").returncode == 0
     shutil.rmtree(name)
     assert rl_cluster.evaluate("new", quiet=True)["episodes"] == 2
     assert "sampled actions" in cli("eval", "new").stdout

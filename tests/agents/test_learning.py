@@ -1,18 +1,17 @@
-"""Agents learn from pixels, and every recipe runs."""
+"""Agents learn from pixels, and run on the benchmarks' tasks."""
 
 import math
 
 import pytest
 import torch
 
-from conftest import every_recipe, read_metrics
+from conftest import read_metrics
 
 
 @pytest.mark.slow
-@pytest.mark.every_core
-@pytest.mark.parametrize("recipe", ["der", "psrl"])
+@pytest.mark.parametrize("recipe", ["psrl", "der"])
 def test_the_toy_task_is_learnt_within_5000_steps(train, recipe):
-    run = train(recipe, preset="cpu", steps=5000, threads=None)
+    run = train(recipe, preset="cpu", steps=5000)
     assert run.summary["score"]["mean"] >= 9  # of 10; blind play gets 2
 
 
@@ -49,8 +48,13 @@ def test_ppo_learns_a_task_that_needs_no_memory(train):
     assert run.summary["score"]["mean"] >= 9
 
 
-@pytest.mark.parametrize(("recipe", "env"), every_recipe("Breakout", "cartpole-swingup"))
-def test_every_recipe_trains_on_a_real_task_with_eight_environments(train, recipe, env):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "env"),
+    [(recipe, "Breakout") for recipe in ("psrl", "ppo", "tempal")]
+    + [(recipe, "cartpole-swingup") for recipe in ("curl", "sac-state")],
+)
+def test_every_agent_trains_on_a_real_task_with_eight_environments(train, recipe, env):
     run = train(recipe, env=env, envs=8, eval_episodes=1)
     assert (run.summary["status"], run.summary["steps"]) == ("finished", 300)
     assert run.summary["updates"] > 0

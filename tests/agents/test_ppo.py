@@ -17,6 +17,7 @@ from rl_repr.recipes.resolution import resolve
 from scripted import read
 
 T, F = True, False
+SMALL = {"env.frame_size": 36}
 
 
 def test_advantages_match_hand_worked_values():
@@ -190,13 +191,13 @@ def test_the_learner_refuses_a_rollout_older_than_lag(lag):
 @pytest.mark.parametrize("lag", [0, 2])
 def test_lag_is_reported_and_only_at_zero_is_every_first_ratio_one(train, lag):
     settings = {"lag": lag, "precision": "fp32", "agent.learning_rate": 1e-3, "log_every": 64}
-    *lines, _ = read_metrics(train("ppo", steps=320, settings=settings).directory)
+    *lines, _ = read_metrics(train("ppo", steps=320, settings=SMALL | settings).directory)
     assert [line["weight_lag"] for line in lines] == [min(round_, lag) for round_ in range(5)]
     assert [line["ppo/initial_kl"] < 1e-10 for line in lines] == [True] + [lag == 0] * 4
 
 
 def test_a_partial_last_rollout_is_played_but_teaches_nothing(train):
-    whole, longer = (train("ppo", steps=steps).summary for steps in (128, 131))
+    whole, longer = (train("ppo", steps=steps, settings=SMALL).summary for steps in (128, 131))
     assert (longer["steps"], longer["updates"]) == (131, 12)
     assert longer["weights_sha256"] == whole["weights_sha256"]
 

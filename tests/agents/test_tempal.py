@@ -17,6 +17,8 @@ from rl_repr.objectives.alignment import alignment_loss
 from rl_repr.recipes.resolution import resolve
 from rl_repr.runs.checkpoint import load_newest
 
+SMALL = {"env.frame_size": 36}
+
 
 def paper_policy(**settings):
     config = resolve("tempal", settings={"env.id": "Breakout", "tempal": settings})
@@ -64,8 +66,9 @@ def test_the_ablations_change_the_networks():
 
 
 def test_the_instant_branch_alone_is_plain_ppo(train):
-    instant = train("tempal", settings={"tempal.branches": "instant"})
-    assert instant.summary["weights_sha256"] == train("ppo").summary["weights_sha256"]
+    instant = train("tempal", steps=192, settings=SMALL | {"tempal.branches": "instant"})
+    plain = train("ppo", steps=192, settings=SMALL)
+    assert instant.summary["weights_sha256"] == plain.summary["weights_sha256"]
 
 
 def test_the_ensemble_averages_logits_and_values():
@@ -183,7 +186,7 @@ def test_the_paper_preset_pretrains_once_after_98_rollouts_in_short_slices():
 @pytest.mark.parametrize("lag", [0, 2])
 def test_pretraining_is_logged_and_its_encoder_plays_the_next_round(train, lag, monkeypatch):
     monkeypatch.setattr("rl_repr.agents.tempal.config._PAIRS_PER_SLICE", 96)
-    run = train("tempal", steps=256, settings={"lag": lag, "log_every": 64})
+    run = train("tempal", steps=256, settings=SMALL | {"lag": lag, "log_every": 64})
     lines = read_metrics(run.directory)
     assert [(line["steps"], line.get("pretraining/updates")) for line in lines[1:6]] == [
         (128, None),

@@ -57,6 +57,7 @@ def test_the_atari_video_is_of_the_game_that_was_played():
     assert (pictures[0].pixels.shape, pictures[0].seconds) == ((210, 160, 3), 1 / 15)
 
 
+@pytest.mark.slow
 def test_a_run_from_states_is_filmed_in_real_time(train, cli):
     settings = {"env.action_repeat": 8, "env.max_episode_frames": 80}
     run = train("sac-state", env="cartpole-swingup", steps=201, settings=settings)
@@ -90,6 +91,7 @@ def test_bad_input_is_refused(psrl, cli, arguments, cause):
     assert Path("notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_each_run_gets_the_picture_that_suits_it(psrl, train, cli):
     tempal = train("tempal", env="Recall", steps=192)
     for run, kind in ((psrl, "flow"), (tempal, "tsne")):

@@ -173,7 +173,7 @@ def test_ray_is_told_of_the_gpus_that_torch_will_use(
 ):
     build(*cards, **others)
     assert told_to_ray(rl_cluster.train, "der", device=device)["num_gpus"] == min(gpus, 1)
-    told = told_to_ray(rl_cluster.sweep, "der", device=device)
+    told = told_to_ray(rl_cluster.sweep, "der", seeds=70, device=device)
     assert (told["num_gpus"], told["num_cpus"]) == (gpus, -(-3 * at_a_time // 2))
 
 
@@ -218,7 +218,9 @@ def test_threads_collectors_sweeps_and_ray_follow_the_cores(
     config = resolve("der", settings={"env.id": "Catch"} | settings)
     plan = make_plan(config, inspect_env(config.env), Placement(device="cpu"))
     assert (hardware.default_threads(), len(plan.collector_groups)) == (threads, collectors)
-    assert told_to_ray(rl_cluster.sweep, "der", device="cpu")["num_cpus"] == 1.5 * collectors
+    told = told_to_ray(rl_cluster.sweep, "der", seeds=70, device="cpu")
+    assert told["num_cpus"] == 1.5 * collectors
+    assert told_to_ray(rl_cluster.sweep, "der", device="cpu")["num_cpus"] == 2  # for its one run
     told = told_to_ray(rl_cluster.train, "der", settings=settings, device="cpu")
     assert told["num_cpus"] == 1 + collectors / 2
 

@@ -41,6 +41,7 @@ def test_the_action_set_and_the_frames_follow_the_recipe():
     assert (colour.spec.actions, colour.reset(0).shape) == (18, (3, 64, 64))
 
 
+@pytest.mark.slow
 def test_games_start_after_up_to_thirty_noops():
     def starts(env):
         return [(env.reset(seed), frame_number(env))[1] for seed in range(25)]
@@ -153,6 +154,7 @@ ATARI_49 = """
 """
 
 
+@pytest.mark.slow
 def test_all_49_games_play_under_ppos_protocol():
     assert len(set(ATARI_49.split())) == 49
     for game in ATARI_49.split():
@@ -170,6 +172,7 @@ def test_only_ppos_protocol_serves_the_first_ball(recipe, served):
     assert any(env.step(NOOP).life_lost for _ in range(200)) == served
 
 
+@pytest.mark.slow
 def test_the_noops_come_before_fire_so_that_all_four_serves_occur():
     env = make_env(resolve("ppo", settings={"env.id": "Breakout"}).env)
 
@@ -182,6 +185,7 @@ def test_the_noops_come_before_fire_so_that_all_four_serves_occur():
     assert {quarter_reached(seed) for seed in range(20)} == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 def test_games_that_step_together_play_as_they_do_alone():
     config = resolve("ppo", settings={"env.id": "Breakout"}).env
     together, alone = (EnvGroup(config, seeds=[1, 2, 3]) for _ in range(2))

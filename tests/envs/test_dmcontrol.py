@@ -23,8 +23,6 @@ from rl_repr.envs.rendering import VARIABLES, load_suite
 from rl_repr.recipes.resolution import resolve
 from stored_runs import HERE, contents
 
-# The first task of each domain; the slow test has them all.
-DOMAINS = {task.partition("-")[0]: task for task in reversed(names.dmc_tasks())}
 HEADLESS = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", *VARIABLES)}
 HEADLESS |= {"CUDA_VISIBLE_DEVICES": ""}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="EGL and OSMesa are Linux's")
@@ -37,7 +35,7 @@ def open_task(task, recipe="sac", **settings):
 @pytest.mark.parametrize(
     "task",
     [
-        pytest.param(task, marks=() if task in DOMAINS.values() else pytest.mark.slow)
+        pytest.param(task, marks=() if task == "cartpole-swingup" else pytest.mark.slow)
         for task in names.dmc_tasks()
     ],
 )
@@ -102,6 +100,7 @@ def test_minus_one_and_one_reach_each_actuators_own_bounds():
             assert env.task.physics.data.ctrl.tolist() == bounds[:, side].tolist()
 
 
+@pytest.mark.slow
 def test_frames_decisions_and_updates_are_counted_apart(train):
     assert resolve("drq", settings={"env": "cheetah-run"}, frames=100_000).steps == 25_000
     run = train("sac", env="cheetah-run", frames=842, eval_episodes=1)

@@ -143,17 +143,18 @@ def test_a_lost_life_ends_the_return_only_when_it_is_terminal(terminal, expected
 
 def test_the_learner_sees_the_stacks_that_the_policy_acted_on(monkeypatch):
     run, seen = Run("scripted:Lives-v0", {"steps_per_round": 5}), []
-    player = type(run.agent.policy.player(np.random.default_rng(0), training=True))
-    act = player.act
+    act = run.agent.Policy.act
 
-    def watch(self, stacks, run_step):
-        seen.append(stacks[0].copy())
-        return act(self, stacks, run_step)
+    def watch(self, observation, state, first, exploration):
+        seen.append((observation[0], first.item()))
+        return act(self, observation, state, first, exploration)
 
-    monkeypatch.setattr(player, "act", watch)
+    monkeypatch.setattr(run.agent.Policy, "act", watch)
     frames = run.first_clips(30).frames
 
-    np.testing.assert_array_equal(frames, seen[:30])
+    stacks, firsts = zip(*seen[:30], strict=True)
+    np.testing.assert_array_equal(frames, torch.stack(stacks))
+    assert list(firsts) == [step % 4 == 0 for step in range(30)]
     # After a lost life the game goes on, with the earlier frames blacked out.
     assert read(frames[5])[:, 2].tolist() == [0, 0, 4, 5]
 

@@ -154,9 +154,7 @@ def four(*step):
     ],
 )
 def test_a_loose_return_is_named_before_workers_start(cli, monkeypatch, make, cause):
-    monkeypatch.setattr(
-        "rl_cluster.api.start.open_runtime", lambda *_: pytest.fail("it started")
-    )
+    monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda *_: pytest.fail("it started"))
     env_id = register(monkeypatch, make)
     result = cli("train", "der", "--env", env_id)
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)

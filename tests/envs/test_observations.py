@@ -174,9 +174,7 @@ UNIT_IN_BYTES = "from 0.0 to 1.0, but its observation_space says 0.0 to 255.0"
     ],
 )
 def test_a_lost_picture_is_refused_at_start(cli, monkeypatch, space, draw, cause):
-    monkeypatch.setattr(
-        "rl_cluster.api.start.open_runtime", lambda *_: pytest.fail("it started")
-    )
+    monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda *_: pytest.fail("it started"))
     env_id = register(monkeypatch, lambda: Showing(space, draw))
     result = cli("train", "der", "--env", env_id, "--out", "run", "env.frame_size=40")
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)

@@ -183,6 +183,7 @@ def test_sac_state_learns_from_any_gymnasium_state(train):
         train("sac-state", env="Reach")
 
 
+@pytest.mark.slow
 def test_the_continuous_toy_task_can_be_won_only_by_looking():
     env, rng = make_env(EnvConfig(id="Reach", frame_size=64)), np.random.default_rng(0)
 

@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from conftest import read_metrics
+from learners import CASES, kept, trained
 from pairings import Pairing
 from rl_learner import fast_path
 from rl_learner.fast_path import FastPath, accelerate, compiled
@@ -16,55 +17,17 @@ from rl_repr.agents.ppo.agent import Seen
 from rl_repr.compute import hardware
 from rl_repr.compute.acceleration import LearnerConfig
 from rl_repr.compute.cuda_graphs import CudaRecorder
-from rl_repr.objectives.registry import BUILT_IN
 from rl_repr.recipes.resolution import departures, resolve
 from tape import Tape
 
-EVERYTHING = {f"objectives.{name}": {} for name in BUILT_IN} | {"encoder.fusion": "late"}
-EVERYTHING |= {"objectives.spr": {"steps": 2}, "augmentation": "translate+shift+intensity"}
-EVERYTHING |= {"objectives.autoencoder": {"learning_rate": 1e-3}}
-CASES = {
-    "rainbow": ("der", {"agent.target_period": 3}),
-    "drq": ("drq", {}),
-    "psrl": ("psrl", {}),
-    "sac": ("sac", {"agent.target_period": 1}),
-    "ppo": ("ppo", {}),
-    "tempal": ("tempal", {}),
-    "rainbow with everything": ("der", EVERYTHING | {"encoder.dropout": 0.1}),
-    "sac with everything": ("sac", EVERYTHING | {"agent.views": 2}),
-    "ppo with everything": ("ppo", EVERYTHING),
-}
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def trained(case, updates, prepare=lambda agent: None, device="cpu"):
-    """Each update's results, and the final weights. Every update has a batch of its own."""
-    recipe, settings = CASES[case]
-    run = Pairing(recipe, settings, steps=40, device=device)
-    agent, results = run.agent, []
-    prepare(agent)
-    for number in range(updates):
-        if run.config.off_policy:
-            weights = torch.linspace(1 / (number + 1), 1, 8, device=device)
-            results.append(agent.update(run.clips(range(number, number + 8)), weights)._asdict())
-            continue
-        rollout = run.rollout(range(number, number + 16))
-        results.append(list(agent.learn(rollout)))
-        if run.config.history:
-            results.append(agent.align(rollout.frames[1:9].unflatten(0, (4, 2))))
-    return results, agent.state_dict()
-
-
-def kept(case, updates, **parts):
-    """`trained` on a fast path, which must pass every trial."""
-    paths = []
-    found = trained(case, updates, lambda agent: paths.append(FastPath(agent, **parts)))
-    assert paths[0].take_notices() == ()
-    return found
-
-
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=pytest.mark.slow if "everything" in case else ()) for case in CASES],
+)
 def test_a_replayed_recording_makes_exactly_the_same_updates(case):
     tape = Tape()
     assert_close(kept(case, 6, recorder=tape), trained(case, 6), rtol=0, atol=0)
@@ -86,10 +49,10 @@ def test_the_tape_freezes_what_python_decides_as_a_graph_would():
     ("case", "graphs"),
     [
         ("rainbow", 1),
-        ("psrl", 1),
-        ("sac", 2),
-        ("ppo", 1),
-        ("tempal", 2),
+        pytest.param("psrl", 1, marks=pytest.mark.slow),
+        pytest.param("sac", 2, marks=pytest.mark.slow),
+        pytest.param("ppo", 1, marks=pytest.mark.slow),
+        pytest.param("tempal", 2, marks=pytest.mark.slow),
         pytest.param("rainbow with everything", 2, marks=pytest.mark.slow),
         pytest.param("sac with everything", 3, marks=pytest.mark.slow),
         pytest.param("ppo with everything", 2, marks=pytest.mark.slow),
@@ -130,7 +93,10 @@ def test_padding_a_rollout_keeps_its_frames_where_they_were():
 def test_a_gpus_settings_change_nothing_on_a_cpu(train):
     settings = {"learner.cuda_graph": True, "learner.overlap": True, "precision": "tf32"}
     settings |= {"learner.deterministic": True}
-    plain, asked = (train(settings=given).summary for given in ({"precision": "fp32"}, settings))
+    plain, asked = (
+        train(steps=210, settings=given | {"env.frame_size": 36}).summary
+        for given in ({"precision": "fp32"}, settings)
+    )
     assert asked["weights_sha256"] == plain["weights_sha256"]
     learner = asked["placement"]["roles"]["learner"]
     assert (learner["precision"], learner["path"]) == ("fp32", "eager")

@@ -133,6 +133,7 @@ WRONG = {
     "frozen noise": ("drq", lambda: {"recorder": Faulty(same_noise_for_ever)}),
     "later variant": ("sac", lambda: {"recorder": Faulty(idle, nth=2)}),
 }
+RAISING = ("no compiler", "graph break", "error after the critic's step", "failing replay")
 
 
 @pytest.mark.parametrize("fault", WRONG)
@@ -142,6 +143,7 @@ def test_a_wrong_fast_path_is_named_once_and_leaves_no_trace(fault):
     assert_close(state, eager_state(case), rtol=0, atol=0)
     (notice,) = path.take_notices()
     assert "goes on eagerly" in notice
+    assert ("disagreed" in notice) != (fault in RAISING), notice
     assert (str(path), path.take_notices()) == ("eager", ())
 
 
@@ -275,6 +277,7 @@ class AnnealingItsLoss(Rainbow):
         return loss / (1 + self.updates), update
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subclass", [Inheriting, Overriding])
 def test_a_subclass_keeps_compilation_and_graphs(monkeypatch, subclass):
     monkeypatch.setitem(AGENTS, "rainbow", subclass)
@@ -299,6 +302,7 @@ def test_python_state_never_stands_still_in_a_graph(monkeypatch, subclass, cause
     assert str(path) == "compiled"
 
 
+@pytest.mark.slow
 def test_a_loss_that_would_compile_at_every_update_goes_on_eagerly(monkeypatch):
     monkeypatch.setitem(AGENTS, "rainbow", AnnealingItsLoss)
     state, path = whole_state("rainbow", compiler=traced)

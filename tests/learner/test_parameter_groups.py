@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 import torch
-from test_fast_path import make_learner
 from torch import nn
 from torch.testing import assert_close
 
-from rl_repr import agents
+from learners import make_learner
 from rl_repr.agents.rainbow.agent import Rainbow
+from rl_repr.agents.registry import AGENTS
 from rl_repr.compute.optimization import descend, fused_adam
 
 
@@ -41,11 +41,11 @@ class Scheduled(Rainbow):
 
 @pytest.mark.parametrize(("agent", "released"), [(Scheduled, False), (Rainbow, True)])
 def test_a_resumed_learner_has_the_groups_that_it_had(monkeypatch, agent, released):
-    monkeypatch.setitem(agents._AGENTS, "rainbow", agent)
+    monkeypatch.setitem(AGENTS, "rainbow", agent)
     unbroken, train, steps = make_learner()
     train()
     networks, arrays, rest = unbroken.save()
-    rest = json.loads(json.dumps(rest)) | {"steps": steps}
+    rest = json.loads(json.dumps(rest)) | {"steps": steps, "updates": 2}
     if released:
         del rest["param_groups"]
     train()

@@ -141,6 +141,7 @@ def test_the_tiled_correlation_equals_all_pairs_in_value_and_gradient(
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.slow
 def test_the_tiled_correlation_compiles_as_one_graph():
     torch.manual_seed(0)
     maps, direction = torch.randn(2, 3, 4, 17, 16, requires_grad=True), torch.randn(3, 9, 17, 16)

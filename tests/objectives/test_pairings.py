@@ -188,11 +188,12 @@ def test_ppos_objectives_see_the_clips_that_replay_would_cut(seed):
         ("sac", "objectives.alignment={} agent.batch_size=1", "Raise agent.batch_size"),
         ("curl", "objectives.curl.weight=2", "would cancel a weight"),
         ("sac", "encoder.convolutions=nature agent.centre_taps=true", "suits only"),
-        ("sac", "tempal.window=2", "its loss is objectives.alignment"),
+        ("sac", "tempal.window=2", "tempal.window does not apply.*agent is sac"),
         ("sac", "objectives.tempal={}", "nearest is objectives.alignment"),
         ("sac", "objectives.spr=null", r"write \{\}"),
-        ("drq", "env.observation=state", "Use the sac-state recipe"),
-        ("sac-state", "augmentation=shift", "without augmentation"),
+        ("drq", "env.observation=state", "cannot be augmented"),
+        ("ppo", "env.observation=state", "env.observation=state does not suit"),
+        ("sac-state", "augmentation=shift", "cannot be augmented"),
         ("sac-state", "encoder.fusion=late", "env.observation is state"),
         ("tempal", "objectives.spr={} tempal.branches=history", "tempal.branches=ensemble"),
         ("ppo", "objectives.spr={} steps_per_round=4", "further ahead than a rollout"),
@@ -204,6 +205,7 @@ def test_a_pairing_that_cannot_work_is_refused_with_the_reason(recipe, arguments
         resolve(recipe, settings={"env.id": env} | parse_overrides(arguments.split()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", AGENTS)
 def test_every_objective_runs_under_bf16_close_to_fp32(recipe, monkeypatch):
     monkeypatch.setattr(hardware, "has_bf16", lambda device: True)

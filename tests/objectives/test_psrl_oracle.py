@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 import torch
-from test_psrl import ABLATIONS, WEIGHTS, make_agent, make_clips
 from torch import nn
 
+from psrl_batch import ABLATIONS, WEIGHTS, make_agent, make_clips
 from psrl_oracle import Augmentation, Draws, Oracle, shift
 from rl_repr.networks.augment import augment
 from rl_repr.networks.heads import NoisyLinear

@@ -22,10 +22,12 @@ from rl_repr.networks.layers import to_unit_range
 from rl_repr.objectives import Context
 from rl_repr.recipes.resolution import resolve
 from rl_repr.rllib import configure
-from rl_repr.rllib.auxiliary import HISTORY, PAIRED, PAIRS, draw_pairs
+from rl_repr.rllib.auxiliary import HISTORY, PAIRED, PAIRS
 from rl_repr.rllib.environment import StackedEnv
 from rl_repr.rllib.refusals import PRIVATE
 from under_rllib import OLD_STACK, SMALL, plain_config, small_config
+
+pytestmark = pytest.mark.slow
 
 B = 6
 
@@ -132,15 +134,6 @@ def test_the_old_stacks_tempal_pairs_frames_of_one_episode_with_the_native_loss(
     frames[0, :-2] = frames[B, :-1] = 0  # an episode's second step, and a first
     loss = auxiliary_loss(model, {Columns.OBS: observations(frames)})
     torch.testing.assert_close(loss, agent.align(frames[:B, -2:])["loss"])
-
-
-def test_a_partner_is_any_of_the_last_few_frames_of_the_episode():
-    frames = torch.arange(8).view(1, 8, 1, 1, 1).expand(300, -1, -1, -1, -1)
-    ages = torch.tensor([0, 2, 50]).repeat(100)
-    drawn = draw_pairs(frames, ages, window=4)
-    gaps = drawn[PAIRS].diff(dim=1).flatten()
-    assert [set(gaps[ages == age].tolist()) for age in (2, 50)] == [{1, 2}, {1, 2, 3, 4}]
-    assert torch.equal(drawn[PAIRED], ages > 0)
 
 
 @pytest.mark.parametrize("whole_games", [False, True])

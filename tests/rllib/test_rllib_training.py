@@ -22,7 +22,7 @@ from under_rllib import (
     small_config,
 )
 
-pytestmark = pytest.mark.usefixtures("local_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("local_ray")]
 
 # Where each pairing keeps the encoder that its loss trains, and the layers that only RL trains.
 ENCODER = {"psrl": "encoder.convolutions", "tempal": "embedder.convolutions"}
@@ -50,7 +50,6 @@ def train_once(algorithm):
     return before, weights(module), logged(result)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("pairing", PAIRINGS)
 def test_it_trains_on_a_real_task_with_a_remote_runner_and_is_restored(pairing, tmp_path):
     sac, loss = "SAC" in pairing, f"loss/{pairing.split()[0]}"
@@ -73,21 +72,6 @@ def test_it_trains_on_a_real_task_with_a_remote_runner_and_is_restored(pairing, 
     torch.testing.assert_close(before, saved, rtol=0, atol=0)
     assert moved(before, after, ENCODER[pairing.split()[0]])
     assert math.isfinite(metrics[loss])
-
-
-@pytest.mark.parametrize("pairing", PAIRINGS)
-def test_without_the_rl_loss_the_encoder_and_the_auxiliary_networks_still_move(pairing):
-    method, algorithm_name = pairing.split()
-    with built(small_config(pairing)) as algorithm:
-        owner = learner_of(algorithm)[1]
-        name = "loss" if "old" in pairing else "compute_loss_for_module"
-        own_loss = getattr(owner, name)
-        setattr(owner, name, lambda *args, **kwargs: 0 * own_loss(*args, **kwargs))
-        before, after, metrics = train_once(algorithm)
-    heads = ["flow.output", "transition", "predictor"] if method == "psrl" else ["embedder.output"]
-    assert all(moved(before, after, part) for part in [ENCODER[method], *heads])
-    assert not any(moved(before, after, part) for part in RL_ONLY[algorithm_name[-3:]])
-    assert metrics[f"loss/{method}"] != 0
 
 
 @pytest.mark.parametrize("pairing", PAIRINGS)
@@ -114,31 +98,54 @@ def sources(train):
     return {name: run.directory for name, run in runs.items()}
 
 
-@pytest.mark.parametrize("frozen", [False, True])
-@pytest.mark.parametrize("pairing", PAIRINGS[:5])
-def test_an_encoder_of_ours_is_the_starting_point_and_frozen_it_stays(sources, pairing, frozen):
+def starting_from(sources, pairing, *, frozen):
+    """A config whose source run is gone by now, and the arrays of that run's encoder."""
     method, algorithm_name = pairing.split()
     source = shutil.copytree(sources.get(algorithm_name, sources[method]), "source")
     arrays = load_newest(Path(source, "checkpoints")).arrays("networks")
-    config = rl_repr.rllib.configure(
-        plain_config(algorithm_name), method, encoder_from=source, frozen=frozen
-    )
+    arguments = {"encoder_from": source, "frozen": frozen, "settings": {"agent.hidden_size": 32}}
+    config = rl_repr.rllib.configure(plain_config(algorithm_name), method, **arguments)
     shutil.rmtree(source)
+    prefix = f"policy.{ENCODER[method].partition('.')[0]}."
+    names = [name for name in arrays if name.startswith(prefix) and not name.endswith("version")]
+    return config, {name.removeprefix("policy."): torch.tensor(arrays[name]) for name in names}
+
+
+def equal_to(arrays, parameters):
+    """For each array, whether the one parameter whose name ends like it has its values."""
+    found = []
+    for name, array in arrays.items():
+        (key,) = (key for key in parameters if key.endswith(name))
+        found.append(torch.equal(parameters[key], array))
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("pairing", PAIRINGS)
+def test_an_encoder_of_ours_is_the_start_and_the_auxiliary_loss_alone_moves_it(sources, pairing):
+    method, algorithm_name = pairing.split()
+    config, ours = starting_from(sources, pairing, frozen=False)
+    with built(config) as algorithm:
+        owner = learner_of(algorithm)[1]
+        name = "loss" if "old" in pairing else "compute_loss_for_module"
+        own_loss = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: 0 * own_loss(*args, **kwargs))
+        before, after, metrics = train_once(algorithm)
+    assert all(equal_to(ours, before))
+    assert not any(equal_to(ours, after))
+    heads = ["flow.output", "transition", "predictor"] if method == "psrl" else ["embedder.output"]
+    assert all(moved(before, after, part) for part in heads)
+    assert not any(moved(before, after, part) for part in RL_ONLY[algorithm_name[-3:]])
+    assert metrics[f"loss/{method}"] != 0
+
+
+@pytest.mark.parametrize("pairing", PAIRINGS[:5])
+def test_a_frozen_encoder_stays_while_the_policy_moves(sources, pairing):
+    config, ours = starting_from(sources, pairing, frozen=True)
     with built(config) as algorithm:
         before, after, _ = train_once(algorithm)
-
-    part = ENCODER[method].partition(".")[0]
-    ours = {
-        name.partition(".")[2]: x
-        for name, x in arrays.items()
-        if name.startswith(f"policy.{part}.")
-    }
-    for name, array in ours.items():
-        if not name.endswith("version"):
-            (key,) = (key for key in before if key.endswith(name))
-            assert torch.equal(before[key], torch.tensor(array))
-            assert torch.equal(before[key], after[key]) == frozen
-    assert all(moved(before, after, part) for part in RL_ONLY[algorithm_name[-3:]])
+    assert all(equal_to(ours, before) + equal_to(ours, after))
+    assert all(moved(before, after, part) for part in RL_ONLY[pairing[-3:]])
 
 
 def test_an_encoder_that_does_not_fit_is_refused(sources, train):
@@ -187,7 +194,6 @@ def test_a_custom_model_is_refused_under_an_lstm_or_with_an_unknown_option():
         config.copy().training(model={"use_lstm": True}).build_algo()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stack", ["current", "old"])
 def test_the_examples_run(stack, capsys):
     runpy.run_path(str(Path(__file__).parents[2] / f"examples/rllib_{stack}_stack.py"))
@@ -195,7 +201,6 @@ def test_the_examples_run(stack, capsys):
     assert [math.isfinite(float(line.split()[-1])) for line in losses] == [True, True]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "env", "size"), [("psrl", "Catch", 44), ("tempal", "Recall", 36)]
 )

@@ -46,9 +46,8 @@ class Parts:
         config = self.config
         steps = self.rounds * config.round_size
         feed = RolloutFeed(config, self.streams, torch.from_numpy, steps, 0, version)
-        return list(
-            self.agent.train_round(feed, config.agent.updates_in(config, config.round_size))
-        )
+        updates = config.agent.updates_in(config, config.round_size)
+        return list(self.agent.train_round(feed, updates))
 
     def align(self):
         steps = range(self.config.steps_per_round)

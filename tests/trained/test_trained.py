@@ -15,6 +15,8 @@ import torch
 
 import rl_cluster
 import rl_repr
+from rl_repr.agents.frame_cache import shift_in
+from rl_repr.agents.policy import Player
 from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.envs import make_env
 from rl_repr.envs.group import EnvGroup
@@ -24,7 +26,7 @@ from rl_repr.trained import onnx_graph
 from rl_repr.trained.saved_run import SavedRun
 
 RUNS = {
-    "lives": ("psrl", "Catch", {"agent.eval_epsilon": 0.3}),
+    "lives": ("psrl", "Catch", {"agent.eval_epsilon": 0.3, "env.frame_size": 44}),
     "padded": ("der", "Catch", {"env.frame_size": 40}),
     "history": ("tempal", "Breakout", {"env.max_episode_frames": 600}),
     "history alone": ("tempal", "Recall", {"tempal.branches": "history", "env.padding": "repeat"}),
@@ -99,7 +101,7 @@ def test_an_encoder_gives_the_latents_that_the_policy_acts_on(trained):
     for _ in range(4):
         observations.append(group._envs[0].observation)
         stack = torch.from_numpy(group.stacks[..., 8:-8, 8:-8]) / 255
-        latents.append(run.encoder(stack).latent.flatten())
+        latents.append(run.policy.encoder(stack).latent.flatten())
         group.step(0, np.ones(2))
     np.testing.assert_allclose(encoder.encode(observations), torch.stack(latents), atol=1e-5)
 
@@ -130,7 +132,10 @@ def test_tempals_encoder_is_that_of_its_history(trained):
         rl_repr.load_encoder(trained("state"))
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name == "history" else pytest.mark.slow) for name in RUNS],
+)
 def test_the_graph_acts_as_the_policy_does(trained, name, cli):
     assert cli("export", trained(name), "--out", "to/agent.onnx").returncode == 0
     assert os.fsencode(Path(rl_repr.__file__).parent) not in Path("to/agent.onnx").read_bytes()
@@ -138,34 +143,36 @@ def test_the_graph_acts_as_the_policy_does(trained, name, cli):
     names = [output.name for output in session.get_outputs()]
     run = SavedRun(trained(name))
     group = EnvGroup(run.config.env, [1, 2], run.config.clip_spec.history)
-    player = run.policy.player(np.random.default_rng(0), training=False, greedy=True)
+    player = Player(run.policy, 2, exploration=None)
     # Ones, since an episode's first step must ignore what the memory held.
     types = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
     memory = {x.name: np.ones([2, *x.shape[1:]], types[x.type]) for x in session.get_inputs()[2:]}
     for step in range(60):
-        inputs = {"frame": group.stacks[:, -1], "first": np.equal(group._ages, 0)} | memory
+        inputs = {"frame": group.stacks[:, -1], "first": group.first} | memory
         outputs = dict(zip(names, session.run(names, inputs), strict=True))
         memory = {name: outputs[f"next_{name}"] for name in memory}
-        decision = player.act(group.stacks, 0)
-        expected = [run.env.own_action(action) for action in decision.actions]
+        actions, extras = player.act(group.stacks[:, -run.config.env.frame_stack :], group.first)
+        expected = [run.env.own_action(action) for action in actions]
         np.testing.assert_allclose(outputs["action"], expected, atol=1e-5)
         if "history" in memory:
             frames = torch.from_numpy(np.concatenate(group.stacks)) / 255
-            embedded = run.embedder(frames).view(2, 16, 32)
+            embedded = run.policy.embedder(frames).view(2, 16, 32)
             np.testing.assert_allclose(memory["history"], embedded, atol=1e-5)
-            likeliest = outputs["log_probabilities"].max(axis=1)
-            np.testing.assert_allclose(likeliest, decision.extras["log_probability"], atol=1e-5)
-        group.step_together([0, 1], decision.actions if step % 2 else decision.actions[::-1])
+            chances = extras["log_probabilities"]
+            np.testing.assert_allclose(outputs["log_probabilities"], chances, atol=1e-5)
+        group.step_together([0, 1], actions if step % 2 else actions[::-1])
 
 
+@pytest.mark.slow
 def test_a_graph_that_acts_otherwise_is_not_written(trained, cli, monkeypatch):
     Path("old.onnx").write_text("the earlier one")
-    monkeypatch.setattr(onnx_graph, "to_unit_range", lambda states: -states)
+    monkeypatch.setattr(onnx_graph, "shift_in", lambda *given: -shift_in(*given))
     done = cli("export", trained("state"), "--out", "old.onnx")
     assert (done.returncode, "nothing was written" in done.stderr) == (2, True)
     assert [file.read_text() for file in Path().iterdir()] == ["the earlier one"]
 
 
+@pytest.mark.slow
 def test_loading_and_exporting_need_no_ray_and_report_to_nobody(trained, tmp_path):
     script = (
         "import sys; sys.modules['ray'] = None; import rl_repr, rl_cluster;"
