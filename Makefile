@@ -6,30 +6,48 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 INSTALLED := $(VENV)/.installed
 CAN_RENDER := from rl_repr import envs; envs.inspect_env(envs.EnvConfig(id="cartpole-swingup"))
+# Threads that spin while they wait would starve the other test process.
+PYTEST := OMP_WAIT_POLICY=PASSIVE scripts/loopback-only $(BIN)/pytest
+# A file's tests share their runs and their Ray, so they stay together, in conftest.py's order.
+ON_TWO_CORES := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test test-slow test-cluster lint install
+.PHONY: run test test-slow test-cluster test-all lint docs install
 
 run: $(INSTALLED)
 	$(BIN)/python examples/first_run.py '$(ENV)'
 
 test: $(INSTALLED)
-	scripts/install-test-programs ip prometheus redis-server
-	scripts/loopback-only $(BIN)/pytest -m "not slow and not cluster" --numprocesses 2 --dist loadfile
+	scripts/install-test-programs ip
+	$(PYTEST) -m "not slow and not cluster" $(ON_TWO_CORES)
 
 test-slow: $(INSTALLED)
-	scripts/loopback-only $(BIN)/pytest -m "slow and not every_core" --numprocesses 2 --dist worksteal
-	scripts/loopback-only $(BIN)/pytest -m every_core
+	scripts/install-test-programs ip prometheus redis-server
+	$(PYTEST) -m "slow and not cluster" $(ON_TWO_CORES)
 
 # Needs root, to make its machines.
 test-cluster: $(INSTALLED)
 	scripts/install-test-programs ip rsync sshd uptime
-	scripts/loopback-only $(BIN)/pytest -m cluster
+	$(PYTEST) -m cluster
+
+# The few fast tests that need a server are skipped without it, so the servers come first.
+test-all:
+	scripts/install-test-programs prometheus redis-server
+	$(MAKE) test
+	$(MAKE) test-slow
+ifeq ($(shell id -u),0)
+	$(MAKE) test-cluster
+else
+	@echo "The cluster tests were skipped, because they need root."
+endif
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 install: $(INSTALLED)
 
