@@ -64,8 +64,8 @@ class AgentConfig(Settings, ABC):
     sampling: ClassVar[Literal["clips", "rollouts"]]
     sections: ClassVar[Mapping[str, builtins.type[Settings]]] = {}
 
-    kind: str | None = Field(None, description="The recipe sets this to the agent that it is for.")
-    type: str | None = Field(None, description="Names your own agent, as module:Class.")
+    kind: str | None = Field(None, description="The recipe sets this to its built-in agent.")
+    type: str | None = Field(None, description="This names your own agent, as module:Class.")
     batch_size: int = Field(32, ge=1, le=4096, description="An update uses this many samples.")
 
     @abstractmethod
@@ -131,10 +131,10 @@ class ObjectiveConfig(Settings):
 
     least_cells: ClassVar[int] = 1
 
-    type: str | None = Field(None, description="Names your own objective, as module:Class.")
+    type: str | None = Field(None, description="This names your own objective, as module:Class.")
     weight: float = Field(1, ge=0, description="The objective's loss is multiplied by this.")
     learning_rate: float | None = Field(
-        None, gt=0, description="Gives it an Adam step of its own. Null adds it to the RL loss."
+        None, gt=0, description="With a rate, it has its own Adam. With null, it joins the RL loss."
     )
 
     @property
@@ -161,10 +161,14 @@ class ReplayConfig(Settings):
 
     capacity: int = Field(100_000, ge=1, description="Replay holds this many steps in all.")
     warmup_steps: int = Field(1600, ge=1, description="Updates begin after this many steps.")
-    priority_exponent: Probability = Field(0.5, description="At 0, sampling is uniform.")
+    priority_exponent: Probability = Field(
+        0.5, description="Priorities are raised to this power. At 0, sampling is uniform."
+    )
     beta_start: Probability = Field(0.4, description="The importance exponent β starts here.")
-    beta_end: Probability = Field(1, description="β moves linearly from the warm-up to this.")
-    beta_steps: int | None = Field(None, ge=1, description="β ends at this step, or at the last.")
+    beta_end: Probability = Field(1, description="After the warm-up, β moves linearly to this.")
+    beta_steps: int | None = Field(
+        None, ge=1, description="β stops moving at this step. Null means the run's last step."
+    )
     saved: bool = Field(True, description="Checkpoints hold replay. If not, a resume refills it.")
     prefetch: int = Field(
         0, ge=0, le=64, description="This many batches are fetched ahead of their updates."
@@ -182,14 +186,20 @@ class EvalConfig(Settings):
     episodes: Annotated[int, Limit(100_000)] = Field(
         100, ge=1, description="An evaluation plays this many whole episodes."
     )
-    every: int = Field(0, ge=0, description="Evaluates every so many steps, or at 0 only the end.")
+    every: int = Field(
+        0,
+        ge=0,
+        description="The run is evaluated at this interval of steps. At 0, only its end is.",
+    )
     envs: int = Field(8, ge=1, le=256, description="This many episodes are played side by side.")
 
 
 class CheckpointConfig(Settings):
     """Saving. None of it affects training."""
 
-    every: int = Field(0, ge=0, description="Saves every so many steps, or at 0 by the clock.")
+    every: int = Field(
+        0, ge=0, description="The run is saved at this interval of steps. At 0, the clock decides."
+    )
     keep: int = Field(3, ge=2, description="This many of the newest checkpoints are kept.")
 
 
@@ -210,10 +220,14 @@ class RunConfig(Settings):
     )
     envs: int = Field(1, ge=1, le=4096, description="Training uses this many environments.")
     envs_per_group: int = Field(1, ge=1, description="This many environments act as one batch.")
-    steps_per_round: int = Field(1, ge=1, description="Each environment takes so many a round.")
+    steps_per_round: int = Field(
+        1, ge=1, description="Each environment takes this many steps in a round."
+    )
     lag: int = Field(0, ge=0, le=16, description="Collection runs this many rounds ahead.")
-    precision: Precision = Field("auto", description="The learner's wide layers compute in this.")
-    log_every: int = Field(500, ge=1, description="Metrics are logged every so many steps.")
+    precision: Precision = Field(
+        "auto", description="The learner's wide layers use this precision."
+    )
+    log_every: int = Field(500, ge=1, description="Metrics are logged at this interval of steps.")
 
     augmentation: AugmentationConfig = AugmentationConfig()
     env: EnvConfig

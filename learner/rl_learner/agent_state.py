@@ -43,7 +43,8 @@ def restore(
             _, title, name, kind = key.split("/")
             parameter, value = parameters[name], torch.tensor(array, device=agent.device)
             # The fused step needs moments in their parameter's layout; load_state_dict drops it.
-            moment = value if kind == "step" else torch.empty_like(parameter).copy_(value)
+            is_scalar = kind == "step" or value.shape != parameter.shape
+            moment = value if is_scalar else torch.empty_like(parameter).copy_(value)
             optimizers[title].state[parameter][kind] = moment
     for offset, (name, generator) in enumerate(generators(agent).items()):
         if name in arrays:

@@ -75,7 +75,7 @@ class Learner:
         self._version = self._updates = 0
 
     def hardware(self) -> dict[str, str | int]:
-        """What this role computes with. The path turns eager if an update fails its trial."""
+        """What this role computes with. The path turns eager if the guard rejects an update."""
         use_threads(self._threads)
         return {
             "device": str(self._device),

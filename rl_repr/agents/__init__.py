@@ -4,6 +4,7 @@ from rl_repr.agents.base import Agent
 from rl_repr.agents.off_policy import Batches, OffPolicyAgent, OffPolicyConfig, Update
 from rl_repr.agents.on_policy import OnPolicyAgent, OnPolicyConfig, Rollouts
 from rl_repr.agents.policy import Decision, Exploration, Policy, State
+from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.optimization import descend, frozen_copy, fused_adam, move_towards
 from rl_repr.config import AgentConfig, Phase, RunConfig
 from rl_repr.envs import EnvSpec
@@ -30,8 +31,10 @@ __all__ = [
     "Scheduled",
     "State",
     "Update",
+    "compilable",
     "descend",
     "frozen_copy",
     "fused_adam",
     "move_towards",
+    "recordable",
 ]

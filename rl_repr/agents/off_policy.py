@@ -25,7 +25,7 @@ class OffPolicyConfig(AgentConfig):
     sampling = "clips"
 
     updates_per_step: Annotated[float, Limit(1000)] = Field(
-        1, gt=0, description="This is the replay ratio."
+        1, gt=0, description="The learner makes this many updates for each step."
     )
 
     @property

@@ -22,7 +22,9 @@ class OnPolicyConfig(AgentConfig):
     epochs: Annotated[int, Limit(1000)] = Field(
         3, ge=1, description="Each rollout gets this many shuffled passes."
     )
-    batch_size: int = Field(256, ge=1, le=65_536, description="No update uses more steps.")
+    batch_size: int = Field(
+        256, ge=1, le=65_536, description="An update uses at most this many steps."
+    )
 
     def batches(self, rollout_steps: int) -> int:
         """The updates in one pass. They are equal in size, to within a step."""

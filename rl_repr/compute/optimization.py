@@ -36,8 +36,8 @@ def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
     Dead units have such moments, far too small to move a weight. Call this between steps, since it
     reads a value back from the device.
     """
-    for state in adam.state.values():
-        if state["step"].item() % _STEPS_BETWEEN_DROPS == 0:
+    for state in adam.state.values():  # a user's agent may have optimisers of other kinds
+        if "exp_avg_sq" in state and state["step"].item() % _STEPS_BETWEEN_DROPS == 0:
             for moment in (state["exp_avg"], state["exp_avg_sq"]):
                 moment.masked_fill_(moment.abs() < _FADED, 0)
 

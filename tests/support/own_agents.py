@@ -13,7 +13,6 @@ from rl_repr.agents import (
     Scheduled,
     Update,
     descend,
-    fused_adam,
 )
 
 
@@ -22,7 +21,7 @@ class CountingPolicy(Policy):
 
     def __init__(self, run, spec):
         super().__init__(run, spec)
-        self.estimate = nn.Parameter(torch.zeros(1))
+        self.estimate = nn.Parameter(torch.zeros(2))
 
     def initial_state(self, count):
         return {"age": torch.zeros(count, dtype=torch.int64)}
@@ -51,7 +50,8 @@ class Counting(OffPolicyAgent):
 
     def __init__(self, run, spec, device):
         super().__init__(run, spec, device)
-        self.any_name = fused_adam(self.policy.parameters(), learning_rate=0.1)
+        self.any_name = torch.optim.RMSprop(self.policy.parameters(), 0.1, momentum=0.5)
+        self.another = torch.optim.NAdam(self.policy.parameters(), 0.1)
         self.dice = torch.Generator().manual_seed(0)
 
     def pretrain(self, phase, replay, updates):
@@ -60,8 +60,11 @@ class Counting(OffPolicyAgent):
 
     def update(self, clips, weights):
         returns, factors = self.n_step_return(clips)
-        errors = (self.policy.estimate - returns + torch.rand(1, generator=self.dice)).square()
+        errors = (
+            self.policy.estimate.sum() - returns + torch.rand(1, generator=self.dice)
+        ).square()
         descend(self.any_name, errors.mean(), max_norm=None)
+        self.another.step()
         # A scripted frame's third pixel is its step.
         gap = clips.bootstrap[:, -1, 0, 0, 2].float() - clips.frames[:, -1, 0, 0, 2]
         logged = {"loss/total": errors.mean(), "seen/return": returns.mean()}

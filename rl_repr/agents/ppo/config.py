@@ -11,13 +11,13 @@ from rl_repr.settings.schedules import Scheduled
 class PPOConfig(OnPolicyConfig):
     """The defaults are those of the PPO in TempAl's code."""
 
-    learning_rate: Scheduled[float] = Field(2e-4, gt=0, description="Adam takes steps this large.")
+    learning_rate: Scheduled[float] = Field(2e-4, gt=0, description="This is Adam's learning rate.")
     adam_epsilon: float = Field(1e-8, gt=0, description="This is Adam's ε.")
     max_gradient_norm: float | None = Field(
         None, gt=0, description="Gradients are clipped to this norm. Null never clips."
     )
 
-    discount: Scheduled[Probability] = Field(0.99, description="This is γ.")
+    discount: Scheduled[Probability] = Field(0.99, description="This is the discount factor γ.")
     gae_lambda: Probability = Field(0.95, description="This is λ of the advantage estimate.")
     reward_clip: float | None = Field(None, gt=0, description="Learning clips rewards to ± this.")
     scale_rewards: bool = Field(True, description="Values are learnt in a unit fitted to returns.")

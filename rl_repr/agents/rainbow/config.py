@@ -13,20 +13,22 @@ from rl_repr.settings.schedules import Scheduled
 class RainbowConfig(OffPolicyConfig):
     """The defaults are those that the Atari-100k recipes share."""
 
-    learning_rate: Scheduled[float] = Field(1e-4, gt=0, description="Adam takes steps this large.")
+    learning_rate: Scheduled[float] = Field(1e-4, gt=0, description="This is Adam's learning rate.")
     adam_epsilon: float = Field(1.5e-4, gt=0, description="This is Adam's ε.")
     max_gradient_norm: float | None = Field(
         10, gt=0, description="Gradients are clipped to this norm. Null never clips."
     )
 
-    discount: Scheduled[Probability] = Field(0.99, description="This is γ.")
+    discount: Scheduled[Probability] = Field(0.99, description="This is the discount factor γ.")
     n_step: Annotated[Scheduled[int], Limit(10_000)] = Field(
         10, ge=1, description="A target sums this many rewards."
     )
     reward_clip: float | None = Field(None, gt=0, description="Learning clips rewards to ± this.")
     scale_rewards: bool = Field(True, description="Values are learnt in a unit fitted to returns.")
     double_q: bool = Field(True, description="The online network picks the bootstrap action.")
-    target_period: int = Field(1, ge=1, description="The target is copied every so many updates.")
+    target_period: int = Field(
+        1, ge=1, description="The target network is copied at this interval of updates."
+    )
 
     hidden_size: int = Field(256, ge=1, le=8192, description="Each hidden layer is this wide.")
     dueling: bool = Field(True, description="The head has value and advantage streams.")
@@ -39,16 +41,22 @@ class RainbowConfig(OffPolicyConfig):
         "c51", description="c51 learns distributions of returns, and huber learns their means."
     )
     atoms: int = Field(51, ge=2, le=1001, description="C51's support has this many atoms.")
-    value_min: float | None = Field(None, description="Fixes the lowest atom. Null fits it.")
-    value_max: float | None = Field(None, description="Fixes the highest atom. Null fits it.")
+    value_min: float | None = Field(
+        None, description="This is the lowest atom's value. Null fits it to the returns."
+    )
+    value_max: float | None = Field(
+        None, description="This is the highest atom's value. Null fits it to the returns."
+    )
     priority: Literal["cross_entropy", "kl", "total"] = Field(
         "cross_entropy", description="C51 prioritises by this; total adds the objectives' mean."
     )
 
     noisy_sigma: float = Field(0, ge=0, description="This is the noisy layers' σ₀. 0 has no noise.")
     epsilon_start: Probability = Field(0, description="ε has this value during the warm-up.")
-    epsilon_end: Probability = Field(0, description="ε then moves linearly to this value.")
-    epsilon_decay_steps: int = Field(0, ge=0, description="That takes this many steps.")
+    epsilon_end: Probability = Field(0, description="After the warm-up, ε moves linearly to this.")
+    epsilon_decay_steps: int = Field(
+        0, ge=0, description="ε reaches its last value this many steps after the warm-up."
+    )
     eval_epsilon: Probability = Field(0.001, description="ε has this value in evaluation.")
     eval_noise: bool = Field(False, description="The noisy layers stay noisy in evaluation.")
 

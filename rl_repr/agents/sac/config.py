@@ -24,14 +24,22 @@ class SACConfig(OffPolicyConfig):
     learning_rate: Scheduled[float] = Field(
         1e-3, gt=0, description="The actor, the critic and the encoder learn at this rate."
     )
-    discount: Scheduled[Probability] = Field(0.99, description="This is γ.")
+    discount: Scheduled[Probability] = Field(0.99, description="This is the discount factor γ.")
     scale_rewards: bool = Field(True, description="Values are learnt in a unit fitted to rewards.")
     views: int = Field(1, ge=1, le=8, description="Each stack gets this many views (DrQ's K, M).")
 
-    actor_period: int = Field(2, ge=1, description="The actor and α learn every so many updates.")
-    target_period: int = Field(2, ge=1, description="The target moves every so many updates.")
-    q_target_rate: float = Field(0.01, gt=0, le=1, description="This is τ of the Q networks.")
-    encoder_target_rate: float = Field(0.05, gt=0, le=1, description="This is τ of the rest.")
+    actor_period: int = Field(
+        2, ge=1, description="The actor and α learn at this interval of updates."
+    )
+    target_period: int = Field(
+        2, ge=1, description="The target network moves at this interval of updates."
+    )
+    q_target_rate: float = Field(
+        0.01, gt=0, le=1, description="The target's Q networks move at this rate."
+    )
+    encoder_target_rate: float = Field(
+        0.05, gt=0, le=1, description="The target's encoder and projection move at this rate."
+    )
 
     initial_temperature: float = Field(0.1, gt=0, description="The temperature α starts here.")
     temperature_learning_rate: float = Field(1e-4, gt=0, description="α learns at this rate.")
