@@ -2,19 +2,27 @@
 
 import torch
 
+from rl_actors.renderer import check_renderer
 from rl_repr.agents.registry import build_policy
 from rl_repr.compute.hardware import use_threads
 from rl_repr.config import RunConfig
-from rl_repr.envs import EnvSpec
+from rl_repr.envs import EnvSpec, rendering
 
 # Sums round differently on more threads, and actors gain more from being many than from being wide.
 THREADS = 1
 
 
 class Actor:
-    """Plays a CPU copy of the policy."""
+    """Plays a CPU copy of the policy.
 
-    def __init__(self, config: RunConfig, spec: EnvSpec) -> None:
+    Args:
+        renderer: The run's DMControl renderer, if it has chosen one. Each actor checks its own
+            machine's, which the driver cannot see on a cluster.
+    """
+
+    def __init__(self, config: RunConfig, spec: EnvSpec, *, renderer: str | None = None) -> None:
+        if renderer is not None:
+            check_renderer(renderer)
         use_threads(THREADS)
         self._config = config
         self._policy = build_policy(config, spec)
@@ -22,4 +30,6 @@ class Actor:
     def hardware(self) -> dict[str, str | int]:
         """What this role computes with."""
         use_threads(THREADS)
-        return {"device": "cpu", "threads": torch.get_num_threads()}
+        env, threads = self._config.env, torch.get_num_threads()
+        renders = env.family == "dmc" and env.observation == "pixels"
+        return {"device": "cpu", "threads": threads, **(rendering.in_use() if renders else {})}

@@ -33,8 +33,16 @@ class Collector(Actor):
         steps: Those that the run has already taken. Its games are new ones all the same.
     """
 
-    def __init__(self, config: RunConfig, spec: EnvSpec, group_ids: range, steps: int = 0) -> None:
-        super().__init__(config, spec)
+    def __init__(
+        self,
+        config: RunConfig,
+        spec: EnvSpec,
+        group_ids: range,
+        steps: int = 0,
+        *,
+        renderer: str | None = None,
+    ) -> None:
+        super().__init__(config, spec, renderer=renderer)
         self._groups = [_Group(config, self._policy, group_id, steps) for group_id in group_ids]
         self._steps = steps
 

@@ -1,13 +1,11 @@
 """Opening an environment by its id. Each backend is imported only when it is used."""
 
 from contextlib import closing
-from importlib.util import find_spec
 
 from rl_repr.compute.progress import report_progress
 from rl_repr.envs import names
 from rl_repr.envs.base import Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
-from rl_repr.errors import ConfigError
 
 
 def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
@@ -22,12 +20,6 @@ def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
 
         return (FilmedAtariEnv if filmed else AtariEnv)(config)
     if config.family == "dmc":
-        if find_spec("dm_control") is None:
-            raise ConfigError(
-                "DMControl needs dm-control, which is not installed. From Python 3.13 on, pip "
-                "leaves it out, since it requires labmaze, which has no wheels. The tasks do not "
-                "use labmaze, so run: pip install --no-deps dm-control==1.0.54"
-            )
         from rl_repr.envs.dmc import DMControlEnv
 
         return DMControlEnv(config, filmed=filmed)

@@ -12,8 +12,11 @@ import os
 import subprocess
 import sys
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
+
+from rl_repr.errors import ConfigError
 
 # A user may set these to override the automatic choice.
 VARIABLES = ("MUJOCO_GL", "MUJOCO_EGL_DEVICE_ID", "PYOPENGL_PLATFORM")
@@ -36,9 +39,14 @@ def prefer(renderer: str | None) -> None:
 @cache
 def load_suite() -> tuple[Any, str | None]:
     """Import `dm_control.suite`. Also return the reason, if it cannot render here."""
+    if find_spec("dm_control") is None:
+        raise ConfigError(
+            "DMControl needs dm-control, which is not installed. From Python 3.13 on, pip leaves "
+            "it out, since it requires labmaze, which has no wheels. The tasks do not use labmaze, "
+            "so run: pip install --no-deps dm-control==1.0.54"
+        )
     variables, problem = _choose_backend()
-    # The variables are restored afterwards, so that workers on other machines make their own
-    # choice.
+    # The variables are restored afterwards, so that workers on other machines choose their own.
     with patch.dict(os.environ, variables):
         from dm_control import _render, suite
 

@@ -111,10 +111,10 @@ def load_newest_whole(folder: Path, warn: Callable[[str], None]) -> Checkpoint |
         except DamagedCheckpoint as error:
             damaged.append((path, error))
             continue
-        for spoilt, cause in damaged:
-            aside = spoilt.with_name(f"damaged-{spoilt.name}")
+        for broken, cause in damaged:
+            aside = broken.with_name(f"damaged-{broken.name}")
             shutil.rmtree(aside, ignore_errors=True)
-            despite_readers(spoilt.rename, aside)
+            despite_readers(broken.rename, aside)
             warn(f"{cause} It is now {aside.name}; going on from {path.name}.")
         return found
     if damaged:

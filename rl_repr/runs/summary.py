@@ -193,7 +193,7 @@ def read_summary(directory: Path) -> Summary | None:
                 )
     except ConfigError as error:
         raise ConfigError(
-            f"In {directory}, {error} Mend it; or remove it, and `rl-repr resume` writes it anew "
-            "from the run's checkpoint."
+            f"In {directory}, {error} Correct it, or remove it, and `rl-repr resume` writes it "
+            "anew from the run's checkpoint."
         ) from None
     return summary

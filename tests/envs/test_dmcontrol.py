@@ -15,8 +15,7 @@ import pytest
 
 import rl_cluster
 from conftest import read_metrics, run_command
-from rl_actors import Collector
-from rl_actors.renderer import DMControlEvaluator
+from rl_actors import Collector, Evaluator
 from rl_repr import ConfigError
 from rl_repr.envs import make_env, names, rendering
 from rl_repr.envs.rendering import VARIABLES, load_suite
@@ -252,7 +251,7 @@ def test_a_run_keeps_its_renderer_until_it_is_asked_not_to(train, machine, cli):
 
 def test_nodes_with_different_renderers_all_take_the_software_one(train, machine, monkeypatch):
     without_a_gpu = {"device": "cpu", "threads": 1, "renderer": "llvmpipe", "backend": "osmesa"}
-    monkeypatch.setattr(DMControlEvaluator, "hardware", lambda _: without_a_gpu)
+    monkeypatch.setattr(Evaluator, "hardware", lambda _: without_a_gpu)
     summary = train("sac", **BRIEF).summary
     assert summary["renderer"] == summary["placement"]["roles"]["collector 0"]["renderer"]
     assert (summary["renderer"], summary["restarts"]) == ("llvmpipe", 0)

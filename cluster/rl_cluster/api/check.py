@@ -79,7 +79,7 @@ def _tried(config: EnvConfig, patience: float, *, resumed: bool) -> EnvSpec:
             check_image_size(config.id, env.own.observation_space.shape or ())
         with inline_runtime(patience) as runtime:
             try:
-                runtime.spawn("trial", DryRun, env).call("run").result()
+                runtime.spawn("dry run", DryRun, env).call("run").result()
             except Fault as fault:
                 raise fault.error from fault.error.__cause__
         try:

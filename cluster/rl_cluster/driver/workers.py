@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from rl_actors import Collector, Evaluator
-from rl_actors.renderer import DMControlCollector, DMControlEvaluator
 from rl_cluster.driver.learner_setup import make_learner, make_replay
 from rl_cluster.driver.provenance import Provenance, changed_code, code_of
 from rl_cluster.driver.recorder import Recorder
@@ -126,11 +125,8 @@ class Workers:
         self.evaluator = self._spawn_actor("evaluator", Evaluator)
 
     def _spawn_actor(self, name: str, kind: type, *args: Any) -> Worker:
-        args, env = (self._config, self.spec, *args), self._config.env
-        if env.family == "dmc" and env.observation == "pixels":
-            kind = DMControlCollector if kind is Collector else DMControlEvaluator
-            args = (self._provenance.renderer, *args)
-        return self._runtime.spawn(name, kind, *args)
+        renderer = self._provenance.renderer
+        return self._runtime.spawn(name, kind, self._config, self.spec, *args, renderer=renderer)
 
     def _kill_all(self) -> None:
         for worker in self:

@@ -12,11 +12,11 @@ _SLACK = 10
 _LEAST_START_UP_SECONDS = 60
 
 
-class Pulse(NamedTuple):
-    """`beats` rises while a process runs at all, and `ticks` while its work advances."""
+class Heartbeat(NamedTuple):
+    """`beats` rises while a process runs at all, and `progress` while its work advances."""
 
     beats: int
-    ticks: int
+    progress: int
 
 
 class Watch:
@@ -28,7 +28,7 @@ class Watch:
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._last: Pulse | None = None
+        self._last: Heartbeat | None = None
         self._silent = self._idle = self._slowest = 0.0
 
     def progressed(self) -> None:
@@ -39,16 +39,18 @@ class Watch:
         """Starting up says nothing about how slow the work is."""
         self._silent = self._idle = self._slowest = 0
 
-    def poll(self, pulse: Pulse | None) -> str | None:
+    def poll(self, heartbeat: Heartbeat | None) -> str | None:
         """Call every `POLL_SECONDS` of waiting. Returns what is wrong, if anything is."""
-        if pulse is not None and (self._last is None or pulse.ticks != self._last.ticks):
+        if heartbeat is not None and (
+            self._last is None or heartbeat.progress != self._last.progress
+        ):
             self.progressed()
         else:
             self._idle += POLL_SECONDS
-            self._silent = self._silent + POLL_SECONDS if pulse == self._last else 0
-        self._last = pulse
+            self._silent = self._silent + POLL_SECONDS if heartbeat == self._last else 0
+        self._last = heartbeat
 
-        if pulse is None:
+        if heartbeat is None:
             late = self._idle > max(_SLACK * self._patience, _LEAST_START_UP_SECONDS)
             return f"did not start within {self._idle:.0f} s" if late else None
         if self._silent > max(self._patience, _SLACK * self._slowest):

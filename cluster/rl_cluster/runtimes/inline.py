@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from rl_cluster.faults.errors import Fault, WorkerLost
-from rl_cluster.faults.watch import PATIENCE, POLL_SECONDS, Pulse, Watch, this_process
+from rl_cluster.faults.watch import PATIENCE, POLL_SECONDS, Heartbeat, Watch, this_process
 from rl_cluster.runtimes.base import Runtime
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
 from rl_repr.compute.hardware import use_threads
@@ -123,7 +123,7 @@ def _interrupting_stuck_calls(runtime: _InlineRuntime) -> Iterator[None]:
                 return
             verdicts.clear()
             if (busy := runtime.busy) and (
-                verdict := busy.watch.poll(Pulse(beats, progress_count()))
+                verdict := busy.watch.poll(Heartbeat(beats, progress_count()))
             ):
                 verdicts[busy] = verdict
                 with suppress(OSError):

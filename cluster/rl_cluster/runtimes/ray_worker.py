@@ -17,7 +17,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
 
 from rl_cluster.faults.errors import Fault, WorkerLost
-from rl_cluster.faults.watch import POLL_SECONDS, Pulse, Watch, this_process
+from rl_cluster.faults.watch import POLL_SECONDS, Heartbeat, Watch, this_process
 from rl_cluster.runtimes.stopwatch import Stopwatch, Usage, charged_to
 from rl_repr.compute.machine import keep_freed_memory
 from rl_repr.compute.progress import progress_count
@@ -57,7 +57,7 @@ class _Host:
 
 def _send_heartbeats(key: str, stopwatch: Stopwatch) -> None:
     for beats in count():
-        _internal_kv_put(key, json.dumps([Pulse(beats, progress_count()), stopwatch.usage()]))
+        _internal_kv_put(key, json.dumps([Heartbeat(beats, progress_count()), stopwatch.usage()]))
         time.sleep(POLL_SECONDS)
 
 
@@ -109,11 +109,11 @@ class RayWorker:
                 (self._watch.started if reference is self._built else self._watch.progressed)()
                 return value
 
-    def _last_heartbeat(self) -> tuple[Pulse, Usage] | tuple[None, None]:
+    def _last_heartbeat(self) -> tuple[Heartbeat, Usage] | tuple[None, None]:
         if not (posted := _internal_kv_get(self._heartbeat_key)):
             return None, None
         heartbeat, usage = json.loads(posted)
-        return Pulse(*heartbeat), Usage(*usage)
+        return Heartbeat(*heartbeat), Usage(*usage)
 
     def _fault_of(self, error: RayTaskError) -> Fault:
         """Return the fault that an inline run would raise. The learner passes on a shard's."""

@@ -1,7 +1,7 @@
 # The hyperparameters are those of Dopamine's labs/atari_100k/configs/OTRainbow.gin.
 # The network differs: Dopamine pads its convolutions, and starts from Xavier's weights.
 # docs/explanation/agents.md lists the differences.
-about: Over-trained Rainbow (Kielak 2020), with Dopamine's settings
+about: Over-trained Rainbow (Kielak 2020), with Dopamine's hyperparameters
 agent:
   kind: rainbow
   hidden_size: 512

@@ -13,7 +13,7 @@ from conftest import read_metrics
 from processes import checkpoints, role, running, summary, survivors, wait_until
 from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.supervision import Supervisor
-from rl_cluster.faults.watch import POLL_SECONDS, Pulse, Watch
+from rl_cluster.faults.watch import POLL_SECONDS, Heartbeat, Watch
 from rl_repr.envs.custom.dry_run import LEAST_STEPS
 from rl_repr.errors import BadData
 from rl_repr.runs.checkpoint import Checkpoint
@@ -23,25 +23,25 @@ CUED = {"env": "faulty:Cued-v0", "out": "run", "checkpoint_every": 20}
 SPOILER = {"objectives.spoiler.type": "faulty:Spoiler", "env.frame_size": 36}
 
 
-def seconds_until_verdict(watch, pulses):
-    for polls, pulse in enumerate(pulses, 1):
-        if verdict := watch.poll(pulse):
+def seconds_until_verdict(watch, heartbeats):
+    for polls, heartbeat in enumerate(heartbeats, 1):
+        if verdict := watch.poll(heartbeat):
             return polls * POLL_SECONDS, verdict
     return None
 
 
 def test_a_silent_worker_is_frozen_after_the_patience_and_an_idle_one_stuck_after_ten_times():
-    assert seconds_until_verdict(Watch(30), [Pulse(7, 7)] * 999) == (31, "was frozen for 30 s")
-    idle = [Pulse(beats, 7) for beats in range(999)]
+    assert seconds_until_verdict(Watch(30), [Heartbeat(7, 7)] * 999) == (31, "was frozen for 30 s")
+    idle = [Heartbeat(beats, 7) for beats in range(999)]
     assert seconds_until_verdict(Watch(30), idle) == (301, "made no progress for 300 s")
     assert seconds_until_verdict(Watch(30), [None] * 999)[1] == "did not start within 300 s"
 
 
 def test_a_call_may_take_for_ever_while_it_advances_and_slow_steps_stretch_the_deadline():
     watch, polls_a_step = Watch(1), int(8 / POLL_SECONDS)
-    slow = [Pulse(beats, beats // polls_a_step) for beats in range(100 * polls_a_step + 1)]
+    slow = [Heartbeat(beats, beats // polls_a_step) for beats in range(100 * polls_a_step + 1)]
     assert seconds_until_verdict(watch, slow) is None
-    stuck = [Pulse(beats, 100) for beats in range(999)]
+    stuck = [Heartbeat(beats, 100) for beats in range(999)]
     assert seconds_until_verdict(watch, stuck)[0] == pytest.approx(80, abs=5)
 
 
