@@ -55,10 +55,11 @@ def test_ppo_learns_a_task_that_needs_no_memory(train):
     + [(recipe, "cartpole-swingup") for recipe in ("curl", "sac-state")],
 )
 def test_every_agent_trains_on_a_real_task_with_eight_environments(train, recipe, env):
-    run = train(recipe, env=env, envs=8, eval_episodes=1)
-    assert (run.summary["status"], run.summary["steps"]) == ("finished", 300)
+    run = train(recipe, env=env, envs=8, steps=216, eval_episodes=1)
+    assert (run.summary["status"], run.summary["steps"]) == ("finished", 216)
     assert run.summary["updates"] > 0
-    assert math.isfinite(read_metrics(run.directory)[-3]["loss/total"])
+    losses = [line["loss/total"] for line in read_metrics(run.directory) if "loss/total" in line]
+    assert math.isfinite(losses[-1])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

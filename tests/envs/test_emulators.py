@@ -55,7 +55,6 @@ def test_an_isolated_emulators_faults_come_back_with_their_cause():
     there.close()
 
 
-@pytest.mark.slow
 def test_one_instance_on_a_machine_is_refused_before_training(train):
     with pytest.raises(ConfigError, match=r"(?s)FileExistsError.*not a second time"):
         train(env="emulators:Locking-v0", out="run")
