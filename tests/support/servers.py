@@ -17,7 +17,9 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"`make test-all` installs {program}")
+    return pytest.mark.skipif(
+        not shutil.which(program), reason=f"`make test-all` installs {program}"
+    )
 
 
 def free_port():
