@@ -28,7 +28,7 @@ from rl_repr.networks.encoders import CONVOLUTIONS, Encoder, EncoderConfig
 from rl_repr.networks.layers import Layers, convolved_shape
 from rl_repr.plugins import load_class
 from rl_repr.settings import Limit, Probability, Settings
-from rl_repr.settings.schedules import AS_TEXT, Schedule
+from rl_repr.settings.schedules import AS_TEXT, Schedule, value_at
 
 
 @dataclass(frozen=True)
@@ -281,17 +281,24 @@ class RunConfig(Settings):
         return self.envs * self.steps_per_round
 
     @property
-    def phases(self) -> list[Phase]:
-        return self.agent.phases(self)
+    def phases(self) -> list[tuple[Phase, int]]:
+        """Each of the agent's phases, with the run's step after which its updates are due."""
+        found, steps = [], 0
+        for phase in self.agent.phases(self):
+            found.append((phase, steps := steps + phase.steps))
+            if phase.updates:  # they come between two rounds, and the next phase after them
+                steps = self._whole_rounds(steps)
+        return found
 
     @property
     def warmup_steps(self) -> int:
         """The steps before ordinary training. Rollouts and pretraining need whole rounds."""
-        phases = self.phases
-        steps = sum(phase.steps for phase in phases)
-        if self.agent.sampling == "rollouts" or any(phase.updates for phase in phases):
-            return -(-steps // self.round_size) * self.round_size
-        return steps
+        last, steps = (self.phases or [(Phase("none"), 0)])[-1]
+        whole = last.updates or self.agent.sampling == "rollouts"
+        return self._whole_rounds(steps) if whole else steps
+
+    def _whole_rounds(self, steps: int) -> int:
+        return -(-steps // self.round_size) * self.round_size
 
     def updates_by(self, steps: int) -> int:
         """The updates of ordinary training in the run's first `steps` steps."""
@@ -373,6 +380,19 @@ class RunConfig(Settings):
         if self.encoder.type is None and not state:
             cells = max((one.least_cells for one in objectives.values()), default=1)
             self.check_frame_size(CONVOLUTIONS[self.encoder.convolutions], cells)
+        return self
+
+    @model_validator(mode="after")
+    def _learning_lasts(self) -> Self:
+        steps = max(self.steps - self.round_size, 0)
+        for name, schedule in self.agent.schedules().items():
+            value = value_at(schedule, steps=steps, updates=self.updates_by(steps))
+            if name.endswith("learning_rate") and schedule.end == value == 0:
+                raise ValueError(
+                    f"agent.{name} reaches 0 after {schedule.length:,} {schedule.unit}, so the "
+                    f"rest of the run's {self.steps:,} steps would learn nothing. Lower --steps, "
+                    "or start a run with a longer schedule."
+                )
         return self
 
 

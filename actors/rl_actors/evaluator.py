@@ -24,15 +24,15 @@ class Evaluator(Actor):
     _envs: EnvGroup | None = None
 
     def start(
-        self, weights: Weights, episodes: int, seed: int, camera: Camera | None = None
+        self, weights: Weights, steps: int, episodes: int, seed: int, camera: Camera | None = None
     ) -> None:
-        """`camera` is shown the first game."""
+        """Begin with the weights of the run's step `steps`. `camera` is shown the first game."""
         self.close()
         self._policy.load(weights)
         count = min(self._config.eval.envs, episodes)
         seeds = [draw_seed(stream(seed, "evaluation env", row)) for row in range(count)]
         self._envs = EnvGroup(self._config.env, seeds, camera=camera)
-        exploration = Exploration(stream(seed, "evaluation policy"), False, self._config.steps)
+        exploration = Exploration(stream(seed, "evaluation policy"), False, steps)
         self._player, self._rows = Player(self._policy, count, exploration), list(range(count))
         # Taking the first games to finish would favour short ones.
         self._quotas = [len(range(row, episodes, count)) for row in range(count)]

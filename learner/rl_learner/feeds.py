@@ -18,7 +18,8 @@ class Feed:
 
     Attributes:
         replay: A `ShardedReplay` for clips, or `Streams` for rollouts.
-        updates, version: The learner's, when the round begins.
+        updates: The learner's updates when the round begins.
+        version: A rollout must have been played by these weights, to within `lag`.
     """
 
     config: RunConfig

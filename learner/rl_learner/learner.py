@@ -125,18 +125,21 @@ class Learner:
         Args:
             _inserts: The shards' receipts. Taking them makes this call wait for its data.
         """
-        result = self._run(self._agent.train_round(self._feed(steps), updates), steps)
+        result = self._run(
+            self._agent.train_round(self._feed(steps, self._version), updates), steps
+        )
         self._updates += updates
         return result
 
     def pretrain(self, phase: str, steps: int, updates: int) -> tuple[Weights, Trained]:
         """Make some of a phase's updates, from the run's first `steps` steps."""
-        made = self._agent.pretrain(phase, self._feed(steps), updates)
+        # A phase may learn from steps that any earlier weights played.
+        made = self._agent.pretrain(phase, self._feed(steps, version=0), updates)
         return self._run(({f"pretraining/{k}": x for k, x in one.items()} for one in made), steps)
 
-    def _feed(self, steps: int) -> Feed:
+    def _feed(self, steps: int, version: int) -> Feed:
         kind, upload = FEEDS[self._config.agent.sampling], self._transfers.upload
-        return kind(self._config, self._replay, upload, steps, self._updates, self._version)
+        return kind(self._config, self._replay, upload, steps, self._updates, version)
 
     def _run(self, updates: Iterator[Metrics], steps: int) -> tuple[Weights, Trained]:
         use_threads(self._threads)

@@ -36,12 +36,20 @@ class FrameCache(NamedTuple):
         Args:
             version: That of the weights. None keeps nothing, for weights that may change unseen.
         """
-        key = f"{self.name}_version"
-        if version is not None and key in state and (state[key] == version).all():
+        seen, made_by = f"{self.name}_of", f"{self.name}_version"
+        if (
+            version is not None
+            and seen in state
+            and state[seen].shape == stacks.shape
+            and (state[made_by] == version).all()
+            # A policy may skip its network for a step, and the encodings are then out of date.
+            and stacks[~first, :-1].equal(state[seen][~first, 1:])
+        ):
             codes = self.advance(state[self.name], stacks[:, -1], first)
         else:
             codes = self._encode_all(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
-        return {self.name: codes, key: torch.full(first.shape, -1 if version is None else version)}
+        versions = torch.full(first.shape, -1 if version is None else version)
+        return {self.name: codes, seen: stacks, made_by: versions}
 
     def advance(self, codes: Tensor, frame: Tensor, first: Tensor) -> Tensor:
         """[N, L, ...] encodings, one [N, C, H, W] frame later."""

@@ -2,33 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, Protocol
+from typing import Protocol
 
-from pydantic import Field
 from torch import Tensor
 
 from rl_repr.agents.base import Agent
 from rl_repr.config import AgentConfig, ObjectiveConfig, RunConfig
 from rl_repr.experience import ClipSpec, Rollout
 from rl_repr.objectives.combined import Metrics
-from rl_repr.settings import Limit
 
 
 class OnPolicyConfig(AgentConfig):
-    """The settings that every such agent has."""
+    """What every such agent declares."""
 
     sampling = "rollouts"
 
-    epochs: Annotated[int, Limit(1000)] = Field(
-        3, ge=1, description="Each rollout gets this many shuffled passes."
-    )
-    batch_size: int = Field(
-        256, ge=1, le=65_536, description="An update uses at most this many steps."
-    )
-
-    def batches(self, rollout_steps: int) -> int:
-        """The updates in one pass. They are equal in size, to within a step."""
-        return -(-rollout_steps // self.batch_size)
+    @abstractmethod
+    def updates_per_rollout(self, run: RunConfig) -> int:
+        """How many updates `learn` makes. Metrics and schedules count by this."""
 
     def clip_spec(self, run: RunConfig) -> ClipSpec:
         return ClipSpec(run.env.frame_stack, run.future_frames, 1, run.env.padding == "repeat")
@@ -41,7 +32,7 @@ class OnPolicyConfig(AgentConfig):
 
     def updates_in(self, run: RunConfig, steps: int) -> int:
         # A rollout that the budget cuts short teaches nothing.
-        return steps // run.round_size * self.epochs * self.batches(run.round_size)
+        return steps // run.round_size * self.updates_per_rollout(run)
 
     def refusal(self, run: RunConfig, objective: ObjectiveConfig) -> str | None:
         if objective.future_frames > run.steps_per_round:

@@ -14,12 +14,12 @@ from rl_repr.agents.frame_cache import FrameCache
 from rl_repr.compute.seeding import draw_seed
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-from rl_repr.errors import Diverged
+from rl_repr.errors import ConfigError, Diverged
 from rl_repr.experience import Weights
 from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.layers import to_unit_range
-from rl_repr.settings.schedules import value_at
+from rl_repr.settings.schedules import Schedule, value_at
 
 # What a policy remembers from step to step. Each tensor has one row for each environment.
 State = dict[str, Tensor]
@@ -114,8 +114,9 @@ class Policy(nn.Module, ABC):
 
     def value_of(self, setting: Any, exploration: Exploration) -> Any:
         """What a scheduled setting has come to at this step."""
-        steps = exploration.steps
-        return value_at(setting, steps=steps, updates=self.run.updates_by(steps))
+        if isinstance(setting, Schedule) and setting.unit == "updates":
+            raise ConfigError(f"A policy counts no updates, so write `{setting}` in steps.")
+        return value_at(setting, steps=exploration.steps, updates=0)
 
     def evaluation_settings(self) -> dict[str, float | bool]:
         """How the policy plays in evaluation. It is stated beside every score."""

@@ -11,6 +11,8 @@ from rl_repr.agents.tempal.agent import TempAl
 from rl_repr.config import AgentConfig, RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
+from rl_repr.networks.encoders import Encoder
+from rl_repr.objectives import Host
 from rl_repr.plugins import load_class
 
 AGENTS: dict[str, type[Agent]] = {"rainbow": Rainbow, "sac": SAC, "ppo": PPO, "tempal": TempAl}
@@ -39,6 +41,15 @@ def build_agent(run: RunConfig, spec: EnvSpec, device: torch.device) -> Agent:
         raise ConfigError(
             f"{run.agent.type} trains no objectives, so objectives.{name} would do nothing. "
             f"Set objectives.{name}=null, or build `self.objectives` in the agent."
+        )
+    # Settings that do nothing would make a report show two methods where there is one.
+    augments = any(isinstance(one, Host) for one in vars(agent).values())
+    encodes = any(isinstance(one, Encoder) for one in agent.modules())
+    ignored = {"encoder": not encodes, "augmentation": run.augmentation.enabled and not augments}
+    for section in (name for name in ignored if ignored[name] and name not in run.unused()):
+        raise ConfigError(
+            f"{run.agent.type} ignores the recipe's {section}. Use it through `run.build_encoder` "
+            f"and a `Host`, or name {section!r} in its config's `unused_in`."
         )
     return agent
 

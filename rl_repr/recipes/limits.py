@@ -10,6 +10,7 @@ from rl_repr.errors import ConfigError
 from rl_repr.recipes.schema import Schema
 from rl_repr.settings import Limit
 from rl_repr.settings.documents import Layer
+from rl_repr.settings.schedules import AS_TEXT, Schedule, largest
 
 _OURS = Schema({}).fields
 LIMITS = {
@@ -23,6 +24,8 @@ _MOST_IN_AN_IMAGE = 4096 * 4096 * 3
 def check_limits(settings: Layer) -> None:
     """A user's own classes set their own."""
     for key, value in settings.items():
+        if key in _OURS and AS_TEXT in _OURS[key].metadata and isinstance(value, str):
+            value = largest(Schedule.parse(value, float))
         if key in _OURS and type(value) in _LARGEST:
             most = LIMITS.get(key, _LARGEST[type(value)])
             if abs(value) > most:

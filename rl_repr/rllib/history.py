@@ -21,8 +21,7 @@ _FRAMES_AT_ONCE = 256
 class ActingHistory(ConnectorV2):
     """Embeds only each environment's newest frame, until the weights change."""
 
-    _stacks = np.empty(0)
-    _state: State
+    _state: State | None = None
 
     @torch.no_grad()
     def __call__(self, *, rl_module: Any, batch: Any, episodes: Any, **_: Any) -> Any:
@@ -32,13 +31,9 @@ class ActingHistory(ConnectorV2):
         for episode, seen in zip(episodes, np.minimum(ages + 1, length).tolist(), strict=True):
             observations = episode.get_observations(slice(-seen, None))
             parts.append(_frames(observations, network, seen, padding=length - seen))
-        stacks, before, going_on = np.stack(parts), self._stacks, ages > 0
-        # RLlib does not promise the same episodes in the same rows as in the last call.
-        if stacks.shape != before.shape or (stacks[going_on, :-1] != before[going_on, 1:]).any():
-            self._state = {}
-        inputs = torch.from_numpy(stacks), self._state, torch.from_numpy(~going_on)
+        inputs = torch.from_numpy(np.stack(parts)), self._state or {}, torch.from_numpy(ages == 0)
         cache = FrameCache(HISTORY, embedder, repeat_first=False)
-        self._stacks, self._state = stacks, cache.update(*inputs, int(embedder.version))
+        self._state = cache.update(*inputs, int(embedder.version))
         histories = self._state[HISTORY].numpy().copy()
         for episode, history in zip(episodes, histories, strict=True):
             self.add_batch_item(batch, HISTORY, history, episode)

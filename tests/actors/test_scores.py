@@ -37,7 +37,7 @@ def test_a_policy_that_never_fires_is_stopped_at_the_cap_and_flagged():
     # Equal values for all actions choose the first, which is NOOP.
     zeros = {name: array * 0 for name, array in snapshot(build_policy(config, spec)).items()}
     evaluator = Evaluator(config, spec)
-    evaluator.start(Weights(0, zeros), episodes=2, seed=0)
+    evaluator.start(Weights(0, zeros), steps=0, episodes=2, seed=0)
     assert [evaluator.play() for _ in range(3)][-1] == 2
     score = evaluator.score()
     assert (score["returns"], score["mean"], score["capped"]) == ([0, 0], 0, 2)

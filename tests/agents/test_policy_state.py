@@ -12,6 +12,13 @@ from scripted import SIZE, Scripted
 
 HERE = {"inline": True, "device": "cpu", "threads": 1, "quiet": True}
 COUNTING = {"agent.type": "own_agents:Counting", "env.frame_size": SIZE, "replay.warmup_steps": 20}
+CLOCK = {"agent.type": "own_agents:Clock", "env.frame_size": SIZE}
+
+
+class PaysTheAction(Scripted):
+    def step(self, action):
+        frame, _, *rest = super().step(action)
+        return frame, float(action), *rest
 
 
 class Quiz(Scripted):
@@ -28,6 +35,7 @@ class Quiz(Scripted):
         return frame, (right - 1) * 1000 + 1.0, *rest
 
 
+gym.register("PaysTheAction-v0", PaysTheAction)
 gym.register("Quiz-v0", Quiz)
 QUIZ = f"{__name__}:Quiz-v0"
 
@@ -59,11 +67,26 @@ def test_phases_run_in_order_and_in_slices_and_a_resume_repeats_none(train):
     assert (slices(run.directory), longer.summary["updates"]) == ([*first, (30, 8, False)], 10)
 
 
+def test_each_phase_has_rounds_of_its_own_and_evaluation_sees_the_current_step(train):
+    settings = CLOCK | {"agent.action": "linear 0 to 2 over 32 steps"}
+    experiment = {"env": f"{__name__}:PaysTheAction-v0", "envs": 1, "steps": 32, "eval_every": 16}
+    run = train("ppo", **experiment, settings=settings)
+    lines = read_metrics(run.directory)
+    slices = [(x["steps"], x["pretraining/updates"]) for x in lines if "pretraining/updates" in x]
+    assert (slices, run.summary["updates"]) == ([(8, 2), (8, 4), (16, 5)], 2)
+    # An episode has five steps, and the action is 1 at step 16 and 2 at step 32.
+    assert [x["eval/mean"] for x in lines if "eval/mean" in x] == [5, 10]
+
+
 @pytest.mark.parametrize(
     ("recipe", "env", "settings", "cause"),
     [
         ("sac", "Reach", {}, "Counting declares only discrete"),
         ("spr", "Catch", {}, "trains no objectives, so objectives.spr would do nothing"),
+        ("drq", "Catch", {}, "ignores the recipe's augmentation"),
+        ("der", "Catch", {"agent.type": "own_agents:WithoutAnEncoder"}, "ignores the recipe's enc"),
+        ("der", "Catch", {"encoder.fusion": "late"}, "does not apply, because it only counts"),
+        ("ppo", "Catch", CLOCK | {"agent.action": "linear 0 to 2 over 9 updates"}, "in steps"),
         ("der", "Catch", {"agent.atoms": 11}, "der recipe's agent is own_agents:Counting"),
         ("der", "Catch", {"agent.n_stp": 3}, "the nearest is agent.n_step"),
         ("der", "Catch", {"agent.type": "own_agents:WithoutAPolicy"}, "must have a Policy class"),

@@ -19,7 +19,7 @@ def setting(key, text, recipe="der"):
 @pytest.mark.parametrize(
     ("key", "text", "expected"),
     [
-        ("learning_rate", "linear 2e-4 to 0 over 1k steps", [2e-4, 1.5e-4, 1e-4, 0]),
+        ("learning_rate", "linear 2e-4 to 0 over 100k steps", [2e-4, 1.995e-4, 1.99e-4, 1.9e-4]),
         ("discount", "Linear from 0.9  to 0.5 over 100 updates", [0.9, 0.86, 0.82, 0.5]),
         # 16 × (1/16)^¼ = 8, and 16 × (1/16)^½ = 4.
         ("n_step", "exponential 16 to 1 over 1_000 steps", [16, 8, 4, 1]),
@@ -44,12 +44,21 @@ def test_values_along_the_way(key, text, expected):
         ("learning_rate", "linear 1 to nan over 10 steps", "finite"),
         ("learning_rate", "linear 1 to 0 over 0 steps", "one step or more"),
         ("learning_rate", "linear 1 to 0", "such as `linear 1 to 0 over 100k steps`"),
+        ("learning_rate", "linear 1e39 to 1 over 10 steps", "the limit is"),
         ("hidden_size", "linear 8 to 4 over 10 steps", "whole number"),
     ],
 )
 def test_a_schedule_that_cannot_be_followed_is_refused(key, text, cause):
     with pytest.raises(ConfigError, match=rf"agent\.{key} cannot be .*{cause}"):
         setting(key, text)
+
+
+def test_a_run_is_not_extended_past_a_learning_rate_of_0(train):
+    settings = {"agent.learning_rate": "linear 2e-4 to 0 over 128 steps", "env.frame_size": 36}
+    run = train("ppo", steps=128, eval_episodes=1, settings=settings)
+    assert read_metrics(run.directory)[1]["schedule/learning_rate"] == 0
+    with pytest.raises(ConfigError, match="reaches 0 after 128 steps, so the rest"):
+        rl_cluster.resume(run.directory, steps=320, **HERE)
 
 
 @pytest.mark.parametrize("prefetch", [0, 2])

@@ -8,6 +8,8 @@ from rl_repr.agents import (
     Decision,
     OffPolicyAgent,
     OffPolicyConfig,
+    OnPolicyAgent,
+    OnPolicyConfig,
     Phase,
     Policy,
     Scheduled,
@@ -46,6 +48,9 @@ class Counting(OffPolicyAgent):
             first = Phase("first", run.replay.warmup_steps, updates=5, updates_per_slice=2)
             return [first, Phase("second", steps=10, updates=3)]
 
+        def unused_in(self, run):
+            return {"encoder": "it only counts"}
+
     Policy = CountingPolicy
 
     def __init__(self, run, spec, device):
@@ -69,6 +74,49 @@ class Counting(OffPolicyAgent):
         gap = clips.bootstrap[:, -1, 0, 0, 2].float() - clips.frames[:, -1, 0, 0, 2]
         logged = {"loss/total": errors.mean(), "seen/return": returns.mean()}
         return Update(errors, logged | {"seen/factor": factors.mean(), "seen/gap": gap.mean()})
+
+
+class ClockPolicy(CountingPolicy):
+    """Its action is the current value of the setting `action`."""
+
+    def act(self, observation, state, first, exploration):
+        action = self.value_of(self.config.action, exploration) if exploration else 0
+        return Decision(torch.full(first.shape, action), {}), state
+
+
+class Clock(OnPolicyAgent):
+    """It makes one update for each rollout, and its phases read the latest rollout too."""
+
+    class Config(OnPolicyConfig):
+        action: Scheduled[int] = Field(0, ge=0)
+
+        def updates_per_rollout(self, run):
+            return 1
+
+        def phases(self, run):
+            return [Phase("a", 1, updates=4, updates_per_slice=2), Phase("b", 1, updates=1)]
+
+        def unused_in(self, run):
+            return super().unused_in(run) | {"encoder": "it only reads the clock"}
+
+    Policy = ClockPolicy
+
+    def __init__(self, run, spec, device):
+        super().__init__(run, spec, device)
+        self.optimizer = torch.optim.SGD(self.policy.parameters(), 0.1)
+
+    def pretrain(self, phase, replay, updates):
+        for _ in range(updates):
+            yield from self.learn(replay.latest())
+
+    def learn(self, rollout):
+        loss = (self.policy.estimate.sum() - rollout.rewards).square().mean()
+        descend(self.optimizer, loss, max_norm=None)
+        yield {"loss/total": loss}
+
+
+class WithoutAnEncoder(Counting):
+    Config = OffPolicyConfig
 
 
 class WithoutAPolicy(OffPolicyAgent):

@@ -50,7 +50,7 @@ def evaluate(
     with _filming(video) as camera, inline_runtime() as runtime:
         evaluator = runtime.spawn("evaluator", Evaluator, config, inspect_env(config.env))
         try:
-            for _ in play_episodes(evaluator, weights, config, display, camera):
+            for _ in play_episodes(evaluator, weights, run.steps, config, display, camera):
                 pass
             score = evaluator.call("score").result()
         except Fault as fault:

@@ -186,12 +186,14 @@ class Driver:
 
     def _evaluate(self) -> dict[str, Any]:
         config, recorder, workers, score = self._config, self._recorder, self._workers, None
-        weights = workers.learner.call("weights").result()
+        weights, steps = workers.learner.call("weights").result(), recorder.position.steps
         with recorder.counters.clock_stopped():
             while score is None:
                 evaluator = workers.evaluator
                 try:
-                    for _ in evaluation.play_episodes(evaluator, weights, config, self._display):
+                    for _ in evaluation.play_episodes(
+                        evaluator, weights, steps, config, self._display
+                    ):
                         recorder.note_progress()
                         self._stop_if_asked()
                     score = evaluator.call("score").result()

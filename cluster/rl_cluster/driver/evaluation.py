@@ -14,13 +14,14 @@ from rl_repr.experience import Weights
 def play_episodes(
     evaluator: Worker,
     weights: Weights,
+    steps: int,
     config: RunConfig,
     display: Display,
     camera: Camera | None = None,
 ) -> Iterator[None]:
     """Yield now and then, so that the caller can stop. Ask the evaluator for its `score` after."""
     episodes, over = config.eval.episodes, 0
-    evaluator.call("start", weights, episodes, config.seed, camera).result()
+    evaluator.call("start", weights, steps, episodes, config.seed, camera).result()
     with display.bar("evaluate", episodes, "games") as bar:
         while over < episodes:
             over = evaluator.call("play").result()

@@ -57,8 +57,8 @@ class Slice(NamedTuple):
 def pretraining_slices(config: RunConfig, position: Position) -> list[Slice]:
     """What is left of each phase whose steps have been taken."""
     slices, steps, made = [], position.steps - position.replay_from, position.pretrained
-    for phase in config.phases:
-        if (steps := steps - phase.steps) < 0:
+    for phase, due_at in config.phases:
+        if steps < due_at:
             break
         for start in range(max(made, 0), phase.updates, phase.updates_per_slice):
             done = min(start + phase.updates_per_slice, phase.updates)

@@ -1,16 +1,24 @@
 """PPO's settings."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from rl_repr.agents.on_policy import OnPolicyConfig
 from rl_repr.config import RunConfig
-from rl_repr.settings import Probability
+from rl_repr.settings import Limit, Probability
 from rl_repr.settings.schedules import Scheduled
 
 
 class PPOConfig(OnPolicyConfig):
     """The defaults are those of the PPO in TempAl's code."""
 
+    epochs: Annotated[int, Limit(1000)] = Field(
+        3, ge=1, description="Each rollout gets this many shuffled passes."
+    )
+    batch_size: int = Field(
+        256, ge=1, le=65_536, description="An update uses at most this many steps."
+    )
     learning_rate: Scheduled[float] = Field(2e-4, gt=0, description="This is Adam's learning rate.")
     adam_epsilon: float = Field(1e-8, gt=0, description="This is Adam's ε.")
     max_gradient_norm: float | None = Field(
@@ -28,6 +36,13 @@ class PPOConfig(OnPolicyConfig):
         0.1, gt=0, description="This weighs the terms that tie augmented outputs to plain ones."
     )
     hidden_size: int = Field(512, ge=1, le=8192, description="The hidden layer is this wide.")
+
+    def batches(self, rollout_steps: int) -> int:
+        """The updates in one pass. They are equal in size, to within a step."""
+        return -(-rollout_steps // self.batch_size)
+
+    def updates_per_rollout(self, run: RunConfig) -> int:
+        return self.epochs * self.batches(run.round_size)
 
     def check(self, run: RunConfig) -> None:
         if run.round_size < 2:

@@ -90,7 +90,7 @@ class RainbowPolicy(Policy):
         noise = exploration.generator if noisy else None
         choice = EpsilonGreedy(epsilon, exploration.rng, rows=len(first), actions=self.spec.actions)
         if choice.explores.all():
-            return Decision(choice.random_actions, {}), {}
+            return Decision(choice.random_actions, {}), state
         latent, state = self.encode(observation, state, first)
         return Decision(choice.choose(self.values(self.head(latent, noise))), {}), state
 

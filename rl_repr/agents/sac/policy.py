@@ -26,7 +26,7 @@ class SACPolicy(Policy):
         """Training acts uniformly during the warm-up, then samples. Evaluation takes the mode."""
         if exploration and exploration.training and exploration.steps < self.warmup_steps:
             actions = exploration.rng.uniform(-1, 1, (len(first), self.spec.actions))
-            return Decision(torch.from_numpy(actions).float(), {}), {}
+            return Decision(torch.from_numpy(actions).float(), {}), state
         latent, state = self.encode(observation, state, first)
         distribution = self.actor(latent)
         if exploration and exploration.training:
