@@ -7,6 +7,7 @@ import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -203,6 +204,21 @@ class CheckpointConfig(Settings):
     keep: int = Field(3, ge=2, description="This many of the newest checkpoints are kept.")
 
 
+class InitConfig(Settings):
+    """Starting from what another run has learnt."""
+
+    run: str = Field(min_length=1, description="The weights come from this run or checkpoint.")
+    part: Literal["all", "encoder"] = Field(
+        "all", description="All its networks are copied, or only its encoder."
+    )
+    frozen: bool = Field(False, description="The copied encoder is not trained any further.")
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _paths_are_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+
 class RunConfig(Settings):
     """A resolved recipe. `recipes.schema.validate` builds it, and chooses its parts' classes."""
 
@@ -211,6 +227,13 @@ class RunConfig(Settings):
 
     recipe: str = Field(description="A recipe file builds on the recipe that this names.")
     preset: str = Field(description="This preset is laid over the recipe.")
+    name: str | None = Field(
+        None,
+        min_length=1,
+        max_length=60,
+        coerce_numbers_to_str=True,
+        description="Reports call the method by this name.",
+    )
     seed: Annotated[int, Limit(2**128)] = Field(
         0, ge=0, description="Every random stream follows from this."
     )
@@ -234,6 +257,7 @@ class RunConfig(Settings):
     encoder: SerializeAsAny[EncoderConfig] = EncoderConfig()
     agent: SerializeAsAny[AgentConfig]
     objectives: dict[str, SerializeAsAny[ObjectiveConfig] | None] = Field(default_factory=dict)
+    init: InitConfig | None = None
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()

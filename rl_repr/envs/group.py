@@ -1,6 +1,6 @@
 """Environments that act as one batch, with their frame stacks and scores."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,16 @@ Camera = Callable[[Picture], None]
 
 
 class Game(NamedTuple):
-    """A finished game. Its score is the sum of the raw rewards over all its lives."""
+    """A finished game. Its score is the sum of the raw rewards over all its lives.
+
+    Attributes:
+        info: The numbers in the game's last `info`, such as `is_success`.
+    """
 
     score: float
     steps: int
     capped: bool
+    info: Mapping[str, float] = {}
 
 
 class Step(NamedTuple):

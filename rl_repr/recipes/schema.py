@@ -16,6 +16,9 @@ from rl_repr.objectives.registry import BUILT_IN, objective_class
 from rl_repr.settings import Settings
 from rl_repr.settings.documents import Layer, flatten, nest
 
+# These have no effect while they are empty, so runs that do not use them store nothing.
+_OPTIONAL = ("name", "init", "env.keys", "env.kwargs", "env.wrappers", "env.pixels")
+
 
 def _section_types(field: FieldInfo) -> list[type[Settings]]:
     if get_origin(field.annotation) in (dict, list, tuple):
@@ -166,14 +169,14 @@ def in_effect(config: RunConfig) -> Layer:
     return {
         key: value
         for key, value in flatten(config.model_dump(mode="json")).items()
-        if key not in idle and not (value is None and key.endswith(".type"))
+        if key not in idle and (value or not (key in _OPTIONAL or key.endswith(".type")))
     }
 
 
 def shapes_results(key: str) -> bool:
     """False for the seed and for bookkeeping, in which runs of one experiment may differ."""
     kept_apart = key.startswith(("learner.", "checkpoint."))
-    return not kept_apart and key not in ("preset", "seed", "log_every", "eval.every")
+    return not kept_apart and key not in ("name", "preset", "seed", "log_every", "eval.every")
 
 
 def as_tree(config: RunConfig) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from rl_repr.errors import ConfigError
 # Settings by dotted key: {"agent.batch_size": 32}.
 Layer = dict[str, Any]
 
+_TEXT = ("name", "init.run")
 _MOST_BYTES = 1_000_000
 _MOST_LEVELS = 16
 _MOST_VALUES = 5000
@@ -131,7 +132,7 @@ def parse_overrides(arguments: Iterable[str]) -> Layer:
         if key in layer:
             raise ConfigError(f"{key} is given twice. Keep one.")
         # Such a key names a run, and YAML would read `007` as 7 and cut `run #2` short.
-        as_typed = key.endswith(".encoder_from") and value != "null"
+        as_typed = (key.endswith(".encoder_from") or key in _TEXT) and value != "null"
         layer[key] = value if as_typed else parse(value, f"The value of {key}")
     return layer
 
