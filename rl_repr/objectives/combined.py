@@ -57,7 +57,7 @@ class Objectives(nn.Module):
         """Add the objectives' losses to the agent's [B] losses, and return scalars to log too."""
         metrics: Metrics = {}
         for name in self._joint():
-            auxiliary, logged = self._evaluate(name, context)
+            auxiliary, logged = self.evaluate(name, context)
             losses, metrics = losses + auxiliary, metrics | logged
         return losses, metrics
 
@@ -66,8 +66,9 @@ class Objectives(nn.Module):
         metrics: Metrics = {}
         for name, optimizer in self._optimizers.items():
             # Copying the context drops its cached views, which were encoded with older weights.
-            losses, logged = self._evaluate(name, replace(context))
-            descend(optimizer, (weights * losses).mean(), max_norm=None)
+            losses, logged = self.evaluate(name, replace(context))
+            if losses.requires_grad:  # with a frozen encoder, it may have nothing to train
+                descend(optimizer, (weights * losses).mean(), max_norm=None)
             metrics |= logged
         for name in self._modules:
             self[name].after_update()
@@ -77,13 +78,13 @@ class Objectives(nn.Module):
         return [name for name in self._modules if name not in self._optimizers]
 
     @compilable
-    def _evaluate(self, name: str, context: Context) -> tuple[Tensor, Metrics]:
+    def evaluate(self, name: str, context: Context) -> tuple[Tensor, Metrics]:
+        """Return one objective's weighted [B] losses, and its scalars to log."""
         result, batch = self[name](context), len(context.frames)
-        # Any other shape would broadcast against the agent's losses without an error.
-        if not isinstance(result, tuple) or result[0].shape != (batch,):
+        if mistake := _mistake_in(result, batch):
             raise ValueError(
                 f"objectives.{name} must return a loss for each sample, of shape ({batch},), "
-                "and a dict of scalars to log."
+                f"and a dict of scalars to log, but {mistake}."
             )
         losses = result[0] * (1 if name in self._optimizers else self[name].config.weight)
         logged = {f"loss/{name}": losses} | {f"{name}/{key}": x for key, x in result[1].items()}
@@ -91,3 +92,14 @@ class Objectives(nn.Module):
             key: torch.as_tensor(x, device=losses.device).detach().float().mean()
             for key, x in logged.items()
         }
+
+
+def _mistake_in(result: object, batch: int) -> str | None:
+    if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], Mapping):
+        return "it does not return such a pair"
+    if not isinstance(losses := result[0], Tensor):
+        return f"its loss is a {type(losses).__name__}, not a tensor"
+    if losses.ndim == 0:
+        return "its loss is a scalar. Leave out the mean over the batch"
+    # Any other shape would broadcast against the agent's losses without an error.
+    return None if losses.shape == (batch,) else f"its loss has the shape {tuple(losses.shape)}"

@@ -24,6 +24,8 @@ from rl_repr.objectives import Objective
 
 
 class Loss(Objective):
+    trains_encoder = False
+
     def forward(self, context):
         from own_helper import SCALE
 
