@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from rl_cluster.api.resume import resume as resume
     from rl_cluster.api.train import train as train
     from rl_cluster.benchmarking.bench import bench as bench
+    from rl_cluster.driver.callbacks import Event as Event
     from rl_cluster.sweeps.sweep import sweep as sweep
     from rl_repr.recipes.library import recipes as recipes
 else:
     _MODULES = {
+        "Event": "rl_cluster.driver.callbacks",
         "Run": "rl_cluster.api.launch",
         "bench": "rl_cluster.benchmarking.bench",
         "evaluate": "rl_cluster.api.evaluate",

@@ -24,8 +24,8 @@ from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.compute.weights import snapshot
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-from rl_repr.errors import Diverged
-from rl_repr.experience import Weights
+from rl_repr.errors import ConfigError, Diverged
+from rl_repr.experience import Weights, sha256
 from rl_repr.objectives.combined import Metrics
 from rl_repr.runs.migration import with_a_new_flow
 
@@ -67,6 +67,8 @@ class Learner:
         keep_freed_memory()
         torch.manual_seed(draw_seed(stream(config.seed, "learner")))
         self._agent = agent = build_agent(config, spec, self._device)
+        self._frozen = agent.freeze_encoders() if config.init and config.init.frozen else {}
+        self._note_frozen()
         tf32 = use_tf32(config.precision, self._device)
         self._precision = "bf16" if agent.bf16 else "tf32" if tf32 else "fp32"
         self._path = accelerate(agent, config, self._precision)
@@ -92,6 +94,11 @@ class Learner:
         """Replace the initial values of some networks, named as `save` names them."""
         for name, array in arrays.items():
             self._agent.state_dict()[name].copy_(torch.tensor(array))
+        self._note_frozen()
+
+    def networks(self) -> tuple[int, Arrays]:
+        """The weights' version, and every network."""
+        return self._version, snapshot(self._agent)
 
     def save(self) -> tuple[Arrays, Arrays, dict[str, Any]]:
         """Every network; every other array that training depends on; and the rest, for JSON."""
@@ -99,6 +106,12 @@ class Learner:
         for name, array in (networks | arrays).items():
             if not np.isfinite(array).all():
                 raise Diverged(f"Training diverged: {name} is not finite. {_ADVICE}")
+        for name, digest in self._frozen_digests.items():
+            if sha256(snapshot(self._frozen[name])) != digest:
+                raise ConfigError(
+                    f"init.frozen is set, but {name} has changed. The agent or an objective "
+                    "writes to its weights, or puts it back into training mode."
+                )
         sampling = self._replay.state()
         rest = {"version": self._version, "sampling_rng": sampling.pop("rng")}
         rest["param_groups"] = agent_state.parameter_groups(self._agent)
@@ -112,6 +125,7 @@ class Learner:
         networks, arrays = with_a_new_flow(networks, arrays, lambda: snapshot(self._agent))
         agent_state.restore(self._agent, networks, arrays, seed)
         agent_state.restore_groups(self._agent, rest.get("param_groups", {}))
+        self._note_frozen()
         self._version, self._updates = rest["version"], rest["updates"]
         index = {
             key.removeprefix("index/"): x for key, x in arrays.items() if key.startswith("index/")
@@ -136,6 +150,9 @@ class Learner:
         # A phase may learn from steps that any earlier weights played.
         made = self._agent.pretrain(phase, self._feed(steps, version=0), updates)
         return self._run(({f"pretraining/{k}": x for k, x in one.items()} for one in made), steps)
+
+    def _note_frozen(self) -> None:
+        self._frozen_digests = {name: sha256(snapshot(one)) for name, one in self._frozen.items()}
 
     def _feed(self, steps: int, version: int) -> Feed:
         kind, upload = FEEDS[self._config.agent.sampling], self._transfers.upload

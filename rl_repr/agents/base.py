@@ -72,6 +72,24 @@ class Agent(nn.Module, ABC):
             if isinstance(value, torch.optim.Optimizer)
         } | self.objectives.optimizers()
 
+    def encoders(self) -> dict[str, nn.Module]:
+        """The policy's encoders that have weights, by name. `init` copies and freezes these."""
+        found = [self.policy.encoder, *(one.network for one in self.policy.branches().values())]
+        return {
+            name: module
+            for name, module in self.policy.named_modules(prefix="policy")
+            if module in found and list(module.parameters())
+        }
+
+    def freeze_encoders(self) -> dict[str, nn.Module]:
+        """Take the `encoders` out of every optimiser, fix their statistics, and return them."""
+        encoders = self.encoders()
+        frozen = set(nn.ModuleList(encoders.values()).requires_grad_(False).eval().parameters())
+        for optimizer in self.optimizers().values():
+            for group in optimizer.param_groups:
+                group["params"] = [one for one in group["params"] if one not in frozen]
+        return encoders
+
     def generators(self) -> dict[str, torch.Generator]:
         """Its random generators besides torch's global one."""
         return {name: one for name, one in vars(self).items() if isinstance(one, torch.Generator)}

@@ -130,6 +130,16 @@ def save(
     Args:
         spared: The steps of older checkpoints that are kept too.
     """
+    write(path, files)
+    draft = path.with_name(".draft")
+    for old in newest_first(path.parent)[keep:]:
+        if steps_of(old) not in spared:
+            despite_readers(old.rename, draft)  # so that none is ever found half removed
+            despite_readers(shutil.rmtree, draft)
+
+
+def write(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
+    """Write a folder of named files with their manifest, whole or not at all."""
     draft = path.with_name(".draft")
     shutil.rmtree(draft, ignore_errors=True)  # a killed writer may have left one
     try:
@@ -143,10 +153,6 @@ def save(
         _sync_folder(draft)
         despite_readers(draft.rename, path)
         _sync_folder(path.parent)
-        for old in newest_first(path.parent)[keep:]:
-            if steps_of(old) not in spared:
-                despite_readers(old.rename, draft)  # so that none is ever found half removed
-                despite_readers(shutil.rmtree, draft)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -1,7 +1,8 @@
 """Writing a run's metrics as JSON lines and TensorBoard events, with steps that only rise."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from rl_repr.files import despite_readers
+
+FILE = "metrics.jsonl"
 
 _LINE = TypeAdapter(dict[str, float])
 
@@ -19,12 +22,18 @@ class MetricsLog:
     Attributes:
         evaluated: The steps of the newest evaluation, or 0.
         latest: Each metric's newest value. It is replaced whole, so any thread may read it.
+        listeners: Each is called with the file's `size` whenever that has changed.
     """
 
     def __init__(self, directory: Path) -> None:
-        self._file = directory / "metrics.jsonl"
+        self._file = directory / FILE
         self._events: Any = None
         self.evaluated, self.latest = 0, dict[str, float]()
+        self.listeners: list[Callable[[int], None]] = []
+
+    @property
+    def size(self) -> int:
+        return self._file.stat().st_size if self._file.exists() else 0
 
     def rewind_to(self, steps: int, pretrained: int) -> None:
         """Move the lines that came after a checkpoint to `metrics-lost.jsonl`."""
@@ -56,11 +65,13 @@ class MetricsLog:
         with self._file.open("rb") as file:
             for line in map(json.loads, file):
                 self._publish(line)
+        self._notify()
 
     def add(self, line: Mapping[str, float]) -> None:
         with self._file.open("ab") as file:
             file.write(json.dumps(line).encode() + b"\n")
         self._publish(line)
+        self._notify()
 
     def close(self) -> None:
         events, self._events = self._events, None
@@ -72,9 +83,30 @@ class MetricsLog:
         self.latest = {**self.latest, **line}
         if "eval/mean" in line:
             self.evaluated = int(line["steps"])
-        # Pretraining takes no steps, so TensorBoard draws it against its own updates.
-        axis = "pretraining/updates" if "pretraining/updates" in line else "steps"
-        heading = axis.rpartition("/")[0]
-        for name, value in line.items():
-            if name != axis and name.startswith(heading):
-                self._events.add_scalar(name, value, line[axis])
+        step, values = curves(line)
+        for name, value in values.items():
+            self._events.add_scalar(name, value, step)
+
+    def _notify(self) -> None:
+        for listener in self.listeners:
+            listener(self.size)
+
+
+def curves(line: Mapping[str, float]) -> tuple[int, dict[str, float]]:
+    """Where on a chart's axis a line belongs, and the values to draw there."""
+    # Pretraining takes no steps, so it is drawn against its own updates.
+    axis = "pretraining/updates" if "pretraining/updates" in line else "steps"
+    heading = axis.rpartition("/")[0]
+    values = {name: x for name, x in line.items() if name != axis and name.startswith(heading)}
+    return int(line[axis]), values
+
+
+def printable(name: str) -> str:
+    """A user's name for a number, with escapes for what would upset a terminal or UTF-8."""
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in name)
+
+
+def info_metrics(heading: str, means: Mapping[str, float]) -> dict[str, float]:
+    """The finite means of episodes' last `info`, named `HEADING/info/NAME`."""
+    finite = {name: mean for name, mean in means.items() if math.isfinite(mean)}
+    return {f"{heading}/info/{printable(name)}": mean for name, mean in finite.items()}

@@ -59,6 +59,23 @@ class NewestCheckpoint(_Entries):
     total_seconds: float = 0
 
 
+class Best(_Entries):
+    """The checkpoint that scored highest. Its path is relative to the run's directory."""
+
+    checkpoint: str
+    steps: int
+    weights_sha256: str
+    score: Score
+
+
+class Source(_Entries):
+    """The checkpoint that a run took its initial weights from."""
+
+    run: str
+    steps: int
+    weights_sha256: str
+
+
 class Resume(_Entries):
     steps: int
     steps_lost: int
@@ -102,7 +119,9 @@ class Summary(_Entries):
     steps_per_second: float | None = None
     weights_sha256: str | None = None
     reused_encoder_sha256: str | None = None
+    init: Source | None = None
     score: Score | None
+    best: Best | None = None
     error: str | None = None
     warning: str | None = None
     notices: list[str] = Field([])

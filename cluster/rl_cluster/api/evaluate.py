@@ -1,5 +1,6 @@
 """`eval`: scoring a run's checkpoint."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from rl_repr.trained.saved_run import SavedRun
 def evaluate(
     directory: str | Path,
     *,
+    env: Callable[..., Any] | None = None,
     step: int | None = None,
     episodes: int | None = None,
     seed: int | None = None,
@@ -29,7 +31,8 @@ def evaluate(
     With the defaults, which are the run's own, the result repeats the score in its summary.
 
     Args:
-        directory: A run's, or one of its checkpoints'.
+        directory: A run's, or one of its checkpoints', such as `RUN/best`.
+        env: The function or class that the run trained on, if it cannot be imported.
         step: That of the checkpoint; by default the newest.
         video: An `.mp4`, `.webm` or `.gif` file to write of the first game.
 
@@ -37,7 +40,7 @@ def evaluate(
         `mean`, `std` and `returns`, with the settings that they were measured under. If this
         machine lacks the run's renderer, also the `renderer` used and the `training_renderer`.
     """
-    run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed}, step)
+    run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed, "env.function": env}, step)
     config, weights = run.config, run.checkpoint.policy_weights()
     display, renderers = Display(quiet=quiet), {}
     trained = prefer_renderer_of(run.checkpoint)
@@ -56,7 +59,8 @@ def evaluate(
         except Fault as fault:
             raise fault.error from fault.error.__cause__
         evaluator.kill()
-    score |= {"checkpoint": "final" if run.finished else "unfinished", "steps": run.steps}
+    kind = "final" if run.finished else "unfinished"
+    score |= {"checkpoint": "best" if "score" in run.checkpoint.state else kind, "steps": run.steps}
     score |= renderers
     return score if video is None else score | {"video": str(video)}
 

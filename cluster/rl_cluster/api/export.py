@@ -1,5 +1,6 @@
 """`export`: a run's policy as an ONNX file."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,13 @@ from rl_repr.files import output_file
 from rl_repr.trained.saved_run import SavedRun
 
 
-def export(directory: str | Path, *, out: str | Path | None = None) -> dict[str, Any]:
+def export(
+    directory: str | Path, *, env: Callable[..., Any] | None = None, out: str | Path | None = None
+) -> dict[str, Any]:
     """Write a run's policy as ONNX, and check that it takes the same actions under onnxruntime.
 
     Args:
+        env: The function or class that the run trained on, if it cannot be imported.
         out: An `.onnx` file, or a folder; by default the run's.
 
     Returns:
@@ -19,6 +23,6 @@ def export(directory: str | Path, *, out: str | Path | None = None) -> dict[str,
     """
     from rl_repr.trained import onnx_graph  # a host that only trains need not have ONNX
 
-    run = SavedRun(directory)
+    run = SavedRun(directory, {"env.function": env})
     file = output_file(out or run.directory, "policy.onnx")
     return {"file": str(file), "steps": run.steps} | onnx_graph.export(run, file)

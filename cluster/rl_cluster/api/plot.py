@@ -1,5 +1,6 @@
 """`plot`: a picture of what a run's networks have learnt."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ _FEWEST_STEPS, _MOST_STEPS = 10, 5000
 def plot(
     directory: str | Path,
     *,
+    env: Callable[..., Any] | None = None,
     out: str | Path | None = None,
     kind: Kind | None = None,
     steps: int = 1000,
@@ -24,6 +26,7 @@ def plot(
     """Let a run's policy play, and draw what its networks make of that.
 
     Args:
+        env: The function or class that the run trained on, if it cannot be imported.
         out: A `.png`, `.pdf` or `.svg` file, or a folder; by default the run's.
         kind: PSRL's `flow`, the default where there is one, or a `tsne` of the encoder's outputs.
         seed: Seeds the games; by default the run's.
@@ -37,7 +40,8 @@ def plot(
     # These are slow to import, and a host that only trains need not have their libraries.
     from rl_repr.analysis import drawing, flow_picture, trajectory_picture
 
-    run, painters = SavedRun(directory, {"seed": seed}), {"tsne": trajectory_picture.draw}
+    run = SavedRun(directory, {"seed": seed, "env.function": env})
+    painters = {"tsne": trajectory_picture.draw}
     if run.config.env.observation == "state":
         raise ConfigError(f"{directory} learnt from states, so it has no encoder to draw.")
     if (no_flow := flow_picture.why_no_flow(run)) is None:

@@ -1,6 +1,6 @@
 """The first step of a launch: from a recipe, or from a run directory, to the run's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +40,7 @@ class ResumedRun(NamedTuple):
     precision: str | None = None
     new_renderer: bool = False
     allow_changed_code: bool = False
+    env: Callable[..., Any] | None = None
 
 
 class Resolved(NamedTuple):
@@ -80,7 +81,7 @@ def _reopen(request: ResumedRun, display: Display, cleanup: ExitStack) -> Resolv
     forget_edited_modules()
     directory = cleanup.enter_context(closing(RunDirectory(path)))
     saved = load_newest_whole(directory.checkpoints, display.warn)
-    config = _resumed_settings(path, saved, request.steps)
+    config = _resumed_settings(request, saved)
     summary = read_summary(path) or _empty_summary(config)
     scored = summary.status == "finished" and summary.steps == config.steps
     if not (saved and scored and saved.state["steps"] == config.steps):
@@ -91,9 +92,9 @@ def _reopen(request: ResumedRun, display: Display, cleanup: ExitStack) -> Resolv
     return Resolved(request, config, summary, directory, saved, finished=True)
 
 
-def _resumed_settings(directory: Path, saved: Checkpoint | None, steps: int | None) -> RunConfig:
+def _resumed_settings(request: ResumedRun, saved: Checkpoint | None) -> RunConfig:
     """The checkpoint's settings, with those of `config.yaml` that are free to change."""
-    file = directory / stored_settings.FILE
+    directory, file = request.out, request.out / stored_settings.FILE
     written = stored_settings.read(directory) if file.exists() or saved is None else {}
     settings = written if saved is None else flatten(saved.state["settings"])
     before = schema.validate(nest([settings]))
@@ -105,7 +106,9 @@ def _resumed_settings(directory: Path, saved: Checkpoint | None, steps: int | No
             f"{file} sets {min(changed)} to {written[min(changed)]!r}, but the run has "
             f"{known.get(min(changed))!r}. Change it back; only {', '.join(_FREE)} may change."
         )
-    config = schema.validate(nest([settings, free, {} if steps is None else {"steps": steps}]))
+    asked = {"steps": request.steps, "env.function": request.env}
+    asked = {key: value for key, value in asked.items() if value is not None}
+    config = schema.validate(nest([settings, free, asked]))
     check_limits({key: x for key, x in schema.in_effect(config).items() if x != known.get(key)})
     if saved is not None and config.steps < saved.state["steps"]:
         raise ConfigError(

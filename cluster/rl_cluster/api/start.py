@@ -8,14 +8,17 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from rl_cluster.api.resolve import Resolved
+from rl_cluster.driver.callbacks import Callbacks
 from rl_cluster.driver.driver import Driver
 from rl_cluster.driver.provenance import Provenance
 from rl_cluster.driver.recorder import Recorder
 from rl_cluster.faults.interruption import listening_for_stop
 from rl_cluster.monitoring.display import Display
+from rl_cluster.monitoring.loggers.processes import sending_metrics
 from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes import open_runtime
+from rl_repr.agents.inheritance import Inheritance
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.recipes import schema
@@ -31,7 +34,9 @@ def start(
     run: Resolved,
     spec: EnvSpec,
     provenance: Provenance,
+    inherited: Inheritance | None,
     plan: Plan,
+    callbacks: Callbacks,
     display: Display,
     *,
     quiet: bool,
@@ -48,9 +53,13 @@ def start(
         if run.directory:
             _note_resume(run, display)
         summary = _running_summary(run, provenance, plan, monitor.url)
-        recorder = Recorder(config, directory, summary, run.saved, display)
-        with monitor.publishing(recorder.progress, stop, display):
-            Driver(config, spec, plan, provenance, recorder, stop).run(runtime, run.saved)
+        recorder = Recorder(config, directory, summary, run.saved, display, callbacks)
+        driver = Driver(config, spec, plan, provenance, recorder, stop, inherited)
+        with (
+            sending_metrics(plan.placement, directory.path, directory.metrics, display),
+            monitor.publishing(recorder.progress, stop, display),
+        ):
+            driver.run(runtime, run.saved)
     return directory.path, summary
 
 

@@ -1,11 +1,12 @@
 """`train`: from a recipe to a finished run directory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rl_cluster.api.launch import Run, launch
 from rl_cluster.api.resolve import NewRun
+from rl_cluster.driver.callbacks import Callback, Callbacks
 from rl_cluster.placement.flags import Placement
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.shorthand import spelt_out
@@ -14,7 +15,7 @@ from rl_repr.recipes.shorthand import spelt_out
 def train(
     recipe: str | Path,
     *,
-    env: str | None = None,
+    env: str | Callable[..., Any] | None = None,
     out: str | Path | None = None,
     preset: str | None = None,
     seed: int | None = None,
@@ -25,13 +26,19 @@ def train(
     eval_episodes: int | None = None,
     checkpoint_every: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    on_log: Callback | None = None,
+    on_evaluation: Callback | None = None,
+    on_checkpoint: Callback | None = None,
     quiet: bool = False,
     **placement: Any,
 ) -> Run:
     """Train an agent. The arguments are the flags of `rl-repr train`.
 
     Args:
+        env: An environment's name, or a function or class that makes one.
         settings: What `key=value` sets, by dotted or nested key.
+        on_log, on_evaluation, on_checkpoint: Functions that are called with an `Event`. An error
+            in one is raised again once a checkpoint is saved.
         quiet: Show no progress.
         placement: Such as `inline`, `address`, `collectors`, `shards`, `device` and `threads`.
 
@@ -51,4 +58,5 @@ def train(
         raise ConfigError(f"{min(twice)} is given twice, by its flag and as a setting. Keep one.")
     path = None if out is None else Path(out).expanduser()
     request = NewRun(recipe, path, preset, given | flags, frames)
-    return launch(request, Placement.from_flags(**placement), quiet=quiet)
+    callbacks = Callbacks(on_log=on_log, on_evaluation=on_evaluation, on_checkpoint=on_checkpoint)
+    return launch(request, Placement.from_flags(**placement), callbacks, quiet=quiet)

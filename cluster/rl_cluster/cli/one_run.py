@@ -85,7 +85,11 @@ def resume(
 
 
 def _finished(directory: Path, summary: dict[str, Any]) -> Result:
-    lines = [_score_line(summary["score"]), f"Run directory: {directory}"]
+    lines = [_score_line(summary["score"])]
+    if best := summary.get("best"):
+        mean, path = score_text(best["score"]["mean"]), directory / best["checkpoint"]
+        lines.append(f"Best evaluation: {mean} at step {best['steps']:,}, kept in {path}")
+    lines.append(f"Run directory: {directory}")
     return Result(summary | {"directory": str(directory)}, lines)
 
 
@@ -96,7 +100,9 @@ def _score_line(score: dict[str, Any]) -> str:
 
 
 def evaluate(
-    directory: Annotated[Path, typer.Argument(help="Score this run, or this checkpoint.")],
+    directory: Annotated[
+        Path, typer.Argument(help="Score this run, or this checkpoint, such as RUN/best.")
+    ],
     step: Annotated[int | None, count("Use the checkpoint of step N, not the newest.")] = None,
     episodes: Annotated[int | None, count("Play N episodes. The default is the run's.")] = None,
     seed: options.EpisodeSeed = None,

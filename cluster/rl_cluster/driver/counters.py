@@ -13,6 +13,7 @@ from rl_learner.learner import Trained
 from rl_repr.config import RunConfig
 from rl_repr.envs.group import Game
 from rl_repr.runs.checkpoint import Checkpoint
+from rl_repr.runs.metrics import info_metrics
 
 
 class Counters:
@@ -26,6 +27,7 @@ class Counters:
         self._config = config
         self.position, self.updates, self._version = START, 0, 0
         self.steps_per_second: float | None = None
+        self._timed_since = time.perf_counter()
         self._open_window()
         if saved is not None:
             state, window = saved.state, saved.state["window"]
@@ -39,7 +41,8 @@ class Counters:
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs beside the position and the weights' version."""
-        window = {"games": self._games, "sums": self._sums, "counts": self._counts}
+        games = [game._replace(info=dict(game.info)) for game in self._games]
+        window = {"games": games, "sums": self._sums, "counts": self._counts}
         return {"updates": self.updates, "window": window | {"weight_lag": self._weight_lag}}
 
     def start_clock(self) -> None:
@@ -90,6 +93,7 @@ class Counters:
             line["train/games"] = len(self._games)
             line["train/score"] = fmean(game.score for game in self._games)
             line["train/game_steps"] = fmean(game.steps for game in self._games)
+            line |= info_metrics("train", _info_means(self._games))
         line |= {name: total / self._counts[name] for name, total in self._sums.items()}
         self._open_window()
         return line
@@ -97,3 +101,12 @@ class Counters:
     def _open_window(self) -> None:
         self._games, self._weight_lag = list[Game](), 0
         self._sums, self._counts = defaultdict[str, float](float), Counter[str]()
+
+
+def _info_means(games: list[Game]) -> dict[str, float]:
+    """Each name's mean over the games that have it."""
+    values = defaultdict[str, list[float]](list)
+    for game in games:
+        for name, value in game.info.items():
+            values[name].append(value)
+    return {name: sum(found) / len(found) for name, found in sorted(values.items())}

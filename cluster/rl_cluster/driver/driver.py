@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_cluster.driver import bottleneck, evaluation, saving
 from rl_cluster.driver.announcement import announcement
+from rl_cluster.driver.callbacks import StoppedByCallback
 from rl_cluster.driver.loop import Loop
 from rl_cluster.driver.provenance import Provenance
 from rl_cluster.driver.recorder import Recorder
@@ -19,10 +20,12 @@ from rl_cluster.monitoring.display import Bar
 from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes.base import Runtime
 from rl_learner.learner import Trained
+from rl_repr.agents.inheritance import Inheritance
 from rl_repr.config import RunConfig
 from rl_repr.digits import score_text
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import sha256
+from rl_repr.runs.best import recover_best
 from rl_repr.runs.checkpoint import Checkpoint
 from rl_repr.runs.summary import Score
 
@@ -38,18 +41,27 @@ class Driver:
         provenance: Provenance,
         recorder: Recorder,
         stop: StopRequest,
+        inherited: Inheritance | None,
     ) -> None:
         self._config, self._spec, self._plan, self._provenance = config, spec, plan, provenance
         self._recorder, self._display, self._stop = recorder, recorder.display, stop
-        self._announced = False
+        self._inherited, self._announced = inherited, False
 
     def run(self, runtime: Runtime, saved: Checkpoint | None) -> None:
-        """Train to the budget and record how the run ended. A stop request saves and raises."""
+        """Train to the budget and record how the run ended.
+
+        A signal or a callback's error saves and raises. A callback's `stop` saves and returns.
+        """
         recorder, summary = self._recorder, self._recorder.summary
         recovery = recorder, Supervisor(self._stop), self._provenance
         try:
+            summary.best = recover_best(recorder.directory.path, self._display.warn)
             self._workers = Workers(runtime, self._config, self._spec, self._plan, *recovery)
             score = self._train_despite_faults(saved)
+        except StoppedByCallback:
+            recorder.add_early_end("stopped")
+            self._close()
+            return
         except (KeyboardInterrupt, SystemExit):
             recorder.add_early_end("stopped")
             raise
@@ -65,6 +77,9 @@ class Driver:
         summary.status, summary.bottleneck = "finished", found
         recorder.write_summary()
         self._display.say(bottleneck.describe(found))
+        self._close()
+
+    def _close(self) -> None:
         with suppress(Fault):  # the run is safe by now
             self._workers.close()
 
@@ -73,7 +88,10 @@ class Driver:
             try:
                 self._start(saved)
                 self._train()
-                return self._evaluate()
+                score = self._evaluate()
+                if (ending := self._ending()) is not None:
+                    raise ending
+                return score
             except Fault as fault:
                 saved = self._workers.roll_back(fault)
 
@@ -103,13 +121,20 @@ class Driver:
         recorder.note_progress()
         self._timer = saving.SaveTimer(config, start.steps)
         if saved is None:
-            if weights := config.agent.initial_weights(config, self._spec):
-                workers.learner.call("inherit", weights).result()
-                recorder.summary.reused_encoder_sha256 = sha256(weights)
+            self._load_initial_weights()
             self._save()
         recorder.counters.start_clock()
         inline = self._plan.placement.inline
         self._meter = bottleneck.Meter(workers, recorder.progress.driver, inline=inline)
+
+    def _load_initial_weights(self) -> None:
+        learner, summary = self._workers.learner, self._recorder.summary
+        if self._inherited is not None:
+            learner.call("inherit", self._inherited.arrays).result()
+            summary.init = self._inherited.source
+        if weights := self._config.agent.initial_weights(self._config, self._spec):
+            learner.call("inherit", weights).result()
+            summary.reused_encoder_sha256 = sha256(weights)
 
     def _train(self) -> None:
         config, recorder, start = self._config, self._recorder, self._recorder.position
@@ -148,7 +173,12 @@ class Driver:
                 self._workers.describe(self._workers.learner)  # it may have left its fast path
 
     def _needs_pause(self, steps: int) -> bool:
-        return bool(self._stop) or self._timer.due(steps) or self._evaluation_due(steps)
+        stopping = bool(self._stop) or self._ending() is not None
+        return stopping or self._timer.due(steps) or self._evaluation_due(steps)
+
+    def _ending(self) -> BaseException | None:
+        """What the callbacks want the run to end with."""
+        return self._recorder.callbacks.ending(finishing=self._recorder.position.ends(self._config))
 
     def _evaluation_due(self, steps: int) -> bool:
         every, evaluated = self._config.eval.every, self._recorder.directory.metrics.evaluated
@@ -167,12 +197,16 @@ class Driver:
         if self._evaluation_due(position.steps):
             score = evaluation.describe(self._evaluate())
             self._display.say(f"score at step {position.steps:,}: {score}")
+            self._stop_if_asked()
 
     def _stop_if_asked(self) -> None:
-        if self._stop:
-            if self._recorder.position != self._saved_at:
-                self._save()
-            self._stop.leave()
+        if not self._stop and self._ending() is None:
+            return
+        if self._recorder.position != self._saved_at:
+            self._save()
+        if not self._stop and (ending := self._ending()) is not None:
+            raise ending
+        self._stop.leave()
 
     def _save(self) -> None:
         began, recorder, position = time.monotonic(), self._recorder, self._recorder.position
@@ -201,5 +235,16 @@ class Driver:
                     if fault.role != "evaluator":
                         raise
                     workers.replace_evaluator(fault)
+            # This comes first, since an evaluation that has been logged is not repeated.
+            self._keep_if_best(score)
         recorder.add_evaluation(score)
         return score
+
+    def _keep_if_best(self, score: dict[str, Any]) -> None:
+        config, recorder, best = self._config, self._recorder, self._recorder.summary.best
+        is_best = config.eval.every > 0 if best is None else score["mean"] > best.score.mean
+        if is_best:
+            state = {"steps": recorder.position.steps, "score": score} | self._provenance.state()
+            path = recorder.directory.path
+            recorder.summary.best = saving.save_as_best(self._workers, config, path, state)
+            recorder.write_summary()

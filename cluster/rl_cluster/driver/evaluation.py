@@ -9,6 +9,7 @@ from rl_repr.config import RunConfig
 from rl_repr.digits import score_text
 from rl_repr.envs.group import Camera
 from rl_repr.experience import Weights
+from rl_repr.runs.metrics import printable
 
 
 def play_episodes(
@@ -32,4 +33,7 @@ def play_episodes(
 def describe(score: dict[str, Any]) -> str:
     """A score in one line."""
     text = f"{score_text(score['mean'], score['std'])} over {score['episodes']} game(s)"
-    return f"{text}, {score['capped']} stopped at the frame cap" if score["capped"] else text
+    if score["capped"]:
+        text += f", {score['capped']} stopped at the frame cap"
+    means = [f"{printable(name)} {score_text(x)}" for name, x in score.get("info", {}).items()]
+    return f"{text}; {', '.join(means)}" if means else text

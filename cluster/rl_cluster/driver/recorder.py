@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_actors.collector import Collected
+from rl_cluster.driver.callbacks import Callbacks
 from rl_cluster.driver.counters import Counters
 from rl_cluster.driver.schedule import Position, Round, Slice
 from rl_cluster.faults.errors import Fault
@@ -18,8 +19,9 @@ from rl_cluster.monitoring.progress import Recorded, RunProgress
 from rl_cluster.runtimes.base import Worker
 from rl_learner.learner import Trained
 from rl_repr.config import RunConfig
-from rl_repr.runs.checkpoint import Checkpoint, newest_first
+from rl_repr.runs.checkpoint import Checkpoint, name_at, newest_first
 from rl_repr.runs.directory import RunDirectory
+from rl_repr.runs.metrics import info_metrics
 from rl_repr.runs.summary import NewestCheckpoint, Restart, Role, Summary
 
 
@@ -33,9 +35,10 @@ class Recorder:
         summary: Summary,
         saved: Checkpoint | None,
         display: Display,
+        callbacks: Callbacks,
     ) -> None:
         self.directory, self.summary, self.display = directory, summary, display
-        self.counters = Counters(config, saved)
+        self.counters, self.callbacks = Counters(config, saved), callbacks
         self.progress = RunProgress(config, directory.path, self.position.steps, self._recorded)
         self._config, self._noticed = config, set[str]()
         self.write_summary()
@@ -71,8 +74,9 @@ class Recorder:
         )
         self.note_progress()
         if round_.stop == self._config.steps or round_.passes_multiple_of(self._config.log_every):
-            self.directory.metrics.add(self.counters.take_line())
+            self.directory.metrics.add(line := self.counters.take_line())
             self.write_summary()
+            self._call_back("on_log", metrics=line)
 
     def add_slice(self, one: Slice, trained: Trained) -> None:
         line = self.counters.add_slice(one.updates, trained)
@@ -82,17 +86,22 @@ class Recorder:
             self.display.warn(warning)
             self.summary.warning = warning
             self.write_summary()
+        self._call_back("on_log", metrics=line)
 
     def add_evaluation(self, score: Mapping[str, Any]) -> None:
         if self.directory.metrics.evaluated != self.position.steps:
             scores = {f"eval/{name}": score[name] for name in ("mean", "std", "capped")}
+            scores |= info_metrics("eval", score.get("info", {}))
             self.directory.metrics.add(self.counters.totals() | scores)
+        self._call_back("on_evaluation", score=score)
 
     def add_checkpoint(self, weights_sha256: str, seconds: float) -> None:
         total = self.summary.checkpoint.total_seconds + seconds
         newest = NewestCheckpoint(steps=self.position.steps, seconds=seconds, total_seconds=total)
         self.summary.checkpoint, self.summary.weights_sha256 = newest, weights_sha256
         self.write_summary()
+        name = name_at(self.position.steps, self.position.pretrained)
+        self._call_back("on_checkpoint", checkpoint=self.directory.checkpoints / name)
 
     def add_notice(self, text: str) -> bool:
         """Warn once, however many learners report the same thing. Returns whether it was new."""
@@ -135,6 +144,10 @@ class Recorder:
         self.write_summary()
         why = restart.cause.rstrip(".")
         self.display.warn(f"The {fault.worker} failed at step {restart.steps:,}. {why}. {remedy}")
+
+    def _call_back(self, name: str, **details: Any) -> None:
+        with self.counters.clock_stopped():
+            self.callbacks.call(name, self.directory.path, self.position, **details)
 
     def _recorded(self) -> Recorded:
         return Recorded(self.summary.status, self.summary.restarts, self.directory.metrics.latest)

@@ -17,7 +17,9 @@ from rl_repr.config import RunConfig
 from rl_repr.experience import sha256
 from rl_repr.recipes import schema
 from rl_repr.runs import checkpoint
+from rl_repr.runs.best import save_best
 from rl_repr.runs.checkpoint import Checkpoint, name_at
+from rl_repr.runs.summary import Best
 
 # Replay travels in pieces of this size before compression, a few at a time.
 _PIECE_BYTES = 16 * 2**20
@@ -80,6 +82,15 @@ def save(
     path = folder / name_at(position.steps, position.pretrained)
     checkpoint.save(path, files(), keep=config.checkpoint.keep, spared=spared)
     return digest
+
+
+def save_as_best(
+    workers: Workers, config: RunConfig, directory: Path, own_state: dict[str, Any]
+) -> Best:
+    """Keep the learner's networks as the run's best. `own_state` has their `steps` and `score`."""
+    version, networks = workers.learner.call("networks").result()
+    state = {"settings": schema.as_tree(config), "version": version}
+    return save_best(directory, networks, state | {"weights_sha256": sha256(networks)} | own_state)
 
 
 def restore(workers: Workers, config: RunConfig, saved: Checkpoint) -> None:

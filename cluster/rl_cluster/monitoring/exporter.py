@@ -44,6 +44,7 @@ METRICS = {
 }
 
 _SCORES = {"train/score": "train", "eval/mean": "eval"}
+_OF_EPISODES = ("train/", "eval/")
 _ALREADY_EXPORTED = ("steps", "frames", "updates", "steps_per_second")
 
 _Sample = tuple[str, float, dict[str, str]]
@@ -182,4 +183,5 @@ def _learning_samples(progress: RunProgress) -> Iterator[_Sample]:
         elif name == "weight_lag":
             yield "weight_lag_versions", value, {}
         elif name not in _ALREADY_EXPORTED:
-            yield "loss" if "loss" in name.split("/") else "diagnostic", value, {"name": name}
+            is_loss = "loss" in name.split("/") and not name.startswith(_OF_EPISODES)
+            yield "loss" if is_loss else "diagnostic", value, {"name": name}

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.exporter import Exporter
+from rl_cluster.monitoring.loggers.processes import chosen_loggers
 from rl_cluster.monitoring.progress import RunProgress
 from rl_cluster.monitoring.stores import FileStore, RedisStore, StatusStore, Unreachable
 from rl_cluster.placement.flags import Placement
@@ -21,11 +22,12 @@ _SECONDS_FOR_LAST_HEARTBEAT = 2
 class Monitor:
     """Serves a run's Prometheus metrics and sends its heartbeats.
 
-    It opens its port and parses the Redis URL at once, so that a bad one is refused before Ray
-    starts.
+    It opens its port, parses the Redis URL and looks for the loggers' packages at once, so that a
+    bad flag is refused before Ray starts.
     """
 
     def __init__(self, placement: Placement) -> None:
+        chosen_loggers(placement)
         self._redis = RedisStore.named_by(placement.redis)
         self._exporter = Exporter(placement.metrics_host, placement.metrics_port)
         self.url = f"http://{self._exporter.address}/metrics"

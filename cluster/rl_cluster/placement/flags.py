@@ -65,6 +65,12 @@ class Placement(Settings):
         repr=False,
         exclude=True,
     )
+    wandb: str | None = _flag(
+        None, "Also send the metrics to this Weights & Biases project.", min_length=1
+    )
+    mlflow: str | None = _flag(
+        None, "Also send the metrics to this MLflow experiment.", min_length=1
+    )
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
