@@ -88,7 +88,7 @@ def _cause(error: Exception, objective: Objective) -> str:
         one.lineno for one in traceback.extract_tb(error.__traceback__) if one.filename == file
     ]
     where = f" at line {lines[-1]} of {Path(file).name}" if lines else ""
-    text = f"{type(error).__name__}{where}: {str(error).rstrip('.')}."
+    text = f"{type(error).__name__}{where}: {error}".rstrip(":. ") + "."
     if isinstance(error, IndexError) and "future_frames" not in text:
         declared = objective.config.future_frames
         text += f" If it looks further ahead, raise its Config's `future_frames` from {declared}."

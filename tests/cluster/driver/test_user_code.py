@@ -141,9 +141,15 @@ def test_a_sweep_resumes_under_changed_code_only_when_told(train, cli):
 def test_a_worker_is_not_replaced_by_one_with_edited_code(train, monkeypatch):
     """On a private Ray it would import the file anew. Here the inline runtime stands in for Ray."""
     monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda *_: inline_runtime())
-    write({"own_helper.py": "open('own_loss.py', 'a').write('# edited')\nraise MemoryError"})
+    fails_in_the_run = """
+    def after_update(self):
+        if Path("run").exists():
+            Path("own_loss.py").write_text("# edited")
+            raise MemoryError
+"""
+    write({"own_loss.py": f"from pathlib import Path\n{LOSS}{fails_in_the_run}"})
     with pytest.raises(ConfigError, match=r"own_loss\.py changed since"):
-        train(steps=204, settings=OWN, inline=False)
+        train(out="run", steps=204, settings=OWN, inline=False)
 
 
 def test_versions_stay_apart_across_games_and_a_lone_one_needs_no_name():
