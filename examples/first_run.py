@@ -6,32 +6,17 @@ python examples/first_run.py KungFuMaster    # the first minutes of any other en
 
 import shlex
 import sys
-from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 
 import rl_cluster
-import rl_repr
 from rl_cluster.faults.exit_status import reporting_errors
+from rl_repr.analysis.random_play import random_scores
 from rl_repr.digits import score_text
+from rl_repr.recipes.resolution import resolve
 
 TOY, TOY_RECIPE = "Track", Path(__file__).with_suffix(".yaml")
 GAME = "KungFuMaster"
-
-
-def blind_score(directory: Path, games: int) -> float:
-    """The mean score of random actions, under the run's protocol."""
-    scores = []
-    with closing(rl_repr.load_policy(directory).make_env()) as env:
-        env.action_space.seed(0)
-        for game in range(games):
-            env.reset(seed=game)
-            score, over = 0.0, False
-            while not over:
-                _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-                score, over = score + float(reward), terminated or truncated
-            scores.append(score)
-    return fmean(scores)
 
 
 def main(env: str = TOY) -> rl_cluster.Run:
@@ -40,7 +25,7 @@ def main(env: str = TOY) -> rl_cluster.Run:
     else:
         run = rl_cluster.train("psrl", env=env, preset="cpu", steps=3000, eval_episodes=5)
     directory, score = run.directory, run.summary["score"]
-    blind = blind_score(directory, score["episodes"])
+    blind = fmean(random_scores(resolve(directory / "config.yaml").env, score["episodes"]))
     film = rl_cluster.evaluate(directory, episodes=1, video=directory / "game.mp4", quiet=True)
     flow = rl_cluster.plot(directory, steps=300)
 

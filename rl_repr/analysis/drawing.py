@@ -32,6 +32,33 @@ def style() -> AbstractContextManager[None]:
     )
 
 
+def print_style() -> AbstractContextManager[None]:
+    """Return a context, for use inside `style`, in which a figure suits a column of a paper."""
+    return mpl.rc_context(
+        {
+            "font.size": 7,
+            "axes.titlesize": 7.5,
+            "axes.titlepad": 3,
+            "axes.labelpad": 2,
+            "axes.linewidth": 0.6,
+            "grid.linewidth": 0.5,
+            "lines.linewidth": 1,
+            "lines.markersize": 3.5,
+            "xtick.major.size": 2,
+            "xtick.major.pad": 2,
+            "ytick.major.size": 2,
+            "ytick.major.pad": 2,
+            "legend.borderpad": 0,
+            "legend.borderaxespad": 0.2,
+            "legend.columnspacing": 1,
+            "legend.handlelength": 1.2,
+            "legend.handletextpad": 0.4,
+            "legend.labelspacing": 0.25,
+            "savefig.dpi": 300,
+        }
+    )
+
+
 def pen(number: int) -> dict[str, str]:
     """Return the colour and line style for the method with this number."""
     lap, colour = divmod(number, len(_COLOURS))

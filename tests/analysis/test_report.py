@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 import rl_cluster
 from invented_runs import invent
 from rl_repr.analysis import published
-from rl_repr.analysis.report import Report, curves, formats, tables
+from rl_repr.analysis.report import Report, curves, formats, latex, tables
 from rl_repr.digits import score_text
 from rl_repr.runs import stored_settings
 from stored_runs import HERE
@@ -88,7 +88,7 @@ def test_runs_of_two_versions_of_a_recipe_stay_apart():
     [section] = read().sections
     assert section.scores == {
         "der": {"Pong": [1]},
-        "der, agent.n_step=3": {"Pong": [3], "Qbert": [5]},
+        "der, n_step=3": {"Pong": [3], "Qbert": [5]},
     }
 
 
@@ -97,8 +97,8 @@ def test_a_run_that_lacks_a_later_setting_stays_apart():
     settings = invent("runs/old", "der", "Pong", 1, 3) / "config.yaml"
     settings.write_text(settings.read_text().replace("  double_q: true\n", ""))
     assert read().sections[0].scores == {
-        "der, agent.double_q=true": {"Pong": [1]},
-        "der, agent.double_q=(absent)": {"Pong": [3]},
+        "der, double_q=true": {"Pong": [1]},
+        "der, double_q=(absent)": {"Pong": [3]},
     }
 
 
@@ -122,9 +122,9 @@ def test_a_label_names_what_its_runs_change_in_their_preset():
     invent("runs/stock", "drq", "Pong", 0, 2, preset="cpu")
     invent("runs/papers", "drq", "Pong", 0, 3, preset="cpu", settings={"agent.learning_rate": 1e-4})
     assert {k: x["Pong"] for one in read().sections for k, x in one.scores.items()} == {
-        "psrl (cpu), objectives.psrl.terms=none": [1],
-        "drq (cpu)": [2],
-        "drq (cpu), agent.learning_rate=0.0001": [3],
+        "psrl, terms=none": [1],
+        "drq": [2],
+        "drq, learning_rate=0.0001": [3],
     }
 
 
@@ -154,7 +154,7 @@ def test_an_aggregate_takes_the_same_games_of_every_method():
     assert means == {
         ("Freeway", "Pong"): {"der": 0.5},
         ("Pong",): {"der": 1, "drq": 0},
-        ("Freeway",): {"der": 0, "drq, agent.n_step=1": 1},
+        ("Freeway",): {"der": 0, "drq, n_step=1": 1},
     }
     assert found["Pong",].published["DER (published)"]["mean"].value == pytest.approx(1.4 / 35.3)
 
@@ -199,16 +199,17 @@ def test_an_augmentation_is_one_column_whichever_the_paper_chose_for_a_task():
     assert {label: [one[task][0] for task in tasks] for label, one in section.scores.items()} == {
         "psrl": [0, 1, 2],
         "psrl, augmentation=none": [0, 0, 0],
-        "psrl, augmentation.translate=4": [1, 1, 1],
-        "psrl, augmentation.crop=16": [2, 2, 2],
+        "psrl, translate=4": [1, 1, 1],
+        "psrl, crop=16": [2, 2, 2],
     }
     [ablation] = tables.ablation_tables(section)
     assert "crop (published)" in ablation.header
     [chances] = tables.improvement_chances(section)
     against = {row[1]: row[2:] for row in chances.texts() if row[0] == "psrl"}
-    assert against["psrl, augmentation.crop=16"] == ["2", "0.000"]  # walker's runs are both
+    assert against["psrl, crop=16"] == ["2", "0.000"]  # walker's runs are both
 
 
+@pytest.mark.slow
 def test_tempal_is_compared_with_the_ppo_that_matches_it():
     for game, (instant, tempal) in {"Frostbite": (293.8, 848.2), "Venture": (0, 35)}.items():
         invent(f"runs/ppo-{game}", "ppo", game, 0, instant)
@@ -227,7 +228,7 @@ def test_a_curve_weighs_games_and_never_loses_a_seed():
 
     first = [games(1000, 0, 3), games(2000, 8, 1), games(6000, 6, 1), games(9000, 50, 1)]
     invent("runs/a", "der", "Pong", 0, 1, lines=[*first, {"steps": 5000, "eval/mean": 7}])
-    invent("runs/b", "der", "Pong", 1, 3, lines=[games(4000, 10, 1), games(6000, 20, 1)])
+    invent("runs/b", "der", "Pong", 1, 3, lines=[games(4000, 10, 1), games(6000, 30, 1)])
     [group] = read().groups
     training, evaluated = curves.training_curve(group), curves.evaluations(group)
     assert (training.steps.tolist(), training.scores.tolist()) == ([4000, 6000], [[4, 6], [10, 20]])
@@ -333,21 +334,21 @@ def test_a_users_text_stays_text():
     assert (row["Directory"], row["Score"]) == (f"'{shown}", "-1.5")
     assert (
         r"\textbar{} {*}a{*} {`}b{`} \$c\$ 5\% \textbackslash{}input\{d\} \_e\_ \& {[}f{]}(g)"
-        in Path("report/runs.tex").read_text()
+        in Path("report/runs.tex").read_text().replace("\\\\", " ")  # A long cell is wrapped.
     )
 
 
 def test_a_long_table_is_a_float_for_each_page():
     table = formats.Table("long", "Long", ["Name"], [[f"run{row}"] for row in range(121)])
-    text = formats.latex(table)
+    text = latex.table(table)
     pages = text.split(r"\clearpage")
     assert [(page.count("Name"), page.count("run")) for page in pages] == [(1, 60), (1, 60), (1, 1)]
-    assert (text.count(r"\begin{table*}"), text.count(r"\label")) == (3, 1)
+    assert (text.count(r"\begin{table}"), text.count(r"\label")) == (3, 1)
 
 
 def test_a_long_title_is_stacked_in_latex():
     table = formats.Table("wide", "Wide", ["Game", "SimPLe (published, 5%)"], [["Pong", None]])
-    assert r"Game & \shortstack{SimPLe\\(published,\\5\%)} \\" in formats.latex(table)
+    assert r"SimPLe\\(published,\\5\%)\end{tabular} \\" in latex.table(table)
 
 
 def test_a_new_report_replaces_the_old_one_and_nothing_else(cli):

@@ -18,14 +18,31 @@ def _resolved(recipe, env, preset, frames, settings):
 
 
 def invent(
-    directory, recipe, env, seed, score, *, preset=None, frames=None, settings=None, lines=(), **own
+    directory,
+    recipe,
+    env,
+    seed,
+    score,
+    *,
+    preset=None,
+    frames=None,
+    settings=None,
+    lines=(),
+    stored=None,
+    info=None,
+    **own,
 ):
-    """`own` replaces entries of the summary."""
+    """`stored` replaces settings without any check, and `own` replaces entries of the summary."""
     config, text, departed = _resolved(recipe, env, preset, frames, json.dumps(settings or {}))
     summary = {"format": 1, "status": "finished", "recipe": recipe, "preset": config.preset}
     summary |= {"env": env, "seed": seed, "departures": departed, "steps": config.steps}
     summary |= {"frames": config.steps * config.env.action_repeat}
-    summary |= {"score": {"mean": score, "std": 0, "returns": [score]}}
+    summary |= {"score": {"mean": score, "std": 0, "returns": [score], "episodes": 1, "capped": 0}}
+    if info:
+        summary["score"]["info"] = info
+    if stored:
+        tree = documents.nest([documents.flatten(documents.parse(text, "It")), stored])
+        text, summary["env"] = documents.dump(tree), tree["env"]["id"]
     (path := Path(directory)).mkdir(parents=True)
     (path / "config.yaml").write_text(f"{text}seed: {seed}\n")
     (path / "summary.json").write_text(json.dumps(summary | own))

@@ -15,11 +15,48 @@ def report(
         list[str], typer.Argument(metavar="DIR...", help="Compare the runs in these directories.")
     ],
     out: Annotated[Path, typer.Option(help="Write the page and its tables here.")] = Path("report"),
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Also chart these metrics, such as loss/rl or 'loss/*'."),
+    ] = None,
+    smooth: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Average training curves over this share of the budget. The default is 0.025.",
+        ),
+    ] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="INCHES", help="Draw charts this large: column, page, a width, or as in 3.25x2."
+        ),
+    ] = None,
+    references: Annotated[
+        Path | None,
+        typer.Option(
+            help="Normalise your environments' scores by this CSV of env,random,reference."
+        ),
+    ] = None,
+    random_play: Annotated[
+        bool,
+        typer.Option(
+            "--random-play", help="Measure the random scores that your environments lack."
+        ),
+    ] = False,
 ) -> Result:
     """Tabulate and chart runs beside the published scores."""
     from rl_cluster.api.report import describe_standings
 
-    found = rl_cluster.report(*directories, out=out)
+    found = rl_cluster.report(
+        *directories,
+        out=out,
+        metrics=metric or (),
+        smooth=smooth,
+        size=size,
+        references=references,
+        random_play=random_play,
+    )
     where = f"Open {found['page']}. Its tables lie beside it as Markdown, LaTeX and CSV."
     return Result(found, [*describe_standings(found["standings"]), where])
 

@@ -2,36 +2,63 @@
 
 import base64
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from rl_repr.analysis import drawing
-from rl_repr.analysis.report import charts, formats, tables
+from rl_repr.analysis.report import charts, formats, labels, latex, metrics, tables
 from rl_repr.analysis.report.charts import Chart
 from rl_repr.analysis.report.formats import Table
 from rl_repr.analysis.report.groups import group_runs, methods_of
+from rl_repr.analysis.report.look import Look
+from rl_repr.analysis.report.references import Reference
 from rl_repr.analysis.report.runs import read_runs
+from rl_repr.analysis.report.scales import Player, references_by_task
 from rl_repr.analysis.report.sections import Section, sections_of
 from rl_repr.analysis.report.standings import standing_table, standings
 from rl_repr.analysis.report.versions import versions
 
 PAGE, INDEX = "report.html", "report.json"
 
-_FORMATS = {"md": formats.markdown, "tex": formats.latex, "csv": formats.spreadsheet}
+_FORMATS = {"md": formats.markdown, "tex": latex.table, "csv": formats.spreadsheet}
 
 
 class Report:
-    """A report on some runs. It reads them at once, and draws only when `files` is called."""
+    """A report on some runs. It reads them at once, and draws only when `files` is called.
 
-    def __init__(self, directories: Iterable[Path]) -> None:
-        runs, unusable = read_runs(directories)
+    Args:
+        charted: Names or patterns of the metrics to chart besides the score.
+        references: Reference scores, by the user's name for the task.
+        play: Measures random play on the user's tasks that have no random score.
+    """
+
+    def __init__(
+        self,
+        directories: Iterable[Path],
+        *,
+        charted: Sequence[str] = (),
+        references: Mapping[str, Reference] | None = None,
+        play: Player | None = None,
+        look: Look | None = None,
+    ) -> None:
+        runs, unusable = read_runs(directories, lambda name: metrics.is_wanted(name, charted))
         self.groups, repeats = group_runs(runs)
         self.set_apart = sorted(unusable + repeats)
-        self.sections = sections_of(methods_of(self.groups))
-        self.versions = versions([run for group in self.groups for run in group.runs])
+        counted = [run for group in self.groups for run in group.runs]
+        self.versions = versions(counted)
+        self.logged = {name for run in counted for name in run.logged}
+        self.logged |= {f"eval/info/{name}" for run in counted for name in run.info}
+        self._metrics, self._look = metrics.chosen(charted, self.logged), look or Look()
+        self.references, self.warnings = references_by_task(self.groups, references or {}, play)
+        self.sections = sections_of(methods_of(self.groups), self.references)
+        for section in self.sections:
+            self.warnings += [
+                *labels.tuning_notes(section.methods),
+                *tables.unscaled_notes(section),
+            ]
         self._standings = {one.name: standings(one) for one in self.sections}
         self._comparisons = {one.name: list(tables.comparisons(one)) for one in self.sections}
 
@@ -56,19 +83,22 @@ class Report:
             "standings": [one.as_json() for found in self._standings.values() for one in found],
             "versions": [one._asdict() for one in self.versions],
             "set_apart": [one._asdict() for one in self.set_apart],
+            "references": {task: one._asdict() for task, one in self.references.items()},
+            "metrics": sorted(self.logged),
+            "warnings": self.warnings,
         }
 
     def files(self) -> dict[str, bytes]:
         """Return the contents of every file, by name. `INDEX` lists them all."""
         files, pictures = {}, {}
-        with drawing.style():
+        with drawing.style(), drawing.print_style():
             parts = self._parts()
             for item in (item for items in parts.values() for item in items):
                 if isinstance(item, Table):
                     for suffix, spell in _FORMATS.items():
                         files[f"{item.name}.{suffix}"] = spell(item).encode()
                 else:
-                    files[f"{item.name}.pdf"] = drawing.rendered(item.figure, "pdf")
+                    files |= _files_of(item)
                     svg = drawing.rendered(item.figure, "svg")
                     pictures[item.name] = base64.b64encode(svg).decode()
         source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
@@ -84,6 +114,8 @@ class Report:
         if self.versions:
             parts["Versions of the code"] = [tables.version_table(self.versions)]
         parts |= {section.title: list(self._items(section)) for section in self.sections}
+        if self.references:
+            parts["Reference scores"] = [tables.reference_table(self.references)]
         if self.groups:
             parts["Methods"] = [tables.method_table(self.sections)]
             parts["Runs"] = [tables.run_table(self.groups)]
@@ -91,16 +123,31 @@ class Report:
 
     def _items(self, section: Section) -> Iterator[Table | Chart]:
         yield tables.score_table(section)
+        yield from tables.info_tables(section)
         if found := self._standings[section.name]:
             yield standing_table(section, found)
         yield from tables.ablation_tables(section)
         for comparison in self._comparisons[section.name]:
             yield tables.aggregate_table(section, comparison)
-            yield charts.interval_chart(section, comparison)
+            yield charts.interval_chart(section, comparison, self._look)
             if any(len(one) > 1 or len(*one.values()) > 1 for one in comparison.scores.values()):
-                yield charts.profile_chart(section, comparison)
+                yield charts.profile_chart(section, comparison, self._look)
         yield from tables.improvement_chances(section)
         if gains := tables.relative_improvements(section):
             yield tables.relative_improvement_table(section, gains)
-            yield charts.improvement_chart(section, gains)
-        yield charts.curve_chart(section)
+            yield charts.improvement_chart(section, gains, self._look)
+        stems = formats.file_stems(metric.title for metric in self._metrics)
+        for metric in (metrics.SCORE, *self._metrics):
+            kind = "curves" if metric is metrics.SCORE else f"metric-{stems[metric.title]}"
+            if chart := charts.curve_chart(section, metric, f"{section.name}-{kind}", self._look):
+                yield chart
+
+
+def _files_of(chart: Chart) -> dict[str, bytes]:
+    name, figure = chart.name, chart.figure
+    files = {f"{name}.{kind}": drawing.rendered(figure, kind) for kind in ("pdf", "png")}
+    # The prefix keeps it apart from the table that may share a chart's name.
+    files[f"figure-{name}.tex"] = latex.figure(name, chart.caption, figure.get_figwidth()).encode()
+    if chart.points:
+        files[f"{name}.csv"] = formats.spreadsheet(chart.points).encode()
+    return files

@@ -1,25 +1,16 @@
-"""Tables, and their Markdown, LaTeX and CSV forms. Text is escaped in each of them."""
+"""Tables, and their Markdown and CSV forms. Text is escaped in each of them."""
 
 import csv
+import hashlib
 import io
 import re
-import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rl_repr.digits import places_for, rounded
 
-_LATEX = str.maketrans(
-    {mark: f"\\{mark}" for mark in "#$%&_{}"}
-    # After a row's end these would be read as its options, and the others form ligatures.
-    | {mark: f"{{{mark}}}" for mark in "[]*-'`"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"±": r"$\pm$", "−": "$-$"}
-)
-_ROWS_ON_A_PAGE = 60  # all 57 Atari games, in small type
-_TITLE_WIDTH = 12
 _MOST_EXTRA_PLACES = 4
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
@@ -62,13 +53,18 @@ Cell = str | Number | None
 
 @dataclass
 class Table:
-    """A table with its notes. `name` is the stem of its files."""
+    """A table with its notes. `name` is the stem of its files.
+
+    Attributes:
+        across: What its columns are, if LaTeX may turn them into rows.
+    """
 
     name: str
     title: str
     header: list[str]
     rows: list[list[Cell]]
     notes: list[str] = field(default_factory=list)
+    across: str | None = None
 
     @property
     def numeric(self) -> list[bool]:
@@ -104,6 +100,20 @@ def one_line(cell: Cell) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def file_stems(names: Iterable[str]) -> dict[str, str]:
+    """Give each of a user's names a distinct stem, which any file system and LaTeX accept."""
+    stems = {
+        name: re.sub("[^a-z0-9]+", "-", name.lower())[:60].strip("-") for name in sorted(names)
+    }
+    uses = Counter([*stems.values(), ""])
+    return {
+        name: stem
+        if uses[stem] == 1
+        else f"{stem}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:6]}"
+        for name, stem in stems.items()
+    }
+
+
 def markdown(table: Table) -> str:
     header, *rows = ([_markdown_text(text) for text in row] for row in table.texts())
     rule = ["--:" if numeric else "---" for numeric in table.numeric]
@@ -114,39 +124,6 @@ def markdown(table: Table) -> str:
 
 def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
-
-
-def latex(table: Table) -> str:
-    """Format a table as LaTeX. A long one is split, since a float cannot break across pages."""
-    titles, *cells = table.texts()
-    header = " & ".join(map(_stacked, titles)) + r" \\"
-    rows = [" & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in cells]
-    columns = "".join("r" if numeric else "l" for numeric in table.numeric)
-    caption = one_line(" ".join([f"{table.title}.", *table.notes])).translate(_LATEX)
-    lines = ["% Needs the packages booktabs and adjustbox."]
-    for start in range(0, len(rows), _ROWS_ON_A_PAGE):
-        heading = [] if start else [rf"\caption{{{caption}}}", rf"\label{{tab:{table.name}}}"]
-        lines += [r"\clearpage"] if start else []
-        lines += [
-            r"\begin{table*}",
-            r"\centering",
-            *heading,
-            r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}",
-            rf"\begin{{tabular}}{{{columns}}}",
-            *(r"\toprule", header, r"\midrule", *rows[start : start + _ROWS_ON_A_PAGE]),
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{adjustbox}",
-            r"\end{table*}",
-        ]
-    return "\n".join(lines) + "\n"
-
-
-def _stacked(title: str) -> str:
-    """Wrap a column's title, since a long one would shrink the whole table."""
-    lines = textwrap.wrap(title, _TITLE_WIDTH, break_long_words=False, break_on_hyphens=False)
-    text = r"\\".join(line.translate(_LATEX) for line in lines)
-    return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
 
 
 def spreadsheet(table: Table) -> str:

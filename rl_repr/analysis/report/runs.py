@@ -1,14 +1,16 @@
 """Reads run directories for a report, which needs no checkpoint, environment or user's class."""
 
 import json
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from rl_repr import user_code
+from rl_repr.analysis import sweep_names
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.runs import migration, stored_settings
@@ -19,7 +21,7 @@ from rl_repr.settings.documents import Layer
 EARLIER_FLOW_LOSS, UNRECORDED = "earlier flow loss", "code unrecorded"
 
 _LINE = TypeAdapter(dict[str, float])
-_CURVES = ("steps", "frames", "train/score", "train/games", "eval/mean")
+_ALWAYS_READ = {"steps", "frames", "pretraining/updates", "train/score", "train/games", "eval/mean"}
 
 
 class Run(NamedTuple):
@@ -27,7 +29,9 @@ class Run(NamedTuple):
 
     Attributes:
         settings: The settings that can change its score, by dotted key.
-        lines: The scores from each line of its metrics file.
+        lines: The scores, and the metrics that were asked for, from its metrics file.
+        logged: The names of all the metrics in that file.
+        name: Its `name` setting, or else its sweep's name for the method.
     """
 
     directory: str
@@ -35,6 +39,15 @@ class Run(NamedTuple):
     score: float
     settings: Layer
     lines: list[dict[str, float]]
+    logged: frozenset[str] = frozenset()
+    name: str | None = None
+
+    @property
+    def info(self) -> dict[str, float]:
+        """The final evaluation's mean of each number in the episodes' last `info`."""
+        found = getattr(self.summary.score, "info", None)
+        entries = found.items() if isinstance(found, dict) else ()
+        return {key: x for key, x in entries if isinstance(x, int | float) and math.isfinite(x)}
 
     @property
     def code(self) -> str:
@@ -76,29 +89,45 @@ class SetApart(NamedTuple):
     reason: str
 
 
-def read_runs(directories: Iterable[Path]) -> tuple[list[Run], list[SetApart]]:
+def read_runs(
+    directories: Iterable[Path], wanted: Callable[[str], bool]
+) -> tuple[list[Run], list[SetApart]]:
+    """Read the runs. Only scores and `wanted` metrics are kept, since a sweep logs millions."""
     runs, apart = [], []
     for directory in directories:
         name = os.fsencode(directory).decode(errors="replace")
+        in_sweep = sweep_names.name_of(directory)
         try:
-            for run in _read(directory, name):  # Budgets finished before an error still count.
-                runs.append(run)
+            # Budgets that were finished before an error still count.
+            for run in _read(directory, name, wanted):
+                runs.append(run._replace(name=run.name or in_sweep))
         except ConfigError as error:
             apart.append(SetApart(name, str(error).replace(str(directory), name)))
     return runs, apart
 
 
-def _read(directory: Path, name: str) -> Iterator[Run]:
-    summary, lines = checked(entries_of(directory)), _lines(directory / "metrics.jsonl")
+def _read(directory: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[Run]:
+    summary, whole = checked(entries_of(directory)), _lines(directory / "metrics.jsonl")
+    logged = frozenset(key for line in whole for key in line)
+    kept = _ALWAYS_READ.union(filter(wanted, logged))
+    lines = [
+        {key: x for key, x in line.items() if key in kept and math.isfinite(x)} for line in whole
+    ]
     identity = summary.model_dump(include={"recipe", "preset", "env", "seed"})
     for finish in summary.earlier_finishes:
         then = checked({"status": "finished", **identity, **finish.model_dump()})
         so_far = [line for line in lines if line["steps"] <= finish.steps]
-        yield _finished(name, then, with_later_settings(finish.settings), so_far)
-    yield _finished(name, summary, stored_settings.read(directory), lines)
+        yield _finished(name, then, with_later_settings(finish.settings), so_far, logged)
+    yield _finished(name, summary, stored_settings.read(directory), lines, logged)
 
 
-def _finished(name: str, summary: Summary, settings: Layer, lines: list[dict[str, float]]) -> Run:
+def _finished(
+    name: str,
+    summary: Summary,
+    settings: Layer,
+    lines: list[dict[str, float]],
+    logged: frozenset[str],
+) -> Run:
     if not isinstance(budget := settings.get("steps", summary.steps), int | float):
         raise ConfigError(f"config.yaml is damaged: steps cannot be {budget!r}.")
     if summary.status != "finished" or summary.score is None or summary.steps != budget:
@@ -111,11 +140,12 @@ def _finished(name: str, summary: Summary, settings: Layer, lines: list[dict[str
     if settings.get("replay.beta_steps") == budget:
         settings["replay.beta_steps"] = None
     experiment = {key: value for key, value in settings.items() if schema.shapes_results(key)}
-    return Run(name, summary, summary.score.mean, experiment, lines)
+    method = None if settings.get("name") is None else str(settings["name"]).strip()
+    return Run(name, summary, summary.score.mean, experiment, lines, logged, method or None)
 
 
 def _lines(file: Path) -> list[dict[str, float]]:
-    """Read the scores in a metrics file. If it is missing, the run still has its final score."""
+    """Read a metrics file. If it is missing, the run still has its final score."""
     try:
         texts = file.read_bytes().splitlines()
         lines = [_LINE.validate_python(json.loads(text)) for text in texts if text.strip()]
@@ -123,4 +153,4 @@ def _lines(file: Path) -> list[dict[str, float]]:
         return []
     except (OSError, ValueError) as error:
         raise ConfigError(f"{file.name} is damaged. Repair it, or remove it.") from error
-    return [{key: line[key] for key in _CURVES if key in line} for line in lines if "steps" in line]
+    return [line for line in lines if math.isfinite(line.get("steps", math.nan))]

@@ -9,7 +9,9 @@ from typing import Literal
 import numpy as np
 
 from rl_repr.analysis import published
+from rl_repr.analysis.report import labels
 from rl_repr.analysis.report.groups import Method
+from rl_repr.analysis.report.references import Reference
 from rl_repr.analysis.statistics import human_normalised, relative_improvement
 
 Suite = Literal["atari", "atari-ppo", "dmc", "other"]
@@ -18,7 +20,7 @@ _TITLES = {
     "atari": "Atari",
     "atari-ppo": "Atari with PPO",
     "dmc": "DMControl",
-    "other": "Other environments",
+    "other": "Gymnasium tasks",
 }
 _BEST_DMC_SCORE = 1000
 
@@ -29,11 +31,13 @@ class Section:
 
     Attributes:
         methods: The methods, by a label that is unique in this section.
-        scores: Each run's score, by that label and by environment.
+        scores: Each run's score, by that label and by task.
+        references: The reference scores of the user's own tasks.
     """
 
     suite: Suite
     budget: int
+    references: Mapping[str, Reference] = field(default_factory=dict)
     methods: dict[str, Method] = field(default_factory=dict)
     scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
@@ -57,7 +61,28 @@ class Section:
     @property
     def scale(self) -> str:
         """The name of the scale that `normalised` uses."""
-        return "Score / 1,000" if self.suite == "dmc" else "Human-normalised score"
+        names = {"dmc": "Score / 1,000", "other": "Normalised score"}
+        return names.get(self.suite, "Human-normalised score")
+
+    @property
+    def settings(self) -> list[str]:
+        """Sentences for a caption, with the settings that the labels leave out."""
+        return labels.caption(self.methods)
+
+    def ends(self) -> dict[str, tuple[float, float]]:
+        """Return the scores that count as 0 and as 1 in each of the user's tasks that has both.
+
+        Random play alone gives no unit, so the best method's mean then stands in for a reference.
+        That says nothing if there is only one method, or if none beats random play.
+        """
+        found = {}
+        for task, random in self.random_scores().items() if self.suite == "other" else ():
+            means = [fmean(one[task]) for one in self.scores.values() if task in one]
+            if (reference := self.references[task].reference) is not None:
+                found[task] = random, reference
+            elif len(means) > 1 and max(means) > random:
+                found[task] = random, max(means)
+        return found
 
     @property
     def published_budget(self) -> int:
@@ -76,6 +101,9 @@ class Section:
 
     def random_scores(self) -> dict[str, float]:
         """Return random play's scores. With PPO they are the TempAl paper's, as its eq. 2 needs."""
+        if self.suite == "other":
+            known = {task: self.references.get(task, Reference()).random for task in self.envs}
+            return {task: score for task, score in known.items() if score is not None}
         found = {game: ends[0] for game, ends in published.random_and_human().items()}
         own = published.tempal()["random"] if self.suite == "atari-ppo" else {}
         return found | {game: figure.mean for game, figure in own.items()}
@@ -84,7 +112,13 @@ class Section:
         """Normalise the scores, and leave out the environments that have no reference scores."""
         if self.suite == "dmc":
             return {task: np.divide(runs, _BEST_DMC_SCORE) for task, runs in scores.items()}
-        known = published.random_and_human() if self.suite != "other" else {}
+        if self.suite == "other":
+            return {
+                task: (np.array(scores[task]) - zero) / (one - zero)
+                for task, (zero, one) in self.ends().items()
+                if task in scores
+            }
+        known = published.random_and_human()
         games = {game: runs for game, runs in scores.items() if game in known}
         return human_normalised(games) if games else {}
 
@@ -120,25 +154,29 @@ def published_improvements() -> dict[str, float | None]:
     }
 
 
-def sections_of(methods: Sequence[Method]) -> list[Section]:
+def sections_of(methods: Sequence[Method], references: Mapping[str, Reference]) -> list[Section]:
     """Sort methods into sections. A long DMControl run also appears at the published budgets."""
-    members: dict[tuple[Suite, int], list[tuple[str, Method]]] = defaultdict(list)
+    members: dict[tuple[Suite, int], list[Method]] = defaultdict(list)
     for method in methods:
         suite, budget = _suite(method), method.example.budget
-        members[suite, budget].append((method.label, method))
-        for frames in published.DMC_FRAMES if suite == "dmc" else ():
-            if frames < budget:
-                label = f"{method.label}, on the way to {budget:,}"
-                members[suite, frames].append((label, method))
+        earlier = [frames for frames in published.DMC_FRAMES if suite == "dmc" and frames < budget]
+        for end in (budget, *earlier):
+            members[suite, end].append(method)
 
     sections = []
-    for (suite, budget), labelled in sorted(members.items(), key=lambda item: item[0]):
-        section, seen = Section(suite, budget), Counter[str]()
-        for label, method in labelled:
-            if scores := _scores(method, section):
-                seen[label] += 1
-                unique = label if seen[label] == 1 else f"{label} [{seen[label]}]"
-                section.methods[unique], section.scores[unique] = method, scores
+    for (suite, budget), candidates in sorted(members.items(), key=lambda item: item[0]):
+        section, seen = Section(suite, budget, references), Counter[str]()
+        scored = {one: scores for one in candidates if (scores := _scores(one, section))}
+        for method, scores in scored.items():
+            among = list(scored)
+            if len(among) == 1 and not method.example.name:
+                # A control that is alone at its budget must not pass for the method itself.
+                among = [one for one in methods if _kind(one) == _kind(method)]
+            label, end = labels.label(method, among), method.example.budget
+            label += f", on the way to {end:,}" * (end != budget)
+            seen[label] += 1
+            unique = label if seen[label] == 1 else f"{label} [{seen[label]}]"
+            section.methods[unique], section.scores[unique] = method, scores
         sections += [section] * bool(section.methods)
     return sections
 
@@ -150,6 +188,10 @@ def _scores(method: Method, section: Section) -> dict[str, list[float]]:
         if scores := [x for run in group.runs if (x := run.score_at(frames)) is not None]:
             found[env] = scores
     return found
+
+
+def _kind(method: Method) -> tuple[Suite, str]:
+    return _suite(method), method.example.recipe
 
 
 def _suite(method: Method) -> Suite:
@@ -166,5 +208,5 @@ def _is_baseline(baseline: Method, *, of: Method) -> bool:
         {key: value for key, value in one.departures.items() if not key.startswith("tempal.")}
         for one in (baseline, of)
     )
-    same_code = baseline.example.version == of.example.version
-    return branches == ["instant", "ensemble"] and theirs == ours and same_code
+    alike = baseline.example.version == of.example.version and baseline.tuning == of.tuning
+    return branches == ["instant", "ensemble"] and theirs == ours and alike

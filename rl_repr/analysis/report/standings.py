@@ -8,9 +8,10 @@ import numpy as np
 
 from rl_repr.analysis import published
 from rl_repr.analysis.report.formats import Cell, Number, Table
-from rl_repr.analysis.report.groups import Group, spelt
+from rl_repr.analysis.report.groups import Group
 from rl_repr.analysis.report.runs import Run
 from rl_repr.analysis.report.sections import Section
+from rl_repr.analysis.report.spelling import spelt
 from rl_repr.digits import score_text
 
 _PUBLISHED_AS = {"der": "DER", "otrainbow": "OTRainbow", "curl": "CURL", "drq": "DrQ", "spr": "SPR"}
@@ -56,7 +57,7 @@ def standings(section: Section) -> list[Standing]:
     found = [
         _standing(label, group, run)
         for group, label in groups.items()
-        if group.env in published.atari100k_runs(_BASELINE)
+        if group.task in published.atari100k_runs(_BASELINE)
         for run in group.runs
     ]
     return sorted(found, key=lambda one: (one.env, one.method, one.seed))

@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_repr.analysis import published
-from rl_repr.analysis.report.formats import Cell, Number, Table
-from rl_repr.analysis.report.groups import Group, spelt
+from rl_repr.analysis.report import labels
+from rl_repr.analysis.report.formats import Cell, Number, Table, file_stems
+from rl_repr.analysis.report.groups import Group
+from rl_repr.analysis.report.references import Reference
 from rl_repr.analysis.report.runs import SetApart
 from rl_repr.analysis.report.sections import Section, published_improvements
+from rl_repr.analysis.report.spelling import spelt
 from rl_repr.analysis.report.versions import Version
 from rl_repr.analysis.statistics import Estimate, aggregates, probability_of_improvement
 
@@ -20,6 +23,7 @@ _SOURCES = {
     "atari-ppo": "Table II of the TempAl paper (Ermolov et al.), where instant is plain PPO",
     "dmc": "Table 2 of the PSRL paper (Choi et al.)",
 }
+_AS_PUBLISHED = ",.10g"
 _OURS = "Mean ± sample standard deviation over seeds, and their number in parentheses."
 _INTERVALS = "Brackets hold 95% intervals, from seeds drawn again within each environment."
 _ONE_SEED = "One seed is a sanity check: it has no spread or interval, and ranks nothing."
@@ -39,6 +43,10 @@ class Comparison(NamedTuple):
     scores: dict[str, dict[str, np.ndarray]]
     estimates: dict[str, dict[str, Estimate]]
     published: dict[str, dict[str, Estimate]]
+
+    @property
+    def extent(self) -> str:
+        return f"{len(self.envs)} environment" + "s" * (len(self.envs) > 1)
 
 
 def comparisons(section: Section) -> Iterator[Comparison]:
@@ -69,15 +77,25 @@ def score_table(section: Section) -> Table:
     if section.suite.startswith("atari"):
         human = {game: ends[1] for game, ends in published.random_and_human().items()}
         references = {"Random": section.random_scores(), "Human": human}
+    elif section.suite == "other":
+        given = {
+            task: x for task, one in section.references.items() if (x := one.reference) is not None
+        }
+        references = {"Random": section.random_scores(), "Reference": given}
     beside = {
         name: {env: published.Figure(score) for env, score in scores.items()}
         for name, scores in references.items()
     }
     beside |= {_credited(name, section): figures for name, figures in theirs.items()}
-    table = _side_by_side(f"{section.name}-scores", section.title, section.scores, beside)
+    style = None if section.suite == "other" else _AS_PUBLISHED
+    title = f"Final scores: {section.title}"
+    table = _side_by_side(f"{section.name}-scores", title, section.scores, beside, style)
+    table.notes += [*section.settings, *labels.added_parts(section.methods)]
+    if section.suite == "other":
+        table.notes += _measurements(section)
     if theirs:
         table.notes.append(f"Published figures are from {_SOURCES[section.suite]}.")
-    if references:
+    if section.suite.startswith("atari"):
         own = ", or that paper's own random score" * (section.suite == "atari-ppo")
         table.notes.append(f"Random and human scores are DQN Zoo's{own}.")
     if theirs and section.published_budget != section.budget:
@@ -85,6 +103,71 @@ def score_table(section: Section) -> Table:
     if section.suite == "dmc" and section.published_budget == 500_000:
         table.notes.append("Published PSRL takes each task's best of three augmentations.")
     return table
+
+
+def info_tables(section: Section) -> Iterator[Table]:
+    """Yield a table for each number in the last `info` of the final evaluation's episodes."""
+    ended = {k: one for k, one in section.methods.items() if one.example.budget == section.budget}
+    infos = {k: {task: x.info for task, x in one.groups.items()} for k, one in ended.items()}
+    names = {name for tasks in infos.values() for info in tasks.values() for name in info}
+    for name, stem in file_stems(names).items():
+        ours = {
+            label: {task: info[name] for task, info in tasks.items() if name in info}
+            for label, tasks in infos.items()
+        }
+        title = f"Mean {name} at the end of an evaluation episode: {section.title}"
+        table = _side_by_side(f"{section.name}-info-{stem}", title, ours, {})
+        table.notes += section.settings
+        yield table
+
+
+def reference_table(references: Mapping[str, Reference]) -> Table:
+    """List the scores in a form that `--references` reads, so that they are measured only once."""
+    rows: list[list[Cell]] = [
+        [
+            task,
+            *(None if score is None else Number(score) for score in (one.random, one.reference)),
+            f"measured over {one.games:,} episodes" if one.games else "given",
+        ]
+        for task, one in references.items()
+    ]
+    header = ["Environment", "Random", "Reference", "Source of random"]
+    return Table("reference-scores", "Reference scores", header, rows)
+
+
+def scale_notes(section: Section, envs: Sequence[str]) -> list[str]:
+    """Say what 0 and 1 mean in the user's own tasks."""
+    if section.suite != "other":
+        return []
+    lacking = [task for task in envs if section.references[task].reference is None]
+    if not lacking:
+        return ["0 is random play and 1 is the reference score."]
+    best = "the best method's mean"
+    if len(lacking) < len(envs):
+        best = f"the reference score, or on {', '.join(lacking)} {best}"
+    return [f"0 is random play and 1 is {best}, so these values compare only the methods here."]
+
+
+def unscaled_notes(section: Section) -> Iterator[str]:
+    """Say why tasks are left out of the aggregates, if the user gave or asked for references."""
+    if section.suite != "other" or not section.references:
+        return
+    ends, random = section.ends(), section.random_scores()
+    for task in (task for task in section.envs if task not in ends):
+        if task not in random:
+            yield f"{task} is in no aggregate, because it has no random score."
+        else:
+            several = sum(task in scores for scores in section.scores.values()) > 1
+            cause = "no method beats random play" if several else "only one method ran on it"
+            yield f"{task} is in no aggregate, because it has no reference score and {cause}."
+
+
+def _measurements(section: Section) -> list[str]:
+    counts = {task: section.references[task].games for task in section.random_scores()}
+    if not (measured := [task for task, games in counts.items() if games]):
+        return []
+    where = f" on {', '.join(measured)}" * (len(measured) < len(counts))
+    return [f"Random play{where} was measured over {counts[measured[0]]:,} episodes."]
 
 
 def ablation_tables(section: Section) -> Iterator[Table]:
@@ -113,15 +196,17 @@ def aggregate_table(section: Section, comparison: Comparison) -> Table:
     for label, found in (comparison.estimates | comparison.published).items():
         runs = Number(sum(counts[label]), ",") if label in counts else None
         rows.append([label, runs, *(_estimate(found.get(x)) for x in ("mean", "median", "iqm"))])
-    notes = [f"Over {', '.join(comparison.envs)}.", *_caveats(list(counts.values()))]
+    notes = [f"Over {', '.join(comparison.envs)}.", *scale_notes(section, comparison.envs)]
+    notes += [*unscaled_notes(section), *_caveats(list(counts.values()))]
     if any(len(set(seeds)) > 1 for seeds in counts.values()):
         notes.append("The IQM pools runs, so environments with more seeds weigh more in it.")
     if section.suite == "atari-ppo":
         notes.append("The scale is DQN Zoo's, whose random scores differ from the TempAl paper's.")
     if comparison.published:
         notes.append("Published means give no IQM and no interval.")
-    title = f"{section.scale} in {len(comparison.envs)} environment(s): {section.title}"
-    return Table(comparison.name, title, ["Method", "Runs", "Mean", "Median", "IQM"], rows, notes)
+    title = f"{section.scale} in {comparison.extent}: {section.title}"
+    header = ["Method", "Runs", "Mean", "Median", "IQM"]
+    return Table(comparison.name, title, header, rows, notes + section.settings, across="Statistic")
 
 
 def improvement_chances(section: Section) -> Iterator[Table]:
@@ -145,8 +230,10 @@ def improvement_chances(section: Section) -> Iterator[Table]:
 
 
 def relative_improvements(section: Section) -> dict[str, dict[str, float | None]]:
-    """Return our improvements followed by the published ones, or nothing if we have none."""
+    """Return our improvements, and on Atari the published ones, or nothing if we have none."""
     ours = section.improvements()
+    if section.suite == "other":
+        return ours
     return ours and ours | {_credited("TempAl", section): published_improvements()}
 
 
@@ -170,20 +257,35 @@ def method_table(sections: Sequence[Section]) -> Table:
     rows: list[list[Cell]] = []
     for section in sections:
         for label, method in section.methods.items():
-            departures = " ".join(spelt(*setting) for setting in method.departures.items())
-            rows.append([section.title, label, method.example.preset, departures or "none"])
-    header = ["Section", "Method", "Preset", "Departures from the paper, besides the budget"]
+            own = {task: x.setup | method.tuning.get(task, {}) for task, x in method.groups.items()}
+            parts = [_words(method.departures)]
+            parts += [f"on {task}: {_words(one)}" for task, one in own.items() if one]
+            recipe, preset = method.example.recipe, method.example.preset
+            rows.append(
+                [section.title, label, recipe, preset, "; ".join(filter(None, parts)) or "none"]
+            )
+    header = [
+        "Section",
+        "Method",
+        "Recipe",
+        "Preset",
+        "Departures from the paper, besides the budget",
+    ]
     return Table("methods", "Methods", header, rows)
+
+
+def _words(settings: Mapping[str, object]) -> str:
+    return " ".join(spelt(*setting) for setting in settings.items())
 
 
 def run_table(groups: Sequence[Group]) -> Table:
     rows: list[list[Cell]] = []
-    for run in (run for group in groups for run in group.runs):
+    for task, run in ((group.task, run) for group in groups for run in group.runs):
         summary = run.summary
         assert summary.score is not None
         rows.append(
             [
-                *(run.directory, summary.recipe, summary.env),
+                *(run.directory, summary.recipe, task),
                 *(Number(summary.seed, "d"), Number(summary.steps, ",")),
                 Number(run.score, std=summary.score.std),
                 Number(len(summary.score.returns), ","),
@@ -210,17 +312,23 @@ def set_apart_table(apart: Sequence[SetApart]) -> Table:
 
 
 def _side_by_side(
-    name: str, title: str, ours: Mapping[str, Mapping[str, list[float]]], theirs: published.Figures
+    name: str,
+    title: str,
+    ours: Mapping[str, Mapping[str, list[float]]],
+    theirs: published.Figures,
+    style: str | None = _AS_PUBLISHED,
 ) -> Table:
+    """Tabulate our runs beside other figures, which by default keep the digits they came with."""
     envs = sorted({env for scores in ours.values() for env in scores})
     theirs = {label: one for label, one in theirs.items() if one.keys() & envs}
     rows: list[list[Cell]] = []
     for env in envs:
         own = [_over_seeds(one[env]) if env in one else None for one in ours.values()]
         figures = (one.get(env) for one in theirs.values())
-        rows.append([env, *own, *(x and Number(x.mean, ",.10g", x.std) for x in figures)])
+        rows.append([env, *own, *(x and Number(x.mean, style, x.std) for x in figures)])
     lone = any(len(runs) == 1 for scores in ours.values() for runs in scores.values())
-    return Table(name, title, ["Environment", *ours, *theirs], rows, [_OURS] + [_ONE_SEED] * lone)
+    header, notes = ["Environment", *ours, *theirs], [_OURS] + [_ONE_SEED] * lone
+    return Table(name, title, header, rows, notes, across="Method")
 
 
 def _over_seeds(scores: Sequence[float]) -> Number:

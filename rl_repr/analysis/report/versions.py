@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 from rl_repr.analysis.report.runs import EARLIER_FLOW_LOSS, UNRECORDED, Run
@@ -46,13 +46,27 @@ def _conflicts(runs: Sequence[Run]) -> Iterator[list[Run]]:
     kinds: dict[tuple[str, ...], dict[str, Run]] = defaultdict(dict)
     for run in runs:
         kinds[tuple(named_modules(run.settings))][run.code] = run
-    return (list(kind.values()) for modules, kind in kinds.items() if modules and len(kind) > 1)
+    yield from (list(kind.values()) for modules, kind in kinds.items() if modules and len(kind) > 1)
+    # Runs on two environments name different modules, but may share the file of a loss.
+    for ours, theirs in combinations(kinds.values(), 2):
+        yield from (
+            list(pair) for pair in product(ours.values(), theirs.values()) if _edited(*pair)
+        )
+
+
+def _edited(one: Run, other: Run) -> set[str]:
+    """Return the files in which two runs' recorded code differs."""
+    if UNRECORDED in (one.code, other.code):
+        return set()
+    files = set(changed_files(one.summary.code, other.summary.code))
+    if named_modules(one.settings) == named_modules(other.settings):
+        return files
+    return files & one.summary.code.keys() & other.summary.code.keys()
 
 
 def _reasons(run: Run, conflicts: list[list[Run]]) -> Iterator[str]:
     for kind in (kind for kind in conflicts if any(one.code == run.code for one in kind)):
-        recorded = [one.summary.code or {} for one in kind if one.code != UNRECORDED]
-        files = {name for pair in combinations(recorded, 2) for name in changed_files(*pair)}
+        files = {name for pair in combinations(kind, 2) for name in _edited(*pair)}
         if run.code == UNRECORDED:
             yield "These runs began before code was recorded, so it may differ from the others'."
         elif files:
