@@ -79,8 +79,8 @@ def sweep(
 
 
 def _axis(key: str, value: Any) -> Any:
-    """Split a value at its commas, unless it is a path: a sweep's directories contain commas."""
-    if not isinstance(value, str) or "," not in value:
+    """Split a value at its commas, unless it is a name or a path, which may hold commas."""
+    if key == "name" or not isinstance(value, str) or "," not in value:
         return value
     if "/" in value and Path(value).expanduser().exists():
         return value

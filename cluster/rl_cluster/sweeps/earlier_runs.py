@@ -28,6 +28,8 @@ def work_left(job: Job, out: Path) -> str:
     before, summary = schema.validate(nest([_settings_of(directory)])), read_summary(directory)
     resumed = before.model_copy(update={"steps": job.config.steps}).with_schedules_of(before)
     wanted, found = _experiment(job.config), _experiment(resumed)
+    if not (before.name and job.config.name):  # A run without a name takes the sweep's.
+        wanted["name"] = found["name"] = None
     if summary and summary.steps > job.config.steps:
         wanted, found = {"steps": job.config.steps}, {"steps": before.steps}
     if key := next((key for key in wanted | found if wanted.get(key) != found.get(key)), None):

@@ -27,6 +27,7 @@ from rl_repr.settings.spelling import listed_name, whole_number
 
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 120
+_LONGEST_METHOD = 60
 
 
 class Job(NamedTuple):
@@ -36,11 +37,20 @@ class Job(NamedTuple):
     config: RunConfig
 
 
+class Method(NamedTuple):
+    """A recipe with settings of its own, and what reports call it."""
+
+    name: str | None
+    recipe: str
+    settings: Layer
+
+
 class Grid(Settings):
     """The keys of a sweep file."""
 
     about: str = ""
-    recipes: list[str] = Field(min_length=1)
+    recipes: list[str] = Field([])
+    methods: dict[str, dict[str, Any]] = Field({})
     env: list[str] = Field([])
     seeds: list[int] = Field([0], min_length=1)
     preset: str | None = None
@@ -53,6 +63,34 @@ class Grid(Settings):
     @classmethod
     def _names(cls, value: Any) -> Any:
         return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _recipes_by_name(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            raise ValueError("give each name its recipe, as in `methods: {Ours: mine.yaml}`")
+        found = {}
+        for name, own in value.items():
+            own = {"recipe": own} if isinstance(own, str) else own
+            if not (isinstance(own, dict) and isinstance(own.get("recipe"), str)):
+                raise ValueError(f"{name} needs a recipe, alone or as `recipe` among its settings")
+            if not 0 < len(str(name).strip()) <= _LONGEST_METHOD:
+                raise ValueError(f"a name has 1 to {_LONGEST_METHOD} characters")
+            rest = {key: x for key, x in own.items() if key != "settings"}
+            inner = own.get("settings") or {}
+            found[str(name).strip()] = flatten(rest) | flatten(
+                inner if isinstance(inner, dict) else own
+            )
+        return found
+
+    @property
+    def every_method(self) -> list[Method]:
+        """The named methods and the recipes. A recipe file is named after itself."""
+        found = [Method(Path(x).stem if Path(x).suffix else None, x, {}) for x in self.recipes]
+        return found + [
+            Method(name, own["recipe"], {key: x for key, x in own.items() if key != "recipe"})
+            for name, own in self.methods.items()
+        ]
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -98,14 +136,34 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
         grid = Grid.model_validate(document | {"settings": document.get("settings") or {}} | given)
     except ValidationError as error:
         raise ConfigError(_explained(error, source)) from None
-    named = [
-        str(file.parent / name) if Path(name).suffix else listed_name(name, recipes())
-        for name in grid.recipes
-    ]
+    if not (grid.recipes or grid.methods):
+        raise ConfigError(
+            f"{source} must list its `recipes`, such as `recipes: [psrl, spr]`, or name `methods`."
+        )
+
+    def located(recipe: str) -> str:
+        return str(file.parent / recipe) if Path(recipe).suffix else listed_name(recipe, recipes())
+
+    named = [*map(located, grid.recipes)]
+    methods = {key: own | {"recipe": located(own["recipe"])} for key, own in grid.methods.items()}
+    swept = [key for key, value in flatten(grid.settings).items() if isinstance(value, list)]
+    for method, own in methods.items():
+        if fixed := own.keys() & {
+            *swept,
+            *flatten(settings),
+            "name",
+            "seed",
+            "env",
+            "env.id",
+            "steps",
+        }:
+            raise ConfigError(
+                f"The method {method} cannot set {min(fixed)}, which the sweep sets. Remove one."
+            )
     name = file.stem or "+".join(Path(recipe).stem for recipe in named)
     preset = listed_name(grid.preset, presets())
     changes = {"recipes": named, "settings": flatten(grid.settings) | flatten(settings)}
-    grid = grid.model_copy(update=changes | {"preset": preset})
+    grid = grid.model_copy(update=changes | {"methods": methods, "preset": preset})
     return _directory_name(f"{name}-{preset}" if preset else name), grid
 
 
@@ -129,8 +187,6 @@ def _explained(error: ValidationError, source: str | Path) -> str:
             f"{nearest(key, Grid.model_fields)}. A sweep file's keys are "
             f"{', '.join(Grid.model_fields)}, and a run's own settings go under `settings`."
         )
-    if fault["type"] == "missing":
-        return f"{source} must list its `recipes`, such as `recipes: [psrl, spr]`."
     if key in ("steps", "frames", "preset") and isinstance(fault["input"], list):
         return f"{key} cannot be a list: a sweep has one. Only `settings` holds further axes."
     return f"{key} cannot be {fault['input']!r}: {fault['msg'].removeprefix('Value error, ')}."
@@ -138,6 +194,11 @@ def _explained(error: ValidationError, source: str | Path) -> str:
 
 def jobs(grid: Grid) -> list[Job]:
     """List every run, seed by seed, so that a sweep which is cut short still fills its table."""
+    return jobs_and_names(grid)[0]
+
+
+def jobs_and_names(grid: Grid) -> tuple[list[Job], dict[str, str | None]]:
+    """Return the `jobs`, and what reports should call the method in each directory."""
     known, envs = suites(), list[str | None]()
     for name in grid.env:
         envs += known.get(name.lower()) or [_environment(name, known)]
@@ -145,28 +206,36 @@ def jobs(grid: Grid) -> list[Job]:
     axes = {key: value for key, value in grid.settings.items() if isinstance(value, list)}
     if empty := [key for key, values in axes.items() if not values]:
         raise ConfigError(f"{empty[0]} is an empty list, which leaves nothing to run.")
+    if "name" in axes:
+        raise ConfigError("name cannot be a list. Name several `methods` in a sweep file.")
     if twice := grid.settings.keys() & {"seed", "env", "env.id", *["steps"] * bool(grid.steps)}:
         raise ConfigError(
             f"A sweep takes {min(twice)} once, from --seeds, --env or --steps. Remove the setting."
         )
-    count = len(grid.recipes) * len(envs) * len(seeds) * math.prod(map(len, axes.values()))
+    count = len(grid.every_method) * len(envs) * len(seeds) * math.prod(map(len, axes.values()))
     if count > _MOST_RUNS:
         raise ConfigError(f"This sweep has {count:,} runs; the most is {_MOST_RUNS:,}. Split it.")
 
     cells: dict[str, dict[str, Any]] = {}
-    for name, config in _cells(grid, envs, axes):
+    called: dict[str, str | None] = {}
+    # Values such as 3 and 3.0 give one run, which keeps the first one's directory.
+    distinct: dict[str, str] = {}
+    for name, method, config in _cells(grid, envs, axes):
         if cells.setdefault(name, tree := schema.as_tree(config)) != tree:
             raise ConfigError(f"Two different runs would both be named {name}. Rename one's file.")
-    # Values such as 3 and 3.0 give one run, which keeps the first one's name.
-    names: dict[str, str] = {}
-    for name, tree in cells.items():
-        names.setdefault(json.dumps(tree, sort_keys=True), name)
+        folder = distinct.setdefault(json.dumps(tree, sort_keys=True), name).partition("/")[0]
+        earlier = called.get(folder)
+        if earlier != method.name and {earlier, method.name} <= grid.methods.keys():
+            raise ConfigError(f"{earlier} and {method.name} have the same settings. Remove one.")
+        named = method.name in grid.methods
+        called[folder] = config.name or (method.name if named else earlier or method.name)
     check_limits({"seed": max(seeds)})
-    return [
+    work = [
         Job(f"{name}/seed{seed}", schema.validate(cells[name] | {"seed": seed}))
         for seed in seeds
-        for name in names.values()
+        for name in distinct.values()
     ]
+    return work, called
 
 
 def _environment(name: str, known: Mapping[str, Any]) -> str:
@@ -176,16 +245,19 @@ def _environment(name: str, known: Mapping[str, Any]) -> str:
         raise ConfigError(f"{error} The suites are {', '.join(known)}.") from None
 
 
-def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[str, RunConfig]]:
-    for env, recipe, values in product(envs, grid.recipes, product(*axes.values())):
-        varied = dict(zip(axes, values, strict=True))
+def _cells(
+    grid: Grid, envs: list[str | None], axes: Layer
+) -> Iterator[tuple[str, Method, RunConfig]]:
+    """Yield each directory. It never holds a method's name, so renaming one loses no run."""
+    for env, method, values in product(envs, grid.every_method, product(*axes.values())):
+        recipe, varied = method.recipe, method.settings | dict(zip(axes, values, strict=True))
         flags = {"env.id": env, "steps": grid.steps}
         settings = grid.settings | varied | {k: v for k, v in flags.items() if v is not None}
         try:
             config = resolve(recipe, preset=grid.preset, settings=settings, frames=grid.frames)
         except ConfigError as error:
-            method = _method(recipe, varied)
-            raise ConfigError(f"{method}{f' on {env}' if env else ''}: {error}") from None
+            where = method.name if method.name in grid.methods else _method(recipe, varied)
+            raise ConfigError(f"{where}{f' on {env}' if env else ''}: {error}") from None
         if grid.eval_frames and "eval.every" not in settings:
             every = max(grid.eval_frames // config.env.action_repeat, 1)
             config = config.model_copy(
@@ -193,7 +265,8 @@ def _cells(grid: Grid, envs: list[str | None], axes: Layer) -> Iterator[tuple[st
             )
         resolved = flatten(config.model_dump())
         usual = {key: _usual_spelling(x, resolved.get(key)) for key, x in varied.items()}
-        yield f"{_directory_name(_method(recipe, usual))}/{_directory_name(config.env.id)}", config
+        folder = _directory_name(_method(recipe, usual))
+        yield f"{folder}/{_directory_name(config.env.id)}", method, config
 
 
 def _usual_spelling(value: Any, resolved: Any) -> Any:

@@ -17,8 +17,9 @@ from rl_cluster.placement import ray_job
 from rl_cluster.placement.flags import MOST_SECONDS, WAIT, Placement
 from rl_cluster.placement.plan import Plan, make_plan
 from rl_cluster.sweeps import earlier_runs
-from rl_cluster.sweeps.grid import Job, jobs, read_grid
+from rl_cluster.sweeps.grid import Job, jobs_and_names, read_grid
 from rl_cluster.sweeps.pool import Pool
+from rl_repr.analysis import sweep_names
 from rl_repr.compute.devices import choose_device, gpu_count
 from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.envs import EnvSpec
@@ -78,7 +79,7 @@ def sweep(
             "Runs cannot share one --metrics-port. Leave it out: each takes a free port, and "
             "tells Prometheus which."
         )
-    work = jobs(grid)
+    work, names = jobs_and_names(grid)
     results = {job.name: {"status": earlier_runs.work_left(job, path)} for job in work}
     left = [job for job in work if results[job.name]["status"] != "finished"]
     display = Display(quiet=quiet)
@@ -90,6 +91,7 @@ def sweep(
         if left:
             results |= _run(
                 left,
+                names,
                 path,
                 shared,
                 parallel,
@@ -97,6 +99,8 @@ def sweep(
                 quiet=quiet,
                 allow_changed_code=allow_changed_code,
             )
+        else:
+            sweep_names.record(path, names)
     return [_result(path / name, result) for name, result in results.items()]
 
 
@@ -124,6 +128,7 @@ def _check_code(
 
 def _run(
     left: list[Job],
+    names: Mapping[str, str | None],
     out: Path,
     shared: Placement,
     parallel: int | None,
@@ -147,6 +152,7 @@ def _run(
         listening_for_stop(quiet=quiet) as stop,
         display.bar("sweep", len(left), "runs") as bar,
     ):
+        sweep_names.record(out, names)
 
         def instructions(job: Job) -> dict[str, Any]:
             flags = plans[job.name].placement.model_dump() | joined | {"redis": shared.redis}

@@ -11,10 +11,12 @@ import pytest
 
 import rl_cluster
 from conftest import RL_REPR, run_command
+from invented_runs import invent
 from processes import survivors, wait_until
 from rl_cluster.sweeps.grid import jobs, read_grid
 from rl_cluster.sweeps.shipped import suites
 from rl_repr import ConfigError
+from rl_repr.analysis.report import Report
 from rl_repr.envs.names import canonical_id
 
 TINY = {"preset": "smoke", "steps": 8, "inline": True, "device": "cpu", "quiet": True, "out": "out"}
@@ -99,6 +101,52 @@ def test_a_file_names_recipe_files_beside_it_and_flags_win(cli):
         "runs/mine/wide,agent.n_step=3/Catch/seed0",
     ]
     assert listed(cli, "study/wide.yaml") == ["runs/wide/wide/Catch/seed0"]
+
+
+def test_naming_the_methods_of_a_finished_sweep_trains_nothing_and_names_them_in_reports(cli):
+    def labels():
+        runs = sorted(file.parent for file in Path("out").rglob("summary.json"))
+        return set(Report(runs).sections[0].methods)
+
+    def continued(text):
+        Path("study.yaml").write_text(f"{text}\nenv: Pong")
+        return [run["status"] for run in rl_cluster.sweep("study.yaml", out="out", quiet=True)]
+
+    for folder, n_step in (("der", None), ("der,agent.n_step=1", 1), ("wide", 5)):
+        settings = n_step and {"agent.n_step": n_step}
+        invent(f"out/{folder}/Pong/seed0", "der", "Pong", 0, 1, settings=settings)
+    Path("wide.yaml").write_text("recipe: der\nagent.n_step: 5")
+    assert labels() == {"der", "der, n_step=1", "der, n_step=5"}
+
+    methods = "methods: {Control: der, NAME: {recipe: der, agent: {n_step: 1}}}"
+    assert continued(f"recipes: wide.yaml\n{methods.replace('NAME', 'Ours')}") == ["finished"] * 3
+    assert labels() == {"Control", "Ours", "wide"}
+    assert continued(methods.replace("NAME", "1/λ")) == ["finished"] * 2
+    assert labels() == {"Control", "1/λ", "wide"}
+    assert cli("sweep", "der", "--env", "Pong", "--out", "out", "name=DER, ours").returncode == 0
+    assert labels() == {"DER, ours", "1/λ", "wide"}
+
+
+def test_an_id_with_a_slash_is_one_directory(cli):
+    [run] = listed(cli, "der --env maker:Suite/Game-v0")
+    assert run == "runs/der/der/maker%3ASuite%2FGame-v0/seed0"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("methods: [der, drq]", "give each name its recipe"),
+        ("methods: {A: {agent.n_step: 1}}", "A needs a recipe"),
+        ("methods: {A: der, B: der}", "A and B have the same settings"),
+        ("methods: {A: {recipe: der, agent.n_step: 0}}", "A on Pong: agent.n_step cannot be 0"),
+        ("methods: {A: {recipe: der, lag: 1}}\nsettings: {lag: [0, 2]}", "A cannot set lag"),
+        ("recipes: der\nsettings: {name: [A, B]}", "name cannot be a list"),
+    ],
+)
+def test_unclear_methods_are_refused(text, cause):
+    Path("study.yaml").write_text(f"{text}\nenv: Pong")
+    with pytest.raises(ConfigError, match=cause):
+        rl_cluster.sweep("study.yaml", dry_run=True)
 
 
 @pytest.mark.parametrize(
