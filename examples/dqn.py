@@ -12,6 +12,7 @@ from rl_repr.agents import (
     Decision,
     EnvSpec,
     Exploration,
+    Observation,
     OffPolicyAgent,
     OffPolicyConfig,
     Policy,
@@ -71,7 +72,7 @@ class DQNPolicy(Policy):
         self.head = QNetwork(features, self.config.hidden_size, spec.actions)
 
     def act(
-        self, observation: Tensor, state: State, first: Tensor, exploration: Exploration | None
+        self, observation: Observation, state: State, first: Tensor, exploration: Exploration | None
     ) -> tuple[Decision, State]:
         latent, state = self.encode(observation, state, first)
         values = self.head(latent)

@@ -7,6 +7,7 @@ import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -23,6 +24,8 @@ from pydantic import (
 from rl_repr.compute.acceleration import LearnerConfig
 from rl_repr.compute.choices import Precision
 from rl_repr.envs import EnvConfig, EnvSpec
+from rl_repr.envs.base import ActionKind
+from rl_repr.envs.config import ObservationKind
 from rl_repr.experience import ClipSpec
 from rl_repr.networks.augment import AugmentationConfig
 from rl_repr.networks.encoders import CONVOLUTIONS, Encoder, EncoderConfig
@@ -55,13 +58,13 @@ class AgentConfig(Settings, ABC):
 
     Attributes:
         actions: The action spaces that it accepts.
-        observations: The observations that it accepts.
+        observations: The values of `env.observation` that it accepts.
         sampling: Whether it draws clips from all of replay, or reads rollouts in order.
         sections: Groups of settings that it adds at the top of a recipe. Null switches one off.
     """
 
-    actions: ClassVar[tuple[Literal["discrete", "continuous"], ...]] = ("discrete",)
-    observations: ClassVar[tuple[Literal["pixels", "state"], ...]] = ("pixels",)
+    actions: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
+    observations: ClassVar[tuple[ObservationKind, ...]] = ("pixels", "grid")
     sampling: ClassVar[Literal["clips", "rollouts"]]
     sections: ClassVar[Mapping[str, builtins.type[Settings]]] = {}
 
@@ -231,6 +234,7 @@ class RunConfig(Settings):
         None,
         min_length=1,
         max_length=60,
+        exclude_if=not_,
         coerce_numbers_to_str=True,
         description="Reports call the method by this name.",
     )
@@ -257,7 +261,7 @@ class RunConfig(Settings):
     encoder: SerializeAsAny[EncoderConfig] = EncoderConfig()
     agent: SerializeAsAny[AgentConfig]
     objectives: dict[str, SerializeAsAny[ObjectiveConfig] | None] = Field(default_factory=dict)
-    init: InitConfig | None = None
+    init: InitConfig | None = Field(None, exclude_if=not_)
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
@@ -286,10 +290,14 @@ class RunConfig(Settings):
         """How many frames the objectives need after a sampled stack."""
         return max((one.future_frames for one in self.enabled_objectives.values()), default=0)
 
-    def build_encoder(self, spec: EnvSpec) -> Encoder:
-        """A new encoder of frame stacks, as the `encoder` settings describe it."""
+    def build_encoder(self, spec: EnvSpec, state_width: int = 0) -> Encoder:
+        """A new encoder of frame stacks, as the `encoder` settings describe it.
+
+        Args:
+            state_width: States pass through one layer of this width, or with 0 stay as they are.
+        """
         seen = self.augmentation.seen_shape(spec.frame_shape)
-        return self.encoder.build((self.env.frame_stack, *seen))
+        return self.encoder.build((self.env.frame_stack, *seen), state_width)
 
     @property
     def groups(self) -> int:
@@ -366,7 +374,7 @@ class RunConfig(Settings):
     def check_frame_size(self, layers: Layers, cells: int = 1) -> None:
         """Refuse frames from which those convolutions would not leave `cells` × `cells`."""
         least = next(size for size in range(256) if convolved_shape(size, layers)[1] >= cells)
-        if self.env.frame_size < least:
+        if self.env.main == "pixels" and self.env.frame_size < least:
             raise ValueError(
                 f"env.frame_size ({self.env.frame_size}) is too small for this recipe's "
                 f"convolutions. Raise it to {least} or more."
@@ -385,7 +393,8 @@ class RunConfig(Settings):
         if observation not in self.agent.observations:
             raise ValueError(
                 f"env.observation={observation} does not suit this recipe's agent, which takes "
-                f"{self.agent.observations[0]}. `rl-repr recipes` lists the others."
+                f"{' or '.join(self.agent.observations)}. Use a built-in agent, or pick other "
+                "entries with env.keys."
             )
         if state and self.augmentation.enabled:
             raise ValueError("env.observation=state cannot be augmented. Set augmentation=none.")
@@ -393,7 +402,9 @@ class RunConfig(Settings):
         for name, objective in objectives.items():
             reason = self.agent.refusal(self, objective) or objective.refusal(self)
             if state:
-                reason = "a state has no encoder to train. Use a recipe that learns from pixels."
+                reason = "a state has no encoder to train. Learn from pixels, or leave it out."
+                if self.env.custom:
+                    reason += " With env.pixels=true, the agent observes what the task renders."
             if reason:
                 raise ValueError(f"objectives.{name} does not apply, because {reason}")
         if self.learner.cuda_graph is True and self.users_classes:

@@ -1,18 +1,41 @@
 """What travels between collectors, replay and the learner.
 
 An *episode* here is what the learner sees as one: a game, or one life of it when a lost life is
-terminal. Frames are uint8 and channels-first; for an agent that sees state they are float vectors.
+terminal. A *frame* is one step's observation. It is a channels-first image or grid of bytes, a
+state of floats, or a numpy record of an `image` and a `vector`. Replay treats them all alike, and
+records are split into two arrays only when they reach a network.
 """
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 Array = TypeVar("Array")
 Other = TypeVar("Other")
+
+# The extras that hold the action masks before and after each step, where there can be masks.
+MASK, NEXT_MASK = "action_mask", "next_action_mask"
+
+
+def record_dtype(image_shape: tuple[int, ...], vector_size: int) -> np.dtype:
+    fields = [("image", np.uint8, image_shape), ("vector", np.float32, (vector_size,))]
+    return np.dtype(fields, align=True)
+
+
+def frame_with_vector(image: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    record = np.zeros((), record_dtype(image.shape, len(vector)))
+    record["image"], record["vector"] = image, vector
+    return record
+
+
+def split_frames(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the images or states, and the vectors if the frames are records."""
+    if frames.dtype.names is None:
+        return frames, None
+    return frames["image"].copy(), frames["vector"].copy()
 
 
 @dataclass(frozen=True)
@@ -81,6 +104,10 @@ class Clips(Generic[Array]):
         rewards: [B, K] raw rewards.
         terminal: [B, K] bool.
         valid: [B, K] bool, False past the end of the episode.
+        bootstrap_mask: [B, A] bool, True for the actions allowed at the bootstrap stack. None
+            allows them all.
+        vectors, bootstrap_vectors: [B, ..., D] for each of `frames` and `bootstrap`, where a
+            vector comes with each image.
     """
 
     frames: Array
@@ -89,11 +116,23 @@ class Clips(Generic[Array]):
     rewards: Array
     terminal: Array
     valid: Array
+    bootstrap_mask: Array | None = None
+    vectors: Array | None = None
+    bootstrap_vectors: Array | None = None
 
     def map(self, function: Callable[..., Other], *others: "Clips[Array]") -> "Clips[Other]":
         """Apply `function` to each array, together with the same array of `others`."""
         columns = zip(*(vars(part).values() for part in (self, *others)), strict=True)
-        return Clips(*(function(*column) for column in columns))
+        mapped: list[Any] = [None if one[0] is None else function(*one) for one in columns]
+        return Clips(*mapped)
+
+    def split(self: "Clips[np.ndarray]") -> "Clips[np.ndarray]":
+        """Move the vectors of records into their own arrays."""
+        frames, vectors = split_frames(self.frames)
+        bootstrap, later = split_frames(self.bootstrap)
+        return replace(
+            self, frames=frames, vectors=vectors, bootstrap=bootstrap, bootstrap_vectors=later
+        )
 
 
 @dataclass(frozen=True)
@@ -125,6 +164,7 @@ class Rollout(Generic[Array]):
         cut: [E, T] bool, True where a time limit or the rollout's end hides what follows.
         versions: [E, T] weight versions.
         extras: [E, T, ...] arrays.
+        vectors: [N, D] for each of `frames`, where a vector comes with each image.
     """
 
     frames: Array
@@ -136,10 +176,12 @@ class Rollout(Generic[Array]):
     cut: Array
     versions: Array
     extras: dict[str, Array]
+    vectors: Array | None = None
 
     def map(self, function: Callable[[Array], Other]) -> "Rollout[Other]":
         """Apply `function` to each array."""
-        arrays = {name: function(value) for name, value in vars(self).items() if name != "extras"}
+        present = {name: x for name, x in vars(self).items() if name != "extras" and x is not None}
+        arrays = {name: function(x) for name, x in present.items()}
         return Rollout(**arrays, extras={key: function(x) for key, x in self.extras.items()})
 
 

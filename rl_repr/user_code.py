@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rl_repr.envs.exits import exit_as_error
+from rl_repr.envs.names import modules_of
 from rl_repr.plugins import importing, look_in_current_directory
 
 # Each file's SHA-256, by its path from the top package, such as `my_envs/maze.py`.
@@ -61,8 +62,8 @@ def named_modules(settings: Mapping[str, Any]) -> list[str]:
     """List the user's modules that a run's settings name for its environment and classes."""
     keys = ["env.id", "agent.type", "encoder.type"]
     keys += [key for key in settings if key.split(".")[::2] == ["objectives", "type"]]
-    names = (str(settings.get(key)) for key in keys)
-    modules = {name.partition(":")[0] for name in names if ":" in name}
+    named = [str(settings.get(key)) for key in keys] + list(settings.get("env.wrappers", ()))
+    modules = set(modules_of(named))
     return sorted(module for module in modules if _top(module) not in _LIBRARIES)
 
 
@@ -110,7 +111,7 @@ def short_digest(files: Mapping[str, str]) -> str:
 def _entry_points(env_id: str) -> Iterator[str]:
     """Yield the modules that Gymnasium's registry names as the environment's entry point."""
     module, _, name = env_id.rpartition(":")
-    if not module:
+    if not modules_of([env_id]):
         return
     import gymnasium as gym  # `bench` runs without it
 

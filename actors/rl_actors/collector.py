@@ -11,7 +11,7 @@ from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.envs.group import EnvGroup, Game, Step
-from rl_repr.experience import Chunk, Weights
+from rl_repr.experience import MASK, NEXT_MASK, Chunk, Weights
 
 # A step, with the action that made it and the policy's extras.
 _Played = tuple[Step, np.ndarray, dict[str, np.ndarray]]
@@ -81,10 +81,16 @@ class _Group:
         # A budget that ends within a round leaves the lowest ids one step ahead.
         for tick in range(starts[self.env_ids[-1]], stops[self.env_ids[0]]):
             self._exploration.steps = tick * self._all_envs
-            actions, extras = self._player.act(self.envs.stacks, self.envs.first)
+            envs = self.envs
+            actions, extras = self._player.act(envs.stacks, envs.first, envs.masks)
+            if envs.masks is not None:
+                extras[MASK] = envs.masks.copy()
             rows = [row for row, id_ in enumerate(self.env_ids) if starts[id_] <= tick < stops[id_]]
-            for row, step in zip(rows, self.envs.step_together(rows, actions[rows]), strict=True):
-                played[row].append((step, actions[row], {k: x[row] for k, x in extras.items()}))
+            for row, step in zip(rows, envs.step_together(rows, actions[rows]), strict=True):
+                own = {name: values[row] for name, values in extras.items()}
+                if step.next_mask is not None:
+                    own[NEXT_MASK] = step.next_mask
+                played[row].append((step, actions[row], own))
         return played
 
 

@@ -8,7 +8,7 @@ from rl_actors.actor import THREADS, Actor
 from rl_repr.agents.policy import Exploration, Player
 from rl_repr.compute.hardware import use_threads
 from rl_repr.compute.seeding import draw_seed, stream
-from rl_repr.envs.group import Camera, EnvGroup, Game
+from rl_repr.envs.group import Camera, EnvGroup, Game, mean_info
 from rl_repr.experience import Weights
 
 _TICKS_PER_SLICE = 100
@@ -46,7 +46,8 @@ class Evaluator(Actor):
         for _ in range(_TICKS_PER_SLICE):
             if not (rows := self._rows):
                 break
-            actions, _ = self._player.act(self._envs.stacks[rows], self._envs.first[rows])
+            masks = None if self._envs.masks is None else self._envs.masks[rows]
+            actions, _ = self._player.act(self._envs.stacks[rows], self._envs.first[rows], masks)
             for row, step in zip(rows, self._envs.step_together(rows, actions), strict=True):
                 if step.game is not None:
                     self._games[row].append(step.game)
@@ -59,13 +60,14 @@ class Evaluator(Actor):
         """The raw returns, with everything needed to compare them."""
         games = [game for row in self._games for game in row]
         returns = [game.score for game in games]
-        env = self._config.env
+        env, info = self._config.env, mean_info(games)
         return {
             "mean": float(np.mean(returns)),
             "std": float(np.std(returns)),
             "returns": returns,
             "episodes": len(games),
             "capped": sum(game.capped for game in games),
+            **({"info": info} if info else {}),
             "seed": self._seed,
             **self._policy.evaluation_settings(),
             "protocol": env.model_dump(exclude=set(env.unused())),

@@ -55,7 +55,7 @@ class ClipFeed(Feed):
                 count -= len(draws)
             draws, wait = requests.pop(0)
             for self._draw, clips in zip(draws, wait(), strict=True):
-                yield clips.map(self.upload), self.upload(self._draw.weights)
+                yield clips.split().map(self.upload), self.upload(self._draw.weights)
         self._read_priorities()
 
     def set_priorities(self, priorities: Tensor) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rl_replay import snapshot
-from rl_repr.experience import Chunk, Clips, ClipSpec
+from rl_repr.experience import NEXT_MASK, Chunk, Clips, ClipSpec
 
 
 class Shard:
@@ -69,13 +69,18 @@ class Shard:
             return values
 
         stack = np.arange(1 - clip.history, 1) if clip.horizon else np.arange(0)
+        later, masks = (
+            np.minimum(last, steps + (horizon or clip.horizon)),
+            self._extras.get(NEXT_MASK),
+        )
         return Clips(
             frames=frames(steps + np.arange(1 - clip.history, 1 + clip.future)),
-            bootstrap=frames(np.minimum(last, steps + (horizon or clip.horizon)) + stack),
+            bootstrap=frames(later + stack),
             actions=column(self._columns["actions"]),
             rewards=column(self._columns["rewards"]),
             terminal=column(self._columns["terminal"]),
             valid=valid,
+            bootstrap_mask=None if masks is None else masks[self._slots(rows, later - 1)[:, 0]],
         )
 
     def records(self, steps: range) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -123,7 +128,7 @@ class Shard:
 
     def restore(self, exported: bytes) -> None:
         """Store steps that any shard exported. Call this with the oldest steps first."""
-        self._store(snapshot.decode(exported))
+        self._store(snapshot.decode(exported, self._frames.dtype))
 
     def _store(self, chunk: Chunk) -> None:
         row, count = chunk.env_id - self._env_ids.start, len(chunk.actions)

@@ -16,6 +16,8 @@ def encode(chunk: Chunk) -> bytes:
     """Serialise a chunk, whose `version` must be a [T] array."""
     arrays = {name: getattr(chunk, name) for name in _ARRAYS}
     arrays |= {_EXTRA + name: values for name, values in chunk.extras.items()}
+    if chunk.frames.dtype.names:  # Records are stored as their bytes.
+        arrays["frames"] = chunk.frames[:, None].view(np.uint8)
     columns = {name: _column(values) for name, values in arrays.items()}
     columns["openings"] = _sparse(chunk.openings, len(chunk.actions))
     place = json.dumps({"env_id": chunk.env_id, "first_step": chunk.first_step})
@@ -30,12 +32,15 @@ def encode(chunk: Chunk) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def decode(data: bytes) -> Chunk:
+def decode(data: bytes, frame_dtype: np.dtype | None = None) -> Chunk:
+    """Undo `encode`. Frames that are records need their dtype."""
     file = pa.ipc.open_file(data)
     batch = file.get_batch(0)
     arrays: dict[str, Any] = {
         name: _array(batch[name]) for name in batch.column_names if name != "openings"
     }
+    if frame_dtype is not None and frame_dtype.names:
+        arrays["frames"] = arrays["frames"].view(frame_dtype)[:, 0]
     frames = arrays["frames"]
     return Chunk(
         **json.loads(file.schema.metadata[b"rl_repr"]),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rl_replay.sharded import ShardCall, scatter
-from rl_repr.experience import Rollout
+from rl_repr.experience import Rollout, split_frames
 
 
 class Streams:
@@ -49,8 +49,10 @@ class Streams:
             steps=np.concatenate([positions[places], steps.start + cut_places]),
             after=np.repeat([False, True], [len(envs), len(cut_envs)]),
         )
+        frames, vectors = split_frames(np.concatenate([np.zeros_like(frames[:1]), frames]))
         return Rollout(
-            frames=np.concatenate([np.zeros_like(frames[:1]), frames]),
+            frames=frames,
+            vectors=vectors,
             histories=histories,
             bootstraps=np.column_stack([histories[cut][:, 1:], last_frames]),
             actions=columns["actions"],
@@ -79,7 +81,7 @@ class Streams:
             steps=steps.start + np.column_stack([later - gaps, later]).ravel(),
             after=np.zeros(2 * count, bool),
         )
-        return frames.reshape(count, 2, *frames.shape[1:])
+        return split_frames(frames.reshape(count, 2, *frames.shape[1:]))[0]
 
     def stretch(self, stored: int, *, length: int, stride: int) -> range:
         """Choose `length` of the first `stored` positions, from a random multiple of `stride`."""

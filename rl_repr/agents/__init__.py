@@ -3,7 +3,7 @@
 from rl_repr.agents.base import Agent
 from rl_repr.agents.off_policy import Batches, OffPolicyAgent, OffPolicyConfig, Update
 from rl_repr.agents.on_policy import OnPolicyAgent, OnPolicyConfig, Rollouts
-from rl_repr.agents.policy import Decision, Exploration, Policy, State
+from rl_repr.agents.policy import Decision, Exploration, Observation, Policy, State
 from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.optimization import descend, frozen_copy, fused_adam, move_towards
 from rl_repr.config import AgentConfig, Phase, RunConfig
@@ -19,6 +19,7 @@ __all__ = [
     "Decision",
     "EnvSpec",
     "Exploration",
+    "Observation",
     "OffPolicyAgent",
     "OffPolicyConfig",
     "OnPolicyAgent",

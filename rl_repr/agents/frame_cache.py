@@ -60,7 +60,7 @@ class FrameCache(NamedTuple):
 
     def _encode_all(self, frames: Tensor) -> Tensor:
         """[N, C, H, W] to [N, ...]. The black frames that pad a stack share one encoding."""
-        lit = frames.flatten(1).amax(dim=1) > 0
+        lit = frames.flatten(1).abs().amax(dim=1) > 0
         if lit.all():
             return self.encode(to_unit_range(frames))
         codes = self.encode(torch.zeros(1, *frames.shape[1:])).repeat_interleave(len(frames), dim=0)

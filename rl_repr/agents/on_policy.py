@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 from torch import Tensor
@@ -72,4 +73,16 @@ class OnPolicyAgent(Agent):
         """Make all the rollout's updates, and yield scalars to log. They stay on the device."""
 
     def train_round(self, replay: Rollouts, updates: int) -> Iterator[Metrics]:
-        yield from self.learn(replay.latest())
+        rollout, normalizer = replay.latest(), self.policy.normalizer
+        if normalizer is None:
+            yield from self.learn(rollout)
+            return
+        numbers = (rollout.frames if rollout.vectors is None else rollout.vectors)[1:]
+        # Learning sees the steps as acting did, so the statistics move afterwards. A new policy
+        # has none to keep, and hardly looks at its inputs yet.
+        if new := not normalizer.count:
+            normalizer.measure(numbers)
+        frames, vectors = self.policy.normalized(rollout.frames, rollout.vectors)
+        yield from self.learn(replace(rollout, frames=frames, vectors=vectors))
+        if not new:
+            normalizer.measure(numbers)

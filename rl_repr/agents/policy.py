@@ -15,21 +15,37 @@ from rl_repr.compute.seeding import draw_seed
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError, Diverged
-from rl_repr.experience import Weights
+from rl_repr.experience import Weights, split_frames
 from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.layers import to_unit_range
+from rl_repr.networks.normalizer import Normalizer
 from rl_repr.settings.schedules import Schedule, value_at
 
 # What a policy remembers from step to step. Each tensor has one row for each environment.
 State = dict[str, Tensor]
 
 
+class Observation(NamedTuple):
+    """What N environments show a policy. States and vectors are normalised already.
+
+    Attributes:
+        frames: The last F frames: [N, F, C, H, W] bytes of images or grids, or [N, F, D] states.
+        vector: [N, F·D] the vectors that came with those images or grids, if any did.
+        mask: [N, actions] bool, True where a choice is allowed. None allows them all.
+    """
+
+    frames: Tensor
+    vector: Tensor | None = None
+    mask: Tensor | None = None
+
+
 class Decision(NamedTuple):
     """What a policy chose for N environments.
 
     Attributes:
-        actions: [N] indices, or [N, A] numbers in [−1, 1].
+        actions: [N] indices, [N, parts] indices if they are multi-discrete, or [N, A] numbers, of
+            which −1 and 1 stand for the bounds.
         extras: [N, ...] tensors. Rollouts store those of training, and an exported graph gives
             those of greedy play as outputs.
     """
@@ -73,6 +89,8 @@ class Policy(nn.Module, ABC):
         config: The agent's settings. Read a scheduled one through `value_of`.
         run: All the run's settings.
         encoder: The `Encoder` of frame stacks, which a subclass builds if it has one.
+        normalizer: That of states or vectors; None if there are none or `env.normalize` is off.
+        vector_size: The width of `Observation.vector`, or 0.
         version: That of the loaded weights; None in the learner, where they keep changing.
     """
 
@@ -83,15 +101,18 @@ class Policy(nn.Module, ABC):
         self.config: Any = run.agent
         self.run, self.spec, self.warmup_steps = run, spec, run.warmup_steps
         self.encoder: Any = None
+        self.vector_size = run.env.frame_stack * spec.vector_size
+        self.normalizer = None
+        if run.env.has_vector and run.env.normalize:
+            self.normalizer = Normalizer(spec.vector_size or spec.frame_shape[0], spec.flags)
 
     @abstractmethod
     def act(
-        self, observation: Tensor, state: State, first: Tensor, exploration: Exploration | None
+        self, observation: Observation, state: State, first: Tensor, exploration: Exploration | None
     ) -> tuple[Decision, State]:
         """Choose an action for each of N environments, and return the state for the next step.
 
         Args:
-            observation: [N, F, C, H, W] bytes or [N, F, D] floats: the last F frames.
             state: What the last call returned, or `initial_state`. The caller keeps it, and may
                 drop the rows of environments that have finished.
             first: [N] bool, True where an episode begins, so that its row of `state` is stale.
@@ -103,14 +124,27 @@ class Policy(nn.Module, ABC):
         """The state of `count` environments before their first step. An export carries these."""
         return {}
 
-    def encode(self, observation: Tensor, state: State, first: Tensor) -> tuple[Tensor, State]:
+    def encode(self, observation: Observation, state: State, first: Tensor) -> tuple[Tensor, State]:
         """The [N, d, h, w] latent to act on, and the entries of the next state that it needs."""
-        seen, encoder = centre(observation, self.run.augmentation), self.encoder
+        seen, encoder = centre(observation.frames, self.run.augmentation), self.encoder
         if not isinstance(encoder, FrameEncoder) or torch.compiler.is_exporting():
             return encoder(to_unit_range(seen)).latent, {}
         cache = FrameCache("frame_latents", encoder.convolve, self.run.env.padding == "repeat")
         state = cache.update(seen, state, first, self.version)
         return encoder.fuse(state[cache.name]), state
+
+    def normalized(self, frames: Tensor, vectors: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Standardise the [..., D] vectors, or the frames if they are states."""
+        if self.normalizer is None:
+            return frames, vectors
+        if vectors is None:
+            return self.normalizer(frames), None
+        return frames, self.normalizer(vectors)
+
+    def observe(self, frames: Tensor, vectors: Tensor | None, mask: Tensor | None) -> Observation:
+        """Make what `act` takes of raw [N, F, ...] stacks."""
+        frames, vectors = self.normalized(frames, vectors)
+        return Observation(frames, None if vectors is None else vectors.flatten(1), mask)
 
     def value_of(self, setting: Any, exploration: Exploration) -> Any:
         """What a scheduled setting has come to at this step."""
@@ -148,13 +182,26 @@ class Player:
         self.state = policy.initial_state(count)
 
     @torch.inference_mode()
-    def act(self, stacks: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    def act(
+        self, stacks: np.ndarray, first: np.ndarray, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
         """[N, ...] actions and extras. The policy gets copies, since environments reuse arrays."""
-        inputs = torch.tensor(stacks), self.state, torch.tensor(first)
-        (actions, extras), self.state = self.policy.act(*inputs, self.exploration)
-        if not actions.isfinite().all():  # or the environment would get the blame
+        policy, masks = self.policy, None if masks is None or masks.all() else masks
+        seen: list[Any] = [
+            x if x is None else torch.tensor(x) for x in (*split_frames(stacks), masks)
+        ]
+        inputs = policy.observe(*seen), self.state, torch.tensor(first)
+        (chosen, extras), self.state = policy.act(*inputs, self.exploration)
+        if not np.isfinite(actions := chosen.numpy().copy()).all():  # or the task gets the blame
             raise Diverged("Training diverged: the policy's actions are not finite.")
-        return actions.numpy().copy(), {name: x.numpy().copy() for name, x in extras.items()}
+        if masks is not None:
+            places = actions.reshape(len(masks), -1) + policy.spec.first_choices
+            if not np.take_along_axis(masks, places, axis=1).all():
+                raise ConfigError(
+                    f"{type(policy).__name__} chose an action that {policy.run.env.id} had masked. "
+                    "Make it obey `observation.mask`, or set env.masks=false."
+                )
+        return actions, {name: x.numpy().copy() for name, x in extras.items()}
 
     def keep(self, rows: list[int]) -> None:
         """Go on with only those of the environments."""

@@ -2,6 +2,6 @@
 
 from rl_repr.envs.base import Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
-from rl_repr.envs.factory import has_continuous_actions, inspect_env, make_env
+from rl_repr.envs.factory import inspect_env, kinds_of, make_env
 
-__all__ = ["Env", "EnvConfig", "EnvSpec", "has_continuous_actions", "inspect_env", "make_env"]
+__all__ = ["Env", "EnvConfig", "EnvSpec", "inspect_env", "kinds_of", "make_env"]

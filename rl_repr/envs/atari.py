@@ -33,6 +33,7 @@ class AtariEnv:
     observation: Any
     to_frame: Callable[[Any], np.ndarray]
     lives: int | None = None
+    mask: np.ndarray | None = None
     _frames = 0
 
     def __init__(self, config: EnvConfig, size: tuple[int, int] | None = None) -> None:

@@ -1,16 +1,20 @@
 """The interface that every environment offers to collectors and the evaluator."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+
+from rl_repr.experience import record_dtype
 
 if TYPE_CHECKING:
     import gymnasium as gym
 
-# An index, or a vector in [−1, 1] that the environment maps onto its own bounds.
+# An index, several indices, or a vector in [−1, 1] that the environment maps onto its own bounds.
 Action = int | np.ndarray
+ActionKind = Literal["discrete", "multi-discrete", "continuous"]
 
 
 @dataclass(frozen=True)
@@ -18,30 +22,72 @@ class EnvSpec:
     """The shapes that networks are built for.
 
     Attributes:
-        frame_shape: (C, H, W) for one preprocessed frame, or (D,) for a state.
-        actions: The number of discrete actions, or the width of a continuous one.
+        frame_shape: (C, H, W) for one preprocessed image or grid, or (D,) for a state.
+        actions: The number of discrete actions, or the width of a continuous one. For a
+            multi-discrete action, it is the sum of `choices`.
+        choices: The number of choices in each part of a multi-discrete action.
+        vector_size: The length of the vector that comes with each image or grid, if one does.
+        flags: The positions in that vector, or in a state, of numbers that are always 0 or 1.
+        description: What a custom environment's observations hold, in one line.
     """
 
     frame_shape: tuple[int, ...]
     actions: int
     continuous: bool = False
+    choices: tuple[int, ...] = ()
+    vector_size: int = 0
+    flags: tuple[int, ...] = field(default=(), repr=False)
+    description: str = field(default="", compare=False)
+
+    @property
+    def action_kind(self) -> ActionKind:
+        return "continuous" if self.continuous else "multi-discrete" if self.choices else "discrete"
+
+    @property
+    def first_choices(self) -> tuple[int, ...]:
+        """Where each part of a multi-discrete action begins among the `actions` choices."""
+        return tuple(accumulate(self.choices[:-1], initial=0))
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """The shape of one stored frame. An image with its vector is a single record."""
+        return () if self.vector_size else self.frame_shape
 
     @property
     def frame_dtype(self) -> np.dtype:
+        if self.vector_size:
+            return record_dtype(self.frame_shape, self.vector_size)
         return np.dtype(np.uint8 if len(self.frame_shape) == 3 else np.float32)
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.blank().nbytes
+
+    def blank(self, *shape: int) -> np.ndarray:
+        """Return [*shape] stored frames of zeros."""
+        return np.zeros((*shape, *self.stored_shape), self.frame_dtype)
+
+    def random_action(self, rng: np.random.Generator, mask: np.ndarray | None = None) -> Action:
+        """Draw uniformly among the actions that an [actions] mask allows."""
+        if self.continuous:
+            return rng.uniform(-1, 1, self.actions)
+        allowed = np.ones(self.actions, bool) if mask is None else mask
+        parts = [rng.choice(np.flatnonzero(x)) for x in np.split(allowed, self.first_choices[1:])]
+        return np.array(parts) if self.choices else int(parts[0])
 
 
 class Outcome(NamedTuple):
     """The result of one agent step, which repeats an action for several frames.
 
     Attributes:
-        frame: [C, H, W] uint8, or a [D] state. When the game is cut short, this is its last
+        frame: As `EnvSpec.blank` makes one. When the game is cut short, this is its last
             frame. At game over it may be stale, as Atari's is.
         reward: The raw reward, summed over repeats.
         terminated: The game is over.
         truncated: The game reached its own time limit or `env.max_episode_frames`.
         capped: The game was truncated by `env.max_episode_frames`.
         life_lost: The number of lives fell.
+        info: When the game ends, the numbers in its last `info`.
     """
 
     frame: np.ndarray
@@ -50,6 +96,7 @@ class Outcome(NamedTuple):
     truncated: bool
     capped: bool
     life_lost: bool
+    info: Mapping[str, float] = {}
 
 
 class Picture(NamedTuple):
@@ -68,6 +115,7 @@ class Env(Protocol):
     Attributes:
         observation: The latest observation, before preprocessing.
         lives: The lives left, or None if the game has no lives.
+        mask: [spec.actions] bool, True where a choice is allowed now. None allows them all.
         to_frame: Preprocesses such an observation. It holds no emulator, so it can be pickled.
     """
 
@@ -75,6 +123,7 @@ class Env(Protocol):
     to_frame: Callable[[Any], np.ndarray]
     observation: Any
     lives: int | None
+    mask: np.ndarray | None
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         """Start a game and return its first frame."""

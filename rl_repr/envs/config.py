@@ -1,11 +1,16 @@
 """The settings under `env`."""
 
-from typing import Annotated, Literal
+from operator import not_
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, JsonValue, ValidationInfo, field_validator
 
-from rl_repr.envs import names
+from rl_repr.envs import names, registry
 from rl_repr.settings import Limit, Probability, Settings
+
+ObservationKind = Literal["pixels", "grid", "state", "pixels+state", "grid+state"]
+ALL_OBSERVATIONS = get_args(ObservationKind)
+_OF_CUSTOM = ("keys", "kwargs", "wrappers", "pixels", "channels", "masks")
 
 
 class EnvConfig(Settings):
@@ -15,10 +20,33 @@ class EnvConfig(Settings):
     """
 
     id: str = Field(description="The environment to train on, as given to --env.")
-    observation: Literal["pixels", "state"] = Field(
-        "pixels",
-        description="Whether the agent sees pixels or, as in the sac-state recipe, a state vector.",
+    kwargs: dict[str, JsonValue] = Field(
+        {}, exclude_if=not_, description="These arguments go to your environment's constructor."
     )
+    pixels: bool = Field(
+        False, exclude_if=not_, description="The agent observes what your environment renders."
+    )
+    wrappers: list[str | dict[str, dict[str, JsonValue]]] = Field(
+        [],
+        exclude_if=not_,
+        description="These wrap your environment, in order. Each is module:Class or the name of "
+        "one of Gymnasium's, or maps that to its arguments.",
+    )
+    keys: list[str] = Field(
+        [],
+        exclude_if=not_,
+        description="The agent observes only these entries of a Dict or Tuple. If there are none, "
+        "it observes all but text.",
+    )
+    observation: ObservationKind = Field(
+        "pixels",
+        description="What the agent observes. For a Gymnasium environment, the default follows "
+        "from its observation space.",
+    )
+    normalize: bool = Field(
+        True, description="Vectors are standardised by their running mean and variance."
+    )
+    masks: bool = Field(True, description="The agent obeys your environment's action masks.")
     action_repeat: Annotated[int, Limit(1000)] = Field(
         1, ge=1, description="The number of frames for which each action is repeated."
     )
@@ -69,10 +97,39 @@ class EnvConfig(Settings):
     )
 
     margin: int = Field(0, exclude=True, description="This is a copy of augmentation.crop.")
+    function: Any = Field(
+        None, exclude=True, repr=False, description="This makes an environment that Python defined."
+    )
 
     @property
     def family(self) -> names.Family:
         return names.family(self.id)
+
+    @property
+    def custom(self) -> bool:
+        return names.is_custom(self.id)
+
+    @property
+    def modules(self) -> list[str]:
+        """The modules that must be imported to make the environment."""
+        maker = getattr(self.function, "entry_point", None) or self.function
+        maker = getattr(maker, "func", maker)
+        home = maker if isinstance(maker, str) else f"{getattr(maker, '__module__', '')}:"
+        return names.modules_of([self.id, home, *self.wrappers])
+
+    @property
+    def obeys_masks(self) -> bool:
+        return self.masks and self.custom
+
+    @property
+    def main(self) -> str:
+        """What the encoder sees: pixels, a grid or a state."""
+        return self.observation.partition("+")[0]
+
+    @property
+    def has_vector(self) -> bool:
+        """Whether there is a state, alone or beside the pixels or the grid."""
+        return self.observation.endswith("state")
 
     @property
     def stored_size(self) -> int:
@@ -89,9 +146,40 @@ class EnvConfig(Settings):
         else:
             dmc_only = ("camera", "render_quality")
             unused |= dict.fromkeys(dmc_only, f"{self.id} is not from DMControl")
-        if ":" not in self.id:
+        if not self.custom:
+            unused |= dict.fromkeys(_OF_CUSTOM, f"{self.id} is built in")
             unused["channels"] = f"the channels of {self.id} are known"
-        if self.observation == "state":
-            of_pixels = ("frame_size", "grayscale", "channels", "camera", "render_quality")
-            unused |= dict.fromkeys(of_pixels, "env.observation is state")
+        if self.family == "gym":
+            unused.pop("keys", None)  # a toy may have entries
+        if self.main != "pixels":
+            of_pixels = ["frame_size", "grayscale", "camera", "render_quality"]
+            of_pixels += ["channels"] if self.main == "state" else []
+            unused |= dict.fromkeys(of_pixels, f"env.observation is {self.observation}")
+        if not self.has_vector:
+            unused["normalize"] = f"env.observation is {self.observation}"
         return unused
+
+    @field_validator("keys", "wrappers", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return [part.strip() for part in value.split(",")]
+        values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        return [str(one) if type(one) is int else one for one in values]  # a Tuple's are numbers
+
+    @field_validator("function")
+    @classmethod
+    def _registered_here(cls, value: Any, info: ValidationInfo) -> Any:
+        """A script may have registered the id, and workers do not run the script."""
+        env_id = info.data.get("id", ":")
+        bare = value is None and names.is_custom(env_id) and ":" not in env_id
+        return registry.spec_of(env_id) if bare else value
+
+    @field_validator("observation")
+    @classmethod
+    def _suits_the_family(cls, value: str, info: ValidationInfo) -> str:
+        family = names.family(info.data.get("id", ":"))
+        offered = {"atari": ["pixels"], "dmc": ["pixels", "state"]}.get(family, [value])
+        if value not in offered:
+            raise ValueError(f"{info.data['id']} offers only {' or '.join(offered)}")
+        return value

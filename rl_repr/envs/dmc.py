@@ -23,6 +23,7 @@ class DMControlEnv:
     observation: Any
     to_frame: Callable[[Any], np.ndarray]
     lives: int | None = None
+    mask: np.ndarray | None = None
 
     def __init__(self, config: EnvConfig, *, filmed: bool = False) -> None:
         suite, problem = load_suite()
@@ -54,7 +55,7 @@ class DMControlEnv:
         self.spec = EnvSpec(shape, self._range.size, continuous=True)
         self._frames, self.to_frame = 0, partial(_image_to_frame, config)
         if config.observation == "state":
-            self.to_frame = partial(_state_to_frame, StateConverter(self.own_spaces()[0], config))
+            self.to_frame = partial(_state_to_frame, StateConverter(self.own_spaces()[:1], config))
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         if seed is not None:
@@ -123,4 +124,4 @@ def _image_to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
 
 def _state_to_frame(convert: StateConverter, observation: Any) -> np.ndarray:
     """Convert a state, given as a vector or as dm_control's dictionary."""
-    return convert(_flat(observation) if isinstance(observation, dict) else observation)
+    return convert([_flat(observation) if isinstance(observation, dict) else observation])

@@ -3,8 +3,7 @@
 from contextlib import closing
 
 from rl_repr.compute.progress import report_progress
-from rl_repr.envs import names
-from rl_repr.envs.base import Env, EnvSpec
+from rl_repr.envs.base import ActionKind, Env, EnvSpec
 from rl_repr.envs.config import EnvConfig
 
 
@@ -34,10 +33,10 @@ def inspect_env(config: EnvConfig) -> EnvSpec:
         return env.spec
 
 
-def has_continuous_actions(env_id: str) -> bool:
-    """Return whether the actions are continuous. A custom environment is opened to find out."""
-    if (family := names.family(env_id)) != "gym":
-        return family == "dmc"
-    from rl_repr.envs.custom.env import acts_continuously
+def kinds_of(config: EnvConfig) -> tuple[str, ActionKind]:
+    """Return the default `env.observation`, and the actions' kind. This opens a Gymnasium task."""
+    if config.family != "gym":
+        return "pixels", "continuous" if config.family == "dmc" else "discrete"
+    from rl_repr.envs.custom import env
 
-    return acts_continuously(env_id)
+    return env.kinds_of(config)

@@ -26,6 +26,12 @@ class Game(NamedTuple):
     info: Mapping[str, float] = {}
 
 
+def mean_info(games: Sequence[Game]) -> dict[str, float]:
+    """Average each number over the games that report it."""
+    names = sorted({name for game in games for name in game.info})
+    return {k: float(np.mean([game.info[k] for game in games if k in game.info])) for k in names}
+
+
 class Step(NamedTuple):
     """One step of one environment. `Chunk` describes the fields."""
 
@@ -35,11 +41,12 @@ class Step(NamedTuple):
     terminal: bool
     age: int
     game: Game | None
+    next_mask: np.ndarray | None = None
 
 
 def restart(stack: np.ndarray, frame: np.ndarray, config: EnvConfig) -> None:
     """Reset a [F, ...] stack in place, so that it holds an episode's first frame and padding."""
-    stack[:-1] = frame if config.padding == "repeat" else 0
+    stack[:-1] = frame if config.padding == "repeat" else np.zeros_like(frame)
     stack[-1] = frame
 
 
@@ -57,6 +64,7 @@ class EnvGroup:
 
     Attributes:
         stacks: [N, F, ...] frames that the policy sees, padded before the episode began.
+        masks: [N, A] bool, True where a choice is allowed; None where there can be no masks.
     """
 
     def __init__(
@@ -74,8 +82,10 @@ class EnvGroup:
         ]
         self._threaded = [env for env in self._envs if isinstance(env, Threaded)]
         count, spec = len(seeds), self._envs[0].spec
-        shape = (count, depth or config.frame_stack, *spec.frame_shape)
-        self.stacks = np.zeros(shape, spec.frame_dtype)
+        self.stacks = spec.blank(count, depth or config.frame_stack)
+        self.masks = None
+        if config.obeys_masks and not spec.continuous:
+            self.masks = np.ones((count, spec.actions), bool)
         self._ages = [0] * count
         self._scores = [0.0] * count
         self._game_steps = [0] * count
@@ -107,7 +117,7 @@ class EnvGroup:
 
     def _record(self, row: int, outcome: Outcome) -> Step:
         stack, age = self.stacks[row], self._ages[row]
-        opening = stack[-1].copy() if self._game_steps[row] == 0 else None
+        opening = np.array(stack[-1]) if self._game_steps[row] == 0 else None
         report_progress()
         self._scores[row] += outcome.reward
         self._game_steps[row] += 1
@@ -118,9 +128,9 @@ class EnvGroup:
             if outcome.terminated or outcome.truncated:
                 self._camera = None
 
-        game = None
+        game, next_mask = None, self._note_mask(row)
         if outcome.terminated or outcome.truncated:
-            game = Game(self._scores[row], self._game_steps[row], outcome.capped)
+            game = Game(self._scores[row], self._game_steps[row], outcome.capped, outcome.info)
             self._scores[row], self._game_steps[row] = 0.0, 0
             self._begin_episode(row, self._envs[row].reset())
         elif terminal:
@@ -128,9 +138,16 @@ class EnvGroup:
         else:
             push(stack, outcome.frame)
             self._ages[row] += 1
-        return Step(opening, outcome.frame, outcome.reward, terminal, age, game)
+        return Step(opening, outcome.frame, outcome.reward, terminal, age, game, next_mask)
 
     def _begin_episode(self, row: int, frame: np.ndarray) -> None:
         restart(self.stacks[row], frame, self._config)
         self._ages[row] = 0
+        self._note_mask(row)
         report_progress()
+
+    def _note_mask(self, row: int) -> np.ndarray | None:
+        if self.masks is None:
+            return None
+        self.masks[row] = True if (mask := self._envs[row].mask) is None else mask
+        return self.masks[row].copy()

@@ -1,14 +1,19 @@
 """Resolves the name given to `--env` to one canonical id for each environment."""
 
 import re
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Literal
 
+from rl_repr.envs import registry
 from rl_repr.errors import ConfigError, nearest
 
 Family = Literal["atari", "dmc", "gym"]
 
-TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in ("Catch", "Recall", "Reach", "Track")}
+_TOYS = ("Catch", "Recall", "Reach", "Track", "CatchByFeel", "ReachByFeel")
+TOY_TASKS = {name: f"rl_repr.envs.toy:{name}-v0" for name in _TOYS}
+# The id of an environment that was given as a function begins like this.
+FROM_PYTHON = "python:"
 # The numbers of actions of the tasks that `bench` can time without their emulators.
 STAND_INS = {"Breakout": 4, "cartpole-swingup": 1}
 
@@ -53,12 +58,14 @@ def dmc_tasks() -> list[str]:
 
 
 def canonical_id(name: str) -> str:
-    """Return the id of an Atari game, DMControl task or toy task. `module:Id` stays as it is.
+    """Return the id of an Atari game, DMControl task or toy task. Gymnasium's stay as they are.
 
     Every spelling of a game means the same environment, since the recipe sets the preprocessing.
     """
     if name in TOY_TASKS | STAND_INS or (":" in name and not name.startswith("ale_py:")):
         return name
+    if registered := registry.find(name):
+        return registered
     known = {_letters(game): game for game in (*TOY_TASKS, *atari_roms())}
     match = _ATARI_ID.fullmatch(name)
     if match and (game := known.get(_letters(match[1]))):
@@ -66,19 +73,35 @@ def canonical_id(name: str) -> str:
     tasks = {_letters(task): task for task in dmc_tasks()}
     if task := tasks.get(_letters(_DMC_ID.sub(r"\1", name))):
         return task
+    if registered := registry.find(name, widely=True):
+        return registered
+    # An Atari game is known by its bare name, and any other Gymnasium task by its version too.
+    choices = {game: game for game in (known | tasks).values()} | registry.by_bare_name()
     raise ConfigError(
         f"Unknown environment {name!r}; the nearest is "
-        f"{nearest(match[1] if match else name, (known | tasks).values())!r}. Name an Atari game, "
-        f"a DMControl task as domain-task, a toy task ({', '.join(TOY_TASKS)}), or a Gymnasium "
-        "environment as module:Id."
+        f"{choices[nearest(match[1] if match else registry.bare(name), choices)]!r}. Name an Atari "
+        f"game, a DMControl task as domain-task, a toy task ({', '.join(TOY_TASKS)}), or a "
+        "Gymnasium id. If importing a module registers that id, write module:Id."
     )
+
+
+def is_custom(env_id: str) -> bool:
+    """Whether a canonical id is none of ours: `module:Id`, or a Gymnasium id with its version."""
+    return ":" in env_id or registry.bare(env_id) != env_id
 
 
 def family(env_id: str) -> Family:
     """Return the backend that provides the environment with this canonical id."""
-    if ":" in env_id or env_id in TOY_TASKS:
+    if is_custom(env_id) or env_id in TOY_TASKS:
         return "gym"
     return "dmc" if "-" in env_id else "atari"
+
+
+def modules_of(names: Iterable[str | Mapping[str, object]]) -> list[str]:
+    """List the modules in `module:Name`s. A wrapper with arguments is a mapping from its name."""
+    flat = (name for one in names for name in ([one] if isinstance(one, str) else one))
+    modules = (name.partition(":")[0] for name in flat if ":" in name)
+    return [module for module in modules if module and f"{module}:" != FROM_PYTHON]
 
 
 def _letters(name: str) -> str:

@@ -10,7 +10,10 @@ from rl_repr.envs.factory import make_env
 
 
 class StandaloneEnv(gym.Env):
-    """Each step repeats the action, an episode is a whole game, and `info` may hold `lives`."""
+    """Each step repeats the action, and an episode is a whole game.
+
+    `info` may hold `lives`, an `action_mask` and, when a game ends, the numbers of its own `info`.
+    """
 
     def __init__(self, config: EnvConfig) -> None:
         self._config, self._env = config, make_env(config)
@@ -23,7 +26,7 @@ class StandaloneEnv(gym.Env):
         super().reset(seed=seed)
         if not self._seeded:
             seed = draw_seed(self.np_random) if seed is None else seed
-            if ":" in self._config.id:  # A custom constructor draws from this seed, as in a run.
+            if self._config.custom:  # A custom constructor draws from this seed, as in a run.
                 self._env.close()
                 self._env = make_env(self._config, seed=seed)
         self._env.reset(seed)
@@ -32,10 +35,12 @@ class StandaloneEnv(gym.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         step = self._env.step_own(action)
-        return self._env.observation, step.reward, step.terminated, step.truncated, self._info()
+        info = {**step.info, **self._info()}
+        return self._env.observation, step.reward, step.terminated, step.truncated, info
 
     def close(self) -> None:
         self._env.close()
 
     def _info(self) -> dict[str, Any]:
-        return {} if self._env.lives is None else {"lives": self._env.lives}
+        found = {"lives": self._env.lives, "action_mask": self._env.mask}
+        return {name: value for name, value in found.items() if value is not None}

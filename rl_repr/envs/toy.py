@@ -32,7 +32,7 @@ class Catch(gym.Env[np.ndarray, int]):
         return self._draw(), {"lives": self._balls_left}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._paddle = min(max(self._paddle + (0, -1, 1)[action], 0), self.CELLS - 1)
+        self._paddle = self._moved(action)
         self._ball_row += 1
         reward = 0.0
         if self._ball_row == self.CELLS - 1:
@@ -41,12 +41,18 @@ class Catch(gym.Env[np.ndarray, int]):
             self._drop_ball()
         return self._draw(), reward, self._balls_left == 0, False, {"lives": self._balls_left}
 
+    def _moved(self, action: int) -> int:
+        return min(max(self._paddle + (0, -1, 1)[action], 0), self.CELLS - 1)
+
     def _drop_ball(self) -> None:
         self._ball_row, self._ball_column = 0, int(self.np_random.integers(self.CELLS))
 
     def _draw(self) -> np.ndarray:
         cells = np.zeros((self.CELLS, self.CELLS), np.uint8)
         cells[-1, self._paddle] = 160
+        return self._ball_over(cells)
+
+    def _ball_over(self, cells: np.ndarray) -> np.ndarray:
         cells[self._ball_row, self._ball_column] = 255
         return cells.repeat(self.CELL_PIXELS, axis=0).repeat(self.CELL_PIXELS, axis=1)
 
@@ -124,19 +130,28 @@ class Reach(gym.Env[np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._position = self.np_random.random(2)
+        self._place()
         self._steps = 0
         return self._draw(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._position = (self._position + action).clip(0, 1)
+        self._position = self._moved(action)
         self._steps += 1
-        reward = max(1 - 2 * float(np.linalg.norm(self._position - self.TARGET)), 0)
+        reward = max(1 - 2 * float(np.linalg.norm(self._position - self._target)), 0)
         return self._draw(), reward, False, self._steps == self.STEPS, {}
 
+    def _place(self) -> None:
+        self._position, self._target = self.np_random.random(2), self.TARGET
+
+    def _moved(self, action: np.ndarray) -> np.ndarray:
+        return (self._position + action).clip(0, 1)
+
     def _draw(self) -> np.ndarray:
+        return self._squares(self._target, self._position)
+
+    def _squares(self, *places: np.ndarray) -> np.ndarray:
         image = np.zeros((self.PIXELS, self.PIXELS, 3), np.uint8)
-        for channel, place in enumerate((self.TARGET, self._position)):
+        for channel, place in enumerate(places):
             x, y = np.rint(place * (self.PIXELS - self.SQUARE)).astype(int)
             image[y : y + self.SQUARE, x : x + self.SQUARE, channel] = 255
         return image
@@ -192,7 +207,52 @@ class Track(gym.Env[np.ndarray, int]):
         return image
 
 
-gym.register("Catch-v0", entry_point=f"{__name__}:Catch")
-gym.register("Recall-v0", entry_point=f"{__name__}:Recall")
-gym.register("Reach-v0", entry_point=f"{__name__}:Reach")
-gym.register("Track-v0", entry_point=f"{__name__}:Track")
+class CatchByFeel(Catch):
+    """`Catch`, where the `image` shows only the ball, and the paddle's place is in a vector.
+
+    The paddle starts anew somewhere for each ball, and no wall stops it. The best score is 10, and
+    a policy that ignores either entry scores at most 2 on average.
+    """
+
+    MILLIMETRES = 250  # of a cell
+
+    def __init__(self) -> None:
+        super().__init__()
+        paddle = gym.spaces.Box(-np.inf, np.inf, (1,))
+        self.observation_space: Any = gym.spaces.Dict(image=self.observation_space, paddle=paddle)
+
+    def _moved(self, action: int) -> int:
+        return self._paddle + (0, -1, 1)[action]
+
+    def _drop_ball(self) -> None:
+        super()._drop_ball()
+        self._paddle = int(self.np_random.integers(self.CELLS))
+
+    def _draw(self) -> Any:
+        image = self._ball_over(np.zeros((self.CELLS, self.CELLS), np.uint8))
+        return {"image": image, "paddle": np.array([self._paddle * self.MILLIMETRES], np.float32)}
+
+
+class ReachByFeel(Reach):
+    """`Reach`, where the `image` shows only the target, and the `hand`'s place is in a vector.
+
+    The target lies anywhere, and no wall stops the hand. Heading straight there scores about 18.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        hand = gym.spaces.Box(-np.inf, np.inf, (2,))
+        self.observation_space: Any = gym.spaces.Dict(image=self.observation_space, hand=hand)
+
+    def _place(self) -> None:
+        self._position, self._target = self.np_random.random((2, 2))
+
+    def _moved(self, action: np.ndarray) -> np.ndarray:
+        return self._position + action
+
+    def _draw(self) -> Any:
+        return {"image": self._squares(self._target), "hand": self._position.astype(np.float32)}
+
+
+for _toy in (Catch, Recall, Reach, Track, CatchByFeel, ReachByFeel):
+    gym.register(f"{_toy.__name__}-v0", entry_point=f"{__name__}:{_toy.__name__}")

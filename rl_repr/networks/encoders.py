@@ -18,6 +18,7 @@ CONVOLUTIONS = {
     "small": ((32, 5, 5), (64, 5, 5)),
     "control": ((32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1)),
     "compact": ((32, 8, 4), (32, 3, 2), (32, 3, 1)),
+    "grid": ((32, 3, 1),),
 }
 
 
@@ -30,10 +31,11 @@ class EncoderConfig(Settings):
     type: str | None = Field(
         None, description="Your own network, as module:Class, replaces the built-in convolutions."
     )
-    convolutions: Literal["nature", "small", "control", "compact"] = Field(
+    convolutions: Literal["nature", "small", "control", "compact", "grid"] = Field(
         "nature",
         description="The convolutional layers come from DQN (nature), Data-Efficient Rainbow "
-        "(small) or SAC+AE (control). The compact layers are a lighter version of control.",
+        "(small) or SAC+AE (control). The compact layers are a lighter version of control, and "
+        "grid is one 3×3 layer, as in MinAtar's paper.",
     )
     whole_image: bool = Field(
         True,
@@ -62,10 +64,10 @@ class EncoderConfig(Settings):
         built_in = ("convolutions", "whole_image", "dropout")
         return unused | dict.fromkeys(built_in, "encoder.type names a network")
 
-    def build(self, stack_shape: tuple[int, ...]) -> "Encoder":
+    def build(self, stack_shape: tuple[int, ...], state_width: int = 0) -> "Encoder":
         """Build an encoder for [F, C, H, W] stacks or [F, D] states."""
         if len(stack_shape) == 2:
-            return StateEncoder(stack_shape)
+            return StateEncoder(stack_shape, state_width)
         kind = StackEncoder if self.fusion == "early" else FrameEncoder
         return kind(self, stack_shape)
 
@@ -101,14 +103,16 @@ class Encoder(nn.Module):
 
 
 class StateEncoder(Encoder):
-    """Reshapes a stack of states into a latent of one cell. It has no parameters."""
+    """Makes a stack of states a latent of one cell, through a layer of `width` if that is set."""
 
-    def __init__(self, stack_shape: tuple[int, ...]) -> None:
+    def __init__(self, stack_shape: tuple[int, ...], width: int = 0) -> None:
         super().__init__()
-        self.stack_shape, self.latent_shape = stack_shape, (math.prod(stack_shape), 1, 1)
+        inputs = math.prod(stack_shape)
+        self.stack_shape, self.latent_shape = stack_shape, (width or inputs, 1, 1)
+        self.layers = nn.Sequential(nn.Linear(inputs, width), nn.ReLU()) if width else nn.Identity()
 
     def forward(self, states: Tensor) -> Encoding:
-        return Encoding(states.reshape(-1, *self.latent_shape))
+        return Encoding(self.layers(states.flatten(1)).float().view(-1, *self.latent_shape))
 
 
 class _PixelEncoder(Encoder):

@@ -12,6 +12,8 @@ from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, orthogonal
 # A generator, or what `QHead.draw` took from one beforehand; None switches the noise off.
 Noise = torch.Generator | list[Tensor] | None
 
+_VECTOR_FEATURES = 128
+
 
 class Head(nn.Module, ABC):
     """The layers after the encoder. Objectives share the first of them, the *projection*."""
@@ -21,6 +23,18 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def project(self, latent: Tensor) -> Tensor:
         """Map [B, d, h, w] to [B, projection_size]."""
+
+
+def vector_input(size: int, hidden: int) -> nn.Module | None:
+    """Layers that map the vector beside an image to a term of a hidden layer's input.
+
+    A few numbers would be drowned among a latent's thousands, so they get weights of their own.
+    The projection leaves them out, so objectives work on the images alone.
+    """
+    if not size:
+        return None
+    first, second = nn.Linear(size, _VECTOR_FEATURES), nn.Linear(_VECTOR_FEATURES, hidden)
+    return nn.Sequential(first, nn.ReLU(), second)
 
 
 class NoisyLinear(nn.Linear):
@@ -57,25 +71,37 @@ class NoisyLinear(nn.Linear):
 class Stream(nn.Module):
     """Two layers with a ReLU between."""
 
-    def __init__(self, inputs: int, hidden: int, outputs: int, sigma: float) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, sigma: float, vector: int) -> None:
         super().__init__()
         self.hidden = NoisyLinear(inputs, hidden, sigma)
         self.output = NoisyLinear(hidden, outputs, sigma)
+        self.vector = vector_input(vector, hidden)
 
-    def forward(self, features: Tensor, noise: Noise) -> Tensor:
-        return self.output(self.hidden(features, noise).relu(), noise)
+    def forward(self, features: Tensor, noise: Noise, vector: Tensor | None) -> Tensor:
+        hidden = self.hidden(features, noise)
+        if self.vector is not None:
+            hidden = hidden + self.vector(vector)
+        return self.output(hidden.relu(), noise)
 
 
 class QHead(Head):
     """Gives the logits of each action's value distribution or, with one atom, its value."""
 
     def __init__(
-        self, *, inputs: int, hidden: int, actions: int, atoms: int, dueling: bool, sigma: float
+        self,
+        *,
+        inputs: int,
+        hidden: int,
+        actions: int,
+        atoms: int,
+        dueling: bool,
+        sigma: float,
+        vector: int = 0,
     ) -> None:
         super().__init__()
         self.atoms = atoms
-        self.advantage = Stream(inputs, hidden, actions * atoms, sigma)
-        self.value = Stream(inputs, hidden, atoms, sigma) if dueling else None
+        self.advantage = Stream(inputs, hidden, actions * atoms, sigma, vector)
+        self.value = Stream(inputs, hidden, atoms, sigma, vector) if dueling else None
         self.projection_size = hidden * (2 if dueling else 1)
 
     def draw(self, generator: torch.Generator) -> list[Tensor]:
@@ -83,13 +109,13 @@ class QHead(Head):
         layers = (layer for layer in self.modules() if isinstance(layer, NoisyLinear))
         return [layer.draw(generator) for layer in layers if layer.noisy]
 
-    def forward(self, latent: Tensor, noise: Noise = None) -> Tensor:
-        """Map [B, d, h, w] to [B, actions, atoms]."""
+    def forward(self, latent: Tensor, noise: Noise = None, vector: Tensor | None = None) -> Tensor:
+        """Map [B, d, h, w], and the [B, n] vector if there is one, to [B, actions, atoms]."""
         features = flatten(latent)
-        advantage = self.advantage(features, noise).unflatten(1, (-1, self.atoms))
+        advantage = self.advantage(features, noise, vector).unflatten(1, (-1, self.atoms))
         if self.value is None:
             return advantage
-        value = self.value(features, noise).unsqueeze(1)
+        value = self.value(features, noise, vector).unsqueeze(1)
         return value + advantage - advantage.mean(dim=1, keepdim=True)
 
     def project(self, latent: Tensor) -> Tensor:
@@ -100,20 +126,36 @@ class QHead(Head):
 
 
 class ActorCriticHead(Head):
-    """One hidden layer, which the policy and the value share."""
+    """One hidden layer, which the policy and the value share.
 
-    def __init__(self, *, inputs: int, hidden: int, actions: int) -> None:
+    Args:
+        vector: The size of the vector beside the latent, if there is one.
+        memory: The size of what a recurrent layer appends to the hidden layer's features.
+    """
+
+    def __init__(
+        self, *, inputs: int, hidden: int, actions: int, vector: int = 0, memory: int = 0
+    ) -> None:
         super().__init__()
         self.hidden = orthogonal(nn.Linear(inputs, hidden), RELU_GAIN)
-        self.policy = orthogonal(nn.Linear(hidden, actions), 0.01)
-        self.value = orthogonal(nn.Linear(hidden, 1), 1)
+        self.policy = orthogonal(nn.Linear(hidden + memory, actions), 0.01)
+        self.value = orthogonal(nn.Linear(hidden + memory, 1), 1)
+        self.vector = vector_input(vector, hidden)
         self.projection_size = hidden
+
+    @property
+    def value_output(self) -> nn.Module:
+        return self.value
 
     def project(self, latent: Tensor) -> Tensor:
         return self.hidden(flatten(latent))
 
-    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
-        """Map [B, d, h, w] to [B, actions] logits and [B] values."""
-        features = self.project(latent).relu().float()
+    def features(self, latent: Tensor, vector: Tensor | None = None) -> Tensor:
+        """Map [B, d, h, w], and the [B, n] vector if there is one, to [B, hidden]."""
+        hidden = self.project(latent)
+        return (hidden if self.vector is None else hidden + self.vector(vector)).relu().float()
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Map [B, hidden + memory] to [B, actions] outputs and [B] values."""
         with in_fp32(features):
             return self.policy(features), self.value(features).squeeze(1)

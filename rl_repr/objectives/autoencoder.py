@@ -40,12 +40,13 @@ class Autoencoder(Objective):
 
     def __init__(self, config: AutoencoderConfig, host: Host) -> None:
         super().__init__(config, host)
-        frames, channels, size, _ = host.encoder.stack_shape
+        frames, channels, *sides = host.encoder.stack_shape
         shape = host.encoder.latent_shape
         self.expand = orthogonal(nn.Linear(host.head.projection_size, math.prod(shape)), 1)
         convolutions = host.encoder.convolutions
         assert isinstance(convolutions, Convolutions)
-        self.decoder = _mirror(convolutions, frames * channels, convolutions.padded_size(size))
+        sides = list(map(convolutions.padded_size, sides))
+        self.decoder = _mirror(convolutions, frames * channels, sides)
         orthogonal(self.decoder, RELU_GAIN, centre_only=host.encoder.centre_only)
 
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
@@ -64,13 +65,14 @@ class Autoencoder(Objective):
         return error + penalty, {"error": error}
 
 
-def _mirror(convolutions: nn.Module, out_channels: int, size: int) -> nn.Sequential:
+def _mirror(convolutions: nn.Module, out_channels: int, sides: list[int]) -> nn.Sequential:
     """Build transposed convolutions, each after a ReLU, that undo `convolutions`' shapes."""
     layers: list[nn.Module] = []
     for layer in convolutions.modules():
         if isinstance(layer, nn.Conv2d):
             kernel, stride, channels = layer.kernel_size[0], layer.stride[0], layer.out_channels
-            size, dropped = divmod(size - kernel + stride, stride)
+            dropped = ((sides[0] - kernel) % stride, (sides[1] - kernel) % stride)
+            sides = [(side - kernel) // stride + 1 for side in sides]
             undo = nn.ConvTranspose2d(channels, out_channels, kernel, stride, 0, dropped)
             layers[:0], out_channels = [nn.ReLU(), undo], channels
     return nn.Sequential(*layers)

@@ -65,12 +65,13 @@ class Host:
         return self.head.project(latent)
 
     def action_vectors(self, actions: Tensor) -> Tensor:
-        """Convert [B, K, ...] actions to [B, K, spec.actions] floats, one-hot if discrete."""
+        """Convert [B, K, ...] actions to [B, K, spec.actions] floats, one-hot in each part."""
         if self.spec.continuous:
             return actions
-        return (
-            actions[..., None] == torch.arange(self.spec.actions, device=actions.device)
-        ).float()
+        counts = self.spec.choices or (self.spec.actions,)
+        parts = actions.split(1, dim=-1) if self.spec.choices else [actions[..., None]]
+        choices = (torch.arange(count, device=actions.device) for count in counts)
+        return torch.cat(list(map(torch.eq, parts, choices)), dim=-1).float()
 
 
 class MovingAverage(nn.Module):
@@ -102,6 +103,7 @@ class Context:
         actions: [B, K, A] vectors; action k leads from stack k to stack k + 1.
         rewards: [B, K] raw rewards.
         valid: [B, K] bool, True where stack k + 1 belongs to the step's episode and life.
+        vectors: [B, F + K, D] for each of `frames`, where a vector comes with each image.
     """
 
     host: Host
@@ -109,18 +111,30 @@ class Context:
     actions: Tensor
     rewards: Tensor
     valid: Tensor
+    vectors: Tensor | None = None
     _views: dict[int, View] = field(default_factory=dict, init=False)  # by steps ahead
 
     @classmethod
     def of_clips(cls, host: Host, clips: Clips[Tensor]) -> "Context":
         ahead = clips.frames.shape[1] - host.encoder.stack_shape[0]
         actions = host.action_vectors(clips.actions[:, :ahead])
-        valid = clips.valid & ~clips.terminal
-        return cls(host, clips.frames, actions, clips.rewards[:, :ahead], valid[:, :ahead])
+        valid = (clips.valid & ~clips.terminal)[:, :ahead]
+        return cls(host, clips.frames, actions, clips.rewards[:, :ahead], valid, clips.vectors)
 
     def stack(self, steps: int = 0) -> Tensor:
         """Return the [B, F, C, H, W] bytes of the stack that many steps after the sampled one."""
-        return self.frames[:, steps : steps + self.host.encoder.stack_shape[0]]
+        depth = self.host.encoder.stack_shape[0]
+        if not 0 <= steps <= self.frames.shape[1] - depth:
+            raise IndexError(
+                f"The batch holds {self.frames.shape[1] - depth} frame(s) after the sampled stack, "
+                f"so there is no stack {steps}. Raise the objective's future_frames."
+            )
+        return self.frames[:, steps : steps + depth]
+
+    def vector(self, steps: int = 0) -> Tensor | None:
+        """Return the [B, F·D] vectors that come with that stack, or None if there are none."""
+        depth = self.host.encoder.stack_shape[0]
+        return None if self.vectors is None else self.vectors[:, steps : steps + depth].flatten(1)
 
     @property
     def query(self) -> View:

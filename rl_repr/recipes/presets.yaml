@@ -50,6 +50,8 @@ cpu:
       curl: *data-efficient
       rainbow:
         agent: {target_period: 500}
+      dqn:
+        agent: {epsilon_decay_steps: 10_000}
       otrainbow:
         agent: {updates_per_step: 1, target_period: 500, epsilon_decay_steps: 5000}
     sac:
@@ -90,5 +92,6 @@ smoke:
         agent: {target_period: 20}
       curl: *copied-soon
       rainbow: *copied-soon
+      dqn: *copied-soon
       otrainbow:
         agent: {updates_per_step: 2, target_period: 20}

@@ -1,12 +1,13 @@
 """Combining a recipe, a preset and a user's settings into a `RunConfig`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rl_repr.config import RunConfig
-from rl_repr.envs import names
+from rl_repr.envs import EnvConfig, functions, kinds_of, names
+from rl_repr.envs.config import ALL_OBSERVATIONS
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.recipes import library, schema
 from rl_repr.recipes.library import presets, recipes
@@ -56,27 +57,30 @@ def resolve(
             f"--preset paper cannot undo the {file_preset} preset of {recipe}. "
             f"Name the recipe, {name}, in place of the file."
         )
-    env_id = given.get("env.id", file.get("env.id"))
-    if not isinstance(env_id, str):
-        raise ConfigError("No environment is named. Add --env, such as --env Pong.")
-    env_id = names.canonical_id(env_id)
+    env_id, function = _environment(given.get("env.id", file.get("env.id")))
+    identity = {"recipe": name, "preset": preset or file_preset, "env.id": env_id}
+    identity |= {} if function is None else {"env.function": function}
 
-    variant = library.choose_variant(name, env_id, (file | given).get("agent.kind"))
+    kinds = cache(lambda: kinds_of(_env_settings(file | given | identity)))
+    variant = library.choose_variant(
+        name, env_id, (file | given).get("agent.kind"), lambda: kinds()[1]
+    )
     own = library.recipe_layer(name, variant, env_id)
     kind = own["agent.kind"]
+    if "env.observation" not in own:
+        seen = _observation(file | given, lambda: kinds()[0])
+        own |= library.observation_layer(seen, kind, name, env_id)
     foreign = keys.foreign(kind)
     defaults = {key: field.default for key, field in keys.fields_of(kind).items()}
     _refuse_another_tasks_settings(file, given, name, variant, env_id, defaults)
     _refuse_empty_objectives(file, own)
     _refuse_empty_objectives(given, own | file)
 
-    base = own | library.preset_layer(file_preset, kind, name, env_id)
-    overlay = {}
+    base, overlay = own | _preset_layer(file_preset, own, name, env_id), {}
     if preset not in (None, file_preset):
-        overlay = library.preset_layer(preset, kind, name, env_id)
+        overlay = _preset_layer(preset, own, name, env_id)
     # A user's agent takes those of the recipe's settings that it has too.
     base, overlay = ({k: x for k, x in one.items() if k not in foreign} for one in (base, overlay))
-    identity = {"recipe": name, "preset": preset or file_preset, "env.id": env_id}
     if refused := _of_other_agents(file | given, foreign, name, kind):
         agent = {"agent.type": (file | given).get("agent.type")}
         _refuse_unused(refused, refused, _combine([base, overlay, identity, agent], own))
@@ -104,7 +108,9 @@ def departures(config: RunConfig) -> dict[str, Any]:
 
 def changes_from(recipe: str, preset: str, env_id: str, settings: Layer) -> Layer:
     """Those of a run's `settings` that can change its score, and are not the preset's."""
-    stock = _stock(recipe, preset, env_id, str(settings.get("agent.kind")))
+    # A Gymnasium task is not opened for this, as it may not be at hand.
+    seen = settings.get("env.observation") if names.family(env_id) == "gym" else None
+    stock = _stock(recipe, preset, env_id, str(settings.get("agent.kind")), seen)
     return {
         key: value
         for key, value in settings.items()
@@ -113,9 +119,44 @@ def changes_from(recipe: str, preset: str, env_id: str, settings: Layer) -> Laye
 
 
 @cache
-def _stock(recipe: str, preset: str, env_id: str, kind: str) -> Layer:
+def _stock(recipe: str, preset: str, env_id: str, kind: str, observation: str | None) -> Layer:
     known = {"env.id": env_id, "agent.kind": kind}
+    known |= {"env.observation": observation} if observation else {}
     return schema.in_effect(resolve(recipe, preset=preset, settings=known))
+
+
+def _environment(env: object) -> tuple[str, Callable[..., Any] | None]:
+    """Its id, and its function if it has one that the id does not lead to."""
+    if isinstance(env, str):
+        return names.canonical_id(env), None
+    if callable(env):
+        return functions.named(env)
+    if hasattr(env, "step"):
+        raise ConfigError(
+            "env= was given one environment, but a run needs several. Pass a function or a class "
+            "that makes it."
+        )
+    raise ConfigError("No environment is named. Add --env, such as --env Pong.")
+
+
+def _env_settings(layer: Layer) -> EnvConfig:
+    """The user's settings for the environment, which decide its spaces."""
+    return schema.validate_env(nest([{k: x for k, x in layer.items() if k.startswith("env.")}]))
+
+
+def _observation(layer: Layer, found: Callable[[], str]) -> str:
+    """The user's choice, or else what suits the space. A size in pixels makes a grid an image."""
+    if "env.observation" in layer:
+        return str(listed_name(layer["env.observation"], ALL_OBSERVATIONS))
+    as_image = "env.frame_size" in layer or "env.grayscale" in layer
+    return found().replace("grid", "pixels") if as_image else found()
+
+
+def _preset_layer(preset: object, recipe: Layer, name: str, env_id: str) -> Layer:
+    layer = library.preset_layer(preset, recipe["agent.kind"], name, env_id)
+    if recipe["env.observation"].startswith("pixels"):
+        return layer
+    return {k: x for k, x in layer.items() if not k.startswith(("augmentation.", "encoder."))}
 
 
 def _combine(layers: list[Layer], recipe: Layer) -> RunConfig:

@@ -1,6 +1,7 @@
 """Checking settings against their types, with one clear message for what is wrong."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,14 +11,12 @@ from typing_extensions import TypedDict
 from rl_repr.agents import Agent
 from rl_repr.agents.registry import AGENTS, agent_class
 from rl_repr.config import RunConfig
+from rl_repr.envs import EnvConfig
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.networks.encoders import encoder_settings
 from rl_repr.objectives.registry import BUILT_IN, objective_class
 from rl_repr.settings import Settings
 from rl_repr.settings.documents import Layer, flatten, nest
-
-# These have no effect while they are empty, so runs that do not use them store nothing.
-_OPTIONAL = ("name", "init", "env.keys", "env.kwargs", "env.wrappers", "env.pixels")
 
 
 def _section_types(field: FieldInfo) -> list[type[Settings]]:
@@ -84,7 +83,9 @@ class Schema:
 
     def checked(self, layer: Layer) -> Layer:
         """A user's layer with every key known."""
-        mappings = [key for key, f in self.fields.items() if get_origin(f.annotation) is dict]
+        mappings = tuple(
+            f"{k}." for k, f in self.fields.items() if get_origin(f.annotation) is dict
+        )
         known: Layer = {}
         for key, value in layer.items():
             if key in self.sections and value is None:
@@ -97,7 +98,7 @@ class Schema:
                 raise ConfigError(
                     f"{key} is a group of settings. Set one of them, such as {example}."
                 )
-            elif key in self.fields or key in self.sections or key.rpartition(".")[0] in mappings:
+            elif key in self.fields or key in self.sections or key.startswith(mappings):
                 known[key] = value
             else:
                 raise ConfigError(
@@ -108,8 +109,20 @@ class Schema:
 
 def validate(tree: dict[str, Any]) -> RunConfig:
     """The typed settings, or the first fault among them."""
-    try:
+    with _first_fault():
         return RunConfig.model_validate(tree | _parts(tree))
+
+
+def validate_env(tree: dict[str, Any]) -> EnvConfig:
+    """Like `validate`, for the `env` section alone."""
+    with _first_fault():
+        return TypeAdapter(dict[str, EnvConfig]).validate_python(tree)["env"]
+
+
+@contextmanager
+def _first_fault() -> Iterator[None]:
+    try:
+        yield
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"]))
@@ -159,7 +172,7 @@ def _unused(node: object, prefix: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(node, Settings):
         yield from ((prefix + name, reason) for name, reason in node.unused().items())
     if isinstance(node, Settings | dict):
-        for name, value in dict(node).items():
+        for name, value in node.items() if isinstance(node, dict) else node:
             yield from _unused(value, f"{prefix}{name}.")
 
 
@@ -169,7 +182,7 @@ def in_effect(config: RunConfig) -> Layer:
     return {
         key: value
         for key, value in flatten(config.model_dump(mode="json")).items()
-        if key not in idle and (value or not (key in _OPTIONAL or key.endswith(".type")))
+        if key not in idle and not (value is None and key.endswith(".type"))
     }
 
 

@@ -14,7 +14,7 @@ def spelt_out(settings: Mapping[str, Any]) -> Layer:
     layer, implied = flatten(settings), {}
     if isinstance(layer.get("env"), list):
         raise ConfigError("env is a list, but a run has one environment. A sweep takes several.")
-    if isinstance(layer.get("env"), str):
+    if isinstance(layer.get("env"), str) or callable(layer.get("env")):
         implied["env.id"] = layer.pop("env")
     if isinstance(layer.get("augmentation"), str):
         implied |= _augmentation(layer.pop("augmentation"))

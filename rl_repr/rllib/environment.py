@@ -54,10 +54,12 @@ class StackedEnv(gym.Env):
         config = resolve(options.recipe, settings=options.settings | {"env.id": options.id})
         if config.env.observation != "pixels":
             raise ConfigError("Only pixel environments are offered to RLlib.")
-        if ":" in config.env.id:
+        if config.env.custom:
             with closing(GymEnv(config.env)) as env:
                 DryRun(env).run()
         self._config, spec = config.env, inspect_env(config.env)
+        if spec.choices:
+            raise ConfigError("Only Discrete and Box actions are offered to RLlib.")
         clip = getattr(config.agent, "reward_clip", None)
         self._largest_reward = np.inf if clip is None or options.whole_games else clip
         channels, height, width = spec.frame_shape

@@ -11,7 +11,7 @@ import numpy as np
 
 from rl_repr.agents.tempal.settings import history_settings
 from rl_repr.config import RunConfig
-from rl_repr.envs import EnvSpec, names
+from rl_repr.envs import EnvSpec, kinds_of, names
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.recipes.resolution import resolve
 from rl_repr.recipes.shorthand import spelt_out
@@ -102,7 +102,8 @@ class Method:
         config = resolve(
             self.recipe, settings=self.settings | found | {"env.id": self.env_id or toy}
         )
-        self._check_actions(continuous="continuous" in config.agent.actions)
+        if self.env_id is not None:
+            self._check_actions(continuous=kinds_of(config.env)[1] == "continuous")
         if self.name == "tempal" and history_settings(config) is None:
             raise ConfigError("tempal.branches=instant is plain PPO. Use RLlib's own model.")
         if self.name == "tempal" and config.env.padding != "black":

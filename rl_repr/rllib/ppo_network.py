@@ -24,9 +24,10 @@ class PPONetwork(nn.Module):
 
     def forward(self, observations: Tensor, history: Tensor | None) -> tuple[Tensor, Tensor]:
         """Map [B, H, W, F·C] bytes and a [B, N, D] history to log-probabilities and values."""
-        encoder = self.policy.encoder
-        latent = None if encoder is None else latent_of(encoder, observations, self.config)
-        distribution, values = self.policy(latent, history)
+        policy, features = self.policy, None
+        if policy.encoder is not None:
+            features = policy.head.features(latent_of(policy.encoder, observations, self.config))
+        distribution, values = policy(features, None, history)
         return distribution.log_probabilities, values
 
     def auxiliary_loss(self, batch: Batch) -> tuple[Tensor, Metrics]:

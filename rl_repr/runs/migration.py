@@ -28,8 +28,14 @@ def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
         "agent.eval_noise": bool(stored.get("agent.noisy_sigma")),
     }
     added: dict[str, Any] = {key: False for key, applies in earlier.items() if applies}
-    if ":" in str(stored.get("env.id")) and "env.frame_size" in stored:
-        added["env.channels"] = "picture"
+    if ":" in str(stored.get("env.id")):
+        added |= {"env.masks": False}
+        if "env.frame_size" in stored:
+            added["env.channels"] = "picture"
+        elif "env.masks" not in stored:
+            added["env.keys"] = ["*"]  # text was flattened too
+    if stored.get("env.observation") == "state":
+        added["env.normalize"] = False
     return with_its_agent(stored) | {k: x for k, x in added.items() if k not in stored}
 
 

@@ -1,6 +1,6 @@
 """A trained encoder by itself: observations in, features out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,23 @@ from torch import Tensor, nn
 
 from rl_repr.envs.group import push, restart
 from rl_repr.errors import BadData, ConfigError
+from rl_repr.experience import split_frames
 from rl_repr.trained.saved_run import SavedRun
 
 _STACKS_AT_ONCE = 64
 
 
-def load_encoder(directory: str | Path, *, branch: str | None = None) -> "TrainedEncoder":
+def load_encoder(
+    directory: str | Path, *, branch: str | None = None, env: Callable[..., Any] | None = None
+) -> "TrainedEncoder":
     """The encoder in a run's newest checkpoint: frozen, in evaluation mode, on the CPU.
 
     Args:
         branch: `history` is TempAl's encoder of one frame, and the default where there is one.
             `instant` is the encoder of the frame stack.
+        env: The function or class that the run was given as its environment, if it was given one.
     """
-    return TrainedEncoder(SavedRun(directory), branch)
+    return TrainedEncoder(SavedRun(directory, {"env.function": env}), branch)
 
 
 class TrainedEncoder(nn.Module):
@@ -61,8 +65,8 @@ class TrainedEncoder(nn.Module):
         return self._features(stacks)
 
     def preprocess(self, observation: Any) -> np.ndarray:
-        """An observation as [C, H, W] bytes."""
-        return self._to_frame(observation)
+        """An observation as [C, H, W] bytes. A vector that comes with the image is left out."""
+        return split_frames(self._to_frame(observation))[0]
 
     def encode(self, observations: Iterable[Any]) -> np.ndarray:
         """[T, D] features of one episode's T observations, each stacked with those before it."""

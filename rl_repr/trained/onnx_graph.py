@@ -14,14 +14,17 @@ from torch import Tensor, nn
 
 from rl_repr.agents.frame_cache import shift_in
 from rl_repr.errors import ConfigError
+from rl_repr.experience import split_frames
 from rl_repr.files import checked_suffix, replacing
-from rl_repr.trained.policy import trajectory
+from rl_repr.networks.distributions import RULED_OUT
+from rl_repr.trained.policy import Moment, trajectory
 from rl_repr.trained.saved_run import SavedRun
 
 # Left alone, onnxruntime reports its use to Microsoft. It reads this when it is first loaded.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
+_STACKS = {"frame": "stack", "vector": "vector_stack"}
 _CHECKED_STEPS = 100
 _TOLERANCE = 1e-3  # of a continuous action's range, and of a tie between discrete ones
 
@@ -29,40 +32,52 @@ _TOLERANCE = 1e-3  # of a continuous action's range, and of a tie between discre
 class Step(nn.Module):
     """One greedy decision for N environments, with the stacking that `EnvGroup` does."""
 
-    def __init__(self, run: SavedRun) -> None:
+    def __init__(self, run: SavedRun, *, masked: bool) -> None:
         super().__init__()
         self.policy, self.config, self.spec = run.policy, run.config, run.env.spec
-        ends = [np.full(self.spec.actions, end) for end in (-1, 1)]
-        own = [run.env.own_action(end) for end in (ends if self.spec.continuous else (0, 0))]
-        dtype = torch.float32 if self.spec.continuous else torch.int64
-        self.low, self.high = (torch.tensor(end, dtype=dtype) for end in own)
+        self.masked, spec = masked, self.spec
+        first = np.zeros(len(spec.choices), int) if spec.choices else 0
+        ends = [np.full(spec.actions, end) for end in (-1, 1)] if spec.continuous else [first] * 2
+        dtype = torch.float32 if spec.continuous else torch.int64
+        self.low, self.high = (torch.tensor(run.env.own_action(end), dtype=dtype) for end in ends)
 
     def blank_inputs(self, count: int) -> dict[str, Tensor]:
-        frame = torch.from_numpy(np.zeros((count, *self.spec.frame_shape), self.spec.frame_dtype))
-        inputs = {"frame": frame, "first": torch.ones(count, dtype=torch.bool)}
-        if "env.frame_stack" not in self.config.unused():
-            inputs["stack"] = torch.stack([frame] * self.config.env.frame_stack, dim=1)
+        frame, vector = split_frames(self.spec.blank(count))
+        inputs = {"frame": torch.from_numpy(frame), "first": torch.ones(count, dtype=torch.bool)}
+        if vector is not None:
+            inputs["vector"] = torch.from_numpy(vector)
+        if self.masked:
+            inputs["action_mask"] = torch.ones(count, self.spec.actions, dtype=torch.bool)
+        for name, stack in _STACKS.items():
+            if name in inputs and "env.frame_stack" not in self.config.unused():
+                inputs[stack] = torch.stack([inputs[name]] * self.config.env.frame_stack, dim=1)
         return inputs | self.policy.initial_state(count)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The `action`, the policy's extras, and `next_NAME` for the stack and each state entry.
+        """The `action`, the policy's extras, and `next_NAME` for each stack and state entry.
 
         Args:
-            inputs: The newest [N, ...] `frame`, [N] `first`, and from the step before, the
-                [N, F, ...] `stack` and the policy's state.
+            inputs: The newest [N, ...] `frame`, any `vector` and `action_mask`, [N] `first`, and
+                from the step before, the [N, F, ...] stacks and the policy's state.
         """
-        state = dict(inputs)
-        frame, first, stack = state.pop("frame"), state.pop("first"), state.pop("stack", None)
-        observation, carried = frame[:, None], {}
-        if stack is not None:
-            padding = frame if self.config.env.padding == "repeat" else torch.zeros_like(frame)
-            carried["next_stack"] = observation = shift_in(stack, frame, padding, first)
+        state, stacks, carried = dict(inputs), {}, {}
+        first, mask = state.pop("first"), state.pop("action_mask", None)
+        for name, stack in ((name, stack) for name, stack in _STACKS.items() if name in inputs):
+            newest = state.pop(name)
+            stacks[name] = newest[:, None]
+            if stack in state:
+                padding = (
+                    newest if self.config.env.padding == "repeat" else torch.zeros_like(newest)
+                )
+                stacks[name] = shift_in(state.pop(stack), newest, padding, first)
+                carried[f"next_{stack}"] = stacks[name]
+        observation = self.policy.observe(stacks["frame"], stacks.get("vector"), mask)
         (action, extras), following = self.policy.act(observation, state, first, None)
         if self.spec.continuous:
             share = (action.view(-1, *self.low.shape) + 1) / 2
             action = (self.low + share * (self.high - self.low)).clamp(self.low, self.high)
         else:
-            action = self.low + action
+            action = self.low + action.view(-1, *self.low.shape)
         return {"action": action} | extras | carried | {f"next_{k}": following[k] for k in state}
 
 
@@ -74,7 +89,8 @@ def export(run: SavedRun, file: Path) -> dict[str, Any]:
     """
     checked_suffix(file, "onnx")
     with replacing(file) as draft:
-        step = Step(run).eval()
+        moments = list(trajectory(run, _CHECKED_STEPS, greedy=True))
+        step = Step(run, masked=any(moment.mask is not None for moment in moments)).eval()
         model = _traced(step)
         env, facts = run.config.env, {"recipe": run.config.recipe, "steps": run.steps}
         facts |= {"protocol": env.model_dump(exclude=set(env.unused()))}
@@ -83,7 +99,7 @@ def export(run: SavedRun, file: Path) -> dict[str, Any]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(draft, options, ["CPUExecutionProvider"])
-        _check(session, step, run)
+        _check(session, step, moments)
     ports = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
     shapes = {side: {one.name: one.shape for one in found} for side, found in ports.items()}
     return shapes | {"checked": _CHECKED_STEPS}
@@ -114,22 +130,29 @@ def _traced(step: Step) -> onnx.ModelProto:
     return program.model_proto
 
 
-def _check(session: onnxruntime.InferenceSession, step: Step, run: SavedRun) -> None:
+def _check(session: onnxruntime.InferenceSession, step: Step, moments: list[Moment]) -> None:
     names = [output.name for output in session.get_outputs()]
     inputs = {name: blank.numpy() for name, blank in step.blank_inputs(1).items()}
     low, high = step.low.numpy(), step.high.numpy()
-    for number, moment in enumerate(trajectory(run, _CHECKED_STEPS, greedy=True)):
+    for number, moment in enumerate(moments):
         inputs |= {"frame": moment.stack[-1:], "first": np.array([moment.age == 0])}
+        if moment.vectors is not None:
+            inputs["vector"] = moment.vectors[-1:]
+        if moment.mask is not None:
+            inputs["action_mask"] = moment.mask[None]
         outputs = dict(zip(names, session.run(names, inputs), strict=True))
         inputs |= {name: outputs[f"next_{name}"] for name in inputs if f"next_{name}" in outputs}
         action = outputs["action"][0]
         if step.spec.continuous:
             same = (abs(action - moment.action) <= _TOLERANCE * (high - low)).all()
         elif (merits := outputs.get("q_values", outputs.get("log_probabilities"))) is not None:
-            gap = merits[0, action - low] - merits[0, moment.action - low]
-            same = gap <= _TOLERANCE * np.ptp(merits)
+            merits = merits.reshape(low.size, -1)  # a row for each part of the action
+            ours, its = (
+                merits[range(low.size), np.ravel(x - low)] for x in (action, moment.action)
+            )
+            same = abs(ours - its).max() <= _TOLERANCE * np.ptp(merits[merits > RULED_OUT / 2])
         else:
-            same = action == moment.action
+            same = np.array_equal(action, moment.action)
         if not same:
             raise ConfigError(
                 f"At step {number} the graph chose {action}, and the policy {moment.action}, so "

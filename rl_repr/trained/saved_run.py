@@ -47,6 +47,15 @@ class SavedRun:
             return env
 
     @cached_property
+    def has_masks(self) -> bool:
+        """Whether a game begins with an action mask."""
+        if not self.config.env.obeys_masks or self.env.spec.continuous:
+            return False
+        with closing(make_env(self.config.env)) as env:
+            env.reset(0)
+            return env.mask is not None
+
+    @cached_property
     def policy(self) -> Policy:
         policy = build_policy(self.config, self.env.spec)
         policy.load(self.checkpoint.policy_weights())

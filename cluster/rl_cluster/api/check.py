@@ -52,10 +52,10 @@ def checked_spec(
     """The environment's shapes, once they are found to suit the agent."""
     spec = (
         _tried(config.env, patience, resumed=resumed)
-        if ":" in config.env.id
+        if config.env.custom
         else inspect_env(config.env)
     )
-    actions = "continuous" if spec.continuous else "discrete"
+    actions = spec.action_kind
     if actions not in config.agent.actions:
         if config.agent.type:
             raise ConfigError(
@@ -63,7 +63,7 @@ def checked_spec(
                 f"{' and '.join(config.agent.actions)} ones. Name another environment or agent."
             )
         raise wrong_actions(config.recipe, config.env.id, actions)
-    if config.users_classes:
+    if config.users_classes or config.env.main == "grid":  # a grid may be too small for a loss
         with torch.random.fork_rng(devices=[]):
             build_agent(config.model_copy(update={"precision": "fp32"}), spec, torch.device("cpu"))
     return spec
@@ -76,7 +76,8 @@ def _tried(config: EnvConfig, patience: float, *, resumed: bool) -> EnvSpec:
 
     with closing(GymEnv(config)) as env:
         if not resumed:
-            check_image_size(config.id, env.own.observation_space.shape or ())
+            for entry, _ in env.observations.images:
+                check_image_size(config.id, entry.space.shape or ())
         with inline_runtime(patience) as runtime:
             try:
                 runtime.spawn("dry run", DryRun, env).call("run").result()

@@ -27,7 +27,7 @@ def measure(config: RunConfig, spec: EnvSpec, seconds: float) -> dict[str, Any]:
 
         def play() -> None:
             start = time.perf_counter()
-            actions, _ = player.act(group.stacks, group.first)
+            actions, _ = player.act(group.stacks, group.first, group.masks)
             acting.append((time.perf_counter() - start) / len(rows))
             group.step_together(rows, actions)
 

@@ -31,7 +31,7 @@ class SyntheticReplay:
             self._envs,
             ring=config.ring_per_env,
             clip=config.clip_spec,
-            frame_shape=spec.frame_shape,
+            frame_shape=spec.stored_shape,
             frame_dtype=spec.frame_dtype,
         )
         self.replay = make_replay(config, {self._envs: self._call})
@@ -55,7 +55,7 @@ class SyntheticReplay:
 
 def _episode(config: RunConfig, spec: EnvSpec, steps: int) -> Chunk:
     rng = np.random.default_rng(0)
-    frames = rng.integers(256, size=(steps + 1, *spec.frame_shape)).astype(spec.frame_dtype)
+    frames = rng.integers(256, size=(steps + 1, *spec.stored_shape)).astype(spec.frame_dtype)
     player = Player(build_policy(config, spec), steps, Exploration(rng, training=True))
     stacks = frames[:-1, None].repeat(config.env.frame_stack, axis=1)
     actions, extras = player.act(stacks, np.ones(steps, bool))

@@ -4,16 +4,24 @@ from collections.abc import Iterator
 
 from rl_cluster.placement.plan import Plan
 from rl_repr.config import RunConfig
+from rl_repr.envs import EnvSpec
 from rl_repr.runs.summary import Summary
 
 
-def announcement(config: RunConfig, plan: Plan, summary: Summary) -> Iterator[str]:
+def announcement(config: RunConfig, spec: EnvSpec, plan: Plan, summary: Summary) -> Iterator[str]:
     placement = summary.placement
     yield (
         f"{config.recipe} on {config.env.id}, preset {config.preset}, seed {config.seed}: "
         f"{config.steps:,} steps ({config.steps * config.env.action_repeat:,} frames) "
         f"from {config.envs} environment(s), runtime {placement.runtime}"
     )
+    if config.env.observation != "pixels" or "left out" in spec.description:
+        plain = (
+            ""
+            if config.env.main == "pixels" or config.augmentation.enabled
+            else "; nothing is augmented"
+        )
+        yield f"  observations: {spec.description or config.env.observation}{plain}"
     for role, found in placement.roles.items():
         if found.device:
             precision = f", {found.precision}" if found.precision else ""

@@ -103,7 +103,7 @@ class Driver:
         recorder.write_summary()
         if not self._announced:
             self._announced = True
-            for line in announcement(config, self._plan, recorder.summary):
+            for line in announcement(config, self._spec, self._plan, recorder.summary):
                 self._display.say(line)
             self._display.say(f"  writing to {recorder.directory.path}")
         if self._plan.device_warning:

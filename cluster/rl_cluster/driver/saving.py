@@ -1,7 +1,6 @@
 """Saving the workers' state and restoring it. Only the driver touches the disk."""
 
 import json
-import math
 import time
 from collections import deque
 from collections.abc import Container, Iterator
@@ -118,8 +117,7 @@ def _kept(config: RunConfig, steps: int) -> Any:
 def _pieces(
     workers: Workers, config: RunConfig, steps: int
 ) -> Iterator[tuple[str, Worker, int, range]]:
-    frame_bytes = math.prod(workers.spec.frame_shape) * workers.spec.frame_dtype.itemsize
-    size = _PIECE_BYTES // frame_bytes
+    size = _PIECE_BYTES // workers.spec.frame_bytes
     lengths, kept = config.stream_lengths(steps), _kept(config, steps)
     for env_ids, shard in workers.shards.items():
         for env_id in env_ids:

@@ -106,7 +106,7 @@ class Workers:
 
     def _spawn_all(self) -> None:
         config, spec, spawn = self._config, self.spec, self._runtime.spawn
-        layout = {"frame_shape": spec.frame_shape, "frame_dtype": spec.frame_dtype}
+        layout = {"frame_shape": spec.stored_shape, "frame_dtype": spec.frame_dtype}
         layout |= {"ring": config.ring_per_env, "clip": config.clip_spec}
         self.shards = {
             env_ids: spawn(f"shard {index}", Shard, env_ids, **layout)

@@ -1,6 +1,5 @@
 """Sharing out a run's environments among its collectors and replay shards."""
 
-import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,6 +11,7 @@ from rl_repr.compute.hardware import wants_bf16
 from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
+from rl_repr.envs.functions import check_can_travel
 from rl_repr.errors import ConfigError
 
 # A step's action, reward, flags, version and priority, rounded up.
@@ -70,8 +70,11 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
             f"Lower it, or raise --envs to {collectors * config.envs_per_group}"
             + (", or lower envs_per_group." if config.envs_per_group > 1 else ".")
         )
-    step_bytes = math.prod(spec.frame_shape) * spec.frame_dtype.itemsize + _BYTES_BESIDE_FRAME
-    step_bytes += 4 * spec.actions * spec.continuous
+    step_bytes = spec.frame_bytes + _BYTES_BESIDE_FRAME
+    step_bytes += spec.actions * (4 if spec.continuous else 2 * config.env.obeys_masks)
+    step_bytes += 8 * len(spec.choices)
+    if config.env.function is not None and not placement.inline:
+        check_can_travel(config.env)
     warning = None
     if placement.address is None:
         device, warning = choose_device(placement.device)
@@ -93,8 +96,8 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
 
 
 def _user_modules(config: RunConfig) -> list[str]:
-    named = [config.env.id, *config.users_classes]
-    return [name.partition(":")[0] for name in named if ":" in name]
+    modules = [name.partition(":")[0] for name in config.users_classes]
+    return [*config.env.modules, *modules]
 
 
 def _split(count: int, parts: int) -> list[range]:

@@ -1,17 +1,21 @@
 """PPO's settings."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from rl_repr.agents.on_policy import OnPolicyConfig
 from rl_repr.config import RunConfig
+from rl_repr.envs.config import ALL_OBSERVATIONS
 from rl_repr.settings import Limit, Probability
 from rl_repr.settings.schedules import Scheduled
 
 
 class PPOConfig(OnPolicyConfig):
     """The defaults are those of the PPO in TempAl's code."""
+
+    actions = ("discrete", "multi-discrete", "continuous")
+    observations = ALL_OBSERVATIONS
 
     epochs: Annotated[int, Limit(1000)] = Field(
         3, ge=1, description="Each rollout gets this many shuffled passes."
@@ -35,19 +39,47 @@ class PPOConfig(OnPolicyConfig):
     consistency_weight: float = Field(
         0.1, gt=0, description="This weighs the terms that tie augmented outputs to plain ones."
     )
-    hidden_size: int = Field(512, ge=1, le=8192, description="The hidden layer is this wide.")
+    hidden_size: int = Field(512, ge=1, le=8192, description="Each hidden layer is this wide.")
 
-    def batches(self, rollout_steps: int) -> int:
-        """The updates in one pass. They are equal in size, to within a step."""
-        return -(-rollout_steps // self.batch_size)
+    recurrent: Literal["none", "lstm", "gru"] = Field(
+        "none",
+        exclude_if=lambda kind: kind == "none",
+        description="This layer gives the policy and the value a memory.",
+    )
+    recurrent_size: int = Field(128, ge=1, le=4096, description="That layer is this wide.")
+    sequence_length: int = Field(
+        32, ge=1, le=4096, description="Its gradients reach back at most this many steps."
+    )
+
+    @property
+    def remembers(self) -> bool:
+        return self.recurrent != "none"
+
+    def sequence_steps(self, run: RunConfig) -> int:
+        """The consecutive steps that stay together in a batch."""
+        return min(self.sequence_length, run.steps_per_round) if self.remembers else 1
+
+    def batches(self, run: RunConfig) -> int:
+        """The updates in one pass. They are equal in size, to within a sequence."""
+        length = self.sequence_steps(run)
+        return -(-(run.round_size // length) // max(self.batch_size // length, 1))
+
+    def unused(self) -> dict[str, str]:
+        of_memory = () if self.remembers else ("recurrent_size", "sequence_length")
+        return dict.fromkeys(of_memory, "agent.recurrent is none")
 
     def updates_per_rollout(self, run: RunConfig) -> int:
-        return self.epochs * self.batches(run.round_size)
+        return self.epochs * self.batches(run)
 
     def check(self, run: RunConfig) -> None:
         if run.round_size < 2:
             raise ValueError(
                 "PPO compares the steps of a rollout, so it needs two. Raise steps_per_round."
+            )
+        if run.steps_per_round % self.sequence_steps(run):
+            raise ValueError(
+                f"agent.sequence_length ({self.sequence_length}) must divide steps_per_round "
+                f"({run.steps_per_round}), so that a rollout splits into whole sequences."
             )
 
     def unused_in(self, run: RunConfig) -> dict[str, str]:

@@ -13,7 +13,8 @@ class Lookahead(NamedTuple):
 
     Attributes:
         frames: [..., K] indices into the rollout's frames, of those that the actions led to.
-        actions, rewards: [..., K].
+        actions: [..., K, ...].
+        rewards: [..., K].
         valid: [..., K] bool, as in `Context`.
     """
 
@@ -34,9 +35,10 @@ def look_ahead(rollout: Rollout[Tensor], steps: int) -> Lookahead:
     later = (torch.arange(len(ends), device=ends.device)[:, None] + offsets) % len(ends)
     in_episode = ends[later].cumsum(dim=1) == ends[later]
     valid = in_episode & ~terminal[later]
+    actions = rollout.actions.flatten(0, 1)[later]
     return Lookahead(
         frames=led_to.flatten()[later] * valid,
-        actions=rollout.actions.flatten()[later] * in_episode,
+        actions=actions * (in_episode if actions.ndim == 2 else in_episode[..., None]),
         rewards=rollout.rewards.flatten()[later] * in_episode,
         valid=valid,
     )

@@ -1,9 +1,11 @@
 """PPO's mathematics. Every function works per sample."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from rl_repr.networks.distributions import Categorical
+from rl_repr.networks.distributions import Distribution
 
 
 def generalized_advantages(
@@ -42,12 +44,12 @@ def clipped_policy_loss(*, ratios: Tensor, advantages: Tensor, clip: float) -> T
 
 
 def inconsistency(
-    *, plain: tuple[Categorical, Tensor], augmented: tuple[Categorical, Tensor]
+    *, plain: tuple[Distribution, Tensor], augmented: tuple[Distribution, Tensor]
 ) -> Tensor:
     """[B] how far an augmented view moves the policy and the value (DrAC, Raileanu et al. 2021).
 
     Args:
         plain, augmented: The actions' distribution and [B] values. `plain` gets no gradient.
     """
-    target = Categorical(plain[0].log_probabilities.detach())
+    target: Any = type(plain[0])(*(parameter.detach() for parameter in plain[0]))
     return target.kl(augmented[0]) + (augmented[1] - plain[1].detach()).square()

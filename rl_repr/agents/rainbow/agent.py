@@ -14,6 +14,7 @@ from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Clips
+from rl_repr.networks.distributions import best_actions
 from rl_repr.networks.heads import Noise
 from rl_repr.objectives import Context, Host, View, spread
 from rl_repr.objectives.combined import Objectives
@@ -72,7 +73,7 @@ class Rainbow(OffPolicyAgent):
         latent = context.query.latent
         if (scale := self.config.encoder_gradient_scale) != 1:
             latent = latent.detach().lerp(latent, scale)
-        outputs = _choose(self.policy.head(latent, noise), clips.actions[:, 0])
+        outputs = _choose(self.policy.head(latent, noise, context.vector()), clips.actions[:, 0])
         losses, priorities = self.td_loss(outputs, self.td_target(clips, context.query, noise))
 
         total, metrics = self.objectives.add_to(losses, context)
@@ -96,13 +97,14 @@ class Rainbow(OffPolicyAgent):
         noise = self.noise if noise is None else noise
         target = online if self.target is None else self.target
         view = (self.host.target or self.host).view(clips.bootstrap, like=query)
-        latent = view.latent
-        outputs = chooser = target.head(latent, noise)
+        latent, vectors = view.latent, clips.bootstrap_vectors
+        vector = None if vectors is None else vectors.flatten(1)
+        outputs = chooser = target.head(latent, noise, vector)
         if config.double_q and target is not online:
-            chooser = online.head(self.host.encode(view.inputs).latent, noise)
+            chooser = online.head(self.host.encode(view.inputs).latent, noise, vector)
         elif config.double_q and config.noisy_sigma > 0:
-            chooser = online.head(latent, noise)  # only the noise tells the two apart
-        best = _choose(outputs, online.values(chooser).argmax(dim=1))
+            chooser = online.head(latent, noise, vector)  # only the noise tells the two apart
+        best = _choose(outputs, best_actions(online.values(chooser), clips.bootstrap_mask))
 
         returns, factors = self.n_step_return(clips, reward_clip=config.reward_clip)
         # The target network keeps the unit and the atoms that it was copied with.

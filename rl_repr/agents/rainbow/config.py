@@ -6,12 +6,15 @@ from pydantic import Field, model_validator
 
 from rl_repr.agents.off_policy import OffPolicyConfig
 from rl_repr.config import RunConfig
+from rl_repr.envs.config import ALL_OBSERVATIONS
 from rl_repr.settings import Limit, Probability
 from rl_repr.settings.schedules import Scheduled
 
 
 class RainbowConfig(OffPolicyConfig):
     """The defaults are those that the Atari-100k recipes share."""
+
+    observations = ALL_OBSERVATIONS
 
     learning_rate: Scheduled[float] = Field(1e-4, gt=0, description="This is Adam's learning rate.")
     adam_epsilon: float = Field(1.5e-4, gt=0, description="This is Adam's ε.")

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from rl_repr.agents.policy import Decision, Exploration, Policy, State
+from rl_repr.agents.policy import Decision, Exploration, Observation, Policy, State
 from rl_repr.agents.rainbow.support import largest_value, spread_atoms
 from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-from rl_repr.networks.distributions import EpsilonGreedy
+from rl_repr.networks.distributions import EpsilonGreedy, best_actions
 from rl_repr.networks.heads import QHead
 
 
@@ -28,7 +28,7 @@ class RainbowPolicy(Policy):
     def __init__(self, run: RunConfig, spec: EnvSpec) -> None:
         super().__init__(run, spec)
         agent = self.config
-        self.encoder = run.build_encoder(spec)
+        self.encoder = run.build_encoder(spec, state_width=agent.hidden_size)
         self.head = QHead(
             inputs=math.prod(self.encoder.latent_shape),
             hidden=agent.hidden_size,
@@ -36,6 +36,7 @@ class RainbowPolicy(Policy):
             atoms=agent.atoms if agent.loss == "c51" else 1,
             dueling=agent.dueling,
             sigma=agent.noisy_sigma,
+            vector=self.vector_size,
         )
         self.scale = RewardScale(measured=agent.measures_returns)
         moves = agent.loss == "c51" and agent.measures_returns
@@ -77,22 +78,26 @@ class RainbowPolicy(Policy):
         return outputs.squeeze(-1)
 
     def act(
-        self, observation: Tensor, state: State, first: Tensor, exploration: Exploration | None
+        self, observation: Observation, state: State, first: Tensor, exploration: Exploration | None
     ) -> tuple[Decision, State]:
         """It is ε-greedy, under fresh parameter noise at every step."""
+        _, vector, mask = observation
         if exploration is None:
             latent, state = self.encode(observation, state, first)
-            values = self.values(self.head(latent))
-            return Decision(values.argmax(dim=1), {"q_values": values * self.scale.divisor}), state
+            values = self.values(self.head(latent, vector=vector))
+            extras = {"q_values": values * self.scale.divisor}
+            return Decision(best_actions(values, mask), extras), state
         epsilon, noisy = self.config.eval_epsilon, self.noisy_in_evaluation
         if exploration.training:
             epsilon, noisy = self.config.epsilon(exploration.steps - self.warmup_steps), True
         noise = exploration.generator if noisy else None
-        choice = EpsilonGreedy(epsilon, exploration.rng, rows=len(first), actions=self.spec.actions)
+        choice = EpsilonGreedy(
+            epsilon, exploration.rng, rows=len(first), actions=self.spec.actions, mask=mask
+        )
         if choice.explores.all():
             return Decision(choice.random_actions, {}), state
         latent, state = self.encode(observation, state, first)
-        return Decision(choice.choose(self.values(self.head(latent, noise))), {}), state
+        return Decision(choice.choose(self.values(self.head(latent, noise, vector))), {}), state
 
     @property
     def noisy_in_evaluation(self) -> bool:

@@ -31,7 +31,7 @@ class SAC(OffPolicyAgent):
         super().__init__(run, spec, device)
         agent, encoder = self.config, self.policy.encoder
         self.target_entropy = -spec.actions
-        self.critic = Critic(agent, encoder, spec.actions)
+        self.critic = Critic(agent, encoder, spec.actions, self.policy.vector_size)
         self.target_encoder, self.target_critic = frozen_copy(encoder), frozen_copy(self.critic)
         self.log_temperature = nn.Parameter(torch.tensor([math.log(agent.initial_temperature)]))
         self.scale = RewardScale(measured=agent.scale_rewards)
@@ -71,7 +71,7 @@ class SAC(OffPolicyAgent):
         metrics["gradient_norm"] = descend(self.critic_optimizer, loss, max_norm=None)
         if actor_due:
             # The latent is one critic step old, which saves encoding the stack again.
-            metrics |= self.update_actor(context.query.latent.detach(), weights)
+            metrics |= self.update_actor(context.query.latent.detach(), weights, context.vector())
         if target_due:
             self.update_target()
         metrics |= self.objectives.finish_update(context, weights)
@@ -86,11 +86,12 @@ class SAC(OffPolicyAgent):
             with torch.no_grad():
                 followers.append(self.host.view(context.stack(1), like=queries[-1]))
 
-        next_value = torch.stack([self.next_value(view) for view in followers]).mean(dim=0)
+        vector, next_vector = context.vector(), context.vector(1)
+        next_value = torch.stack([self.next_value(x, next_vector) for x in followers]).mean(dim=0)
         rewards = context.rewards[:, 0] / self.scale.divisor
         # A time limit leaves the step valid, and the next stack ends on the true last frame.
         target = rewards + self.config.discount * context.valid[:, 0] * next_value
-        q_values = [self.critic(view.latent, context.actions[:, 0]) for view in queries]
+        q_values = [self.critic(view.latent, context.actions[:, 0], vector) for view in queries]
         losses = torch.stack([critic_loss(q_values=q, target=target) for q in q_values]).sum(dim=0)
 
         total, metrics = self.objectives.add_to(losses, context)
@@ -104,16 +105,18 @@ class SAC(OffPolicyAgent):
         return loss, Update((q_values[0].detach() - target.unsqueeze(1)).abs().mean(dim=1), metrics)
 
     @torch.no_grad()
-    def next_value(self, view: View) -> Tensor:
+    def next_value(self, view: View, vector: Tensor | None = None) -> Tensor:
         """[B] soft values: the online actor chooses, and the target critic judges."""
         assert self.host.target is not None
-        actions, log_density = self.sample(view.latent)
-        q_values = self.target_critic(self.host.target.encode(view.inputs).latent, actions)
+        actions, log_density = self.sample(view.latent, vector)
+        q_values = self.target_critic(self.host.target.encode(view.inputs).latent, actions, vector)
         return soft_value(q_values=q_values, log_density=log_density, temperature=self.temperature)
 
-    def update_actor(self, latent: Tensor, weights: Tensor) -> dict[str, Tensor]:
+    def update_actor(
+        self, latent: Tensor, weights: Tensor, vector: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """One step of the actor (eq. 7) and one of the temperature, on a [B, d, h, w] latent."""
-        values, log_density = self.actor_values(latent)
+        values, log_density = self.actor_values(latent, vector)
         temperature = self.temperature
         descend(self.actor_optimizer, -(weights * values).mean(), max_norm=None)
         losses = temperature_loss(
@@ -128,11 +131,11 @@ class SAC(OffPolicyAgent):
         return {name: value.detach().mean() for name, value in logged.items()}
 
     @compilable
-    def actor_values(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+    def actor_values(self, latent: Tensor, vector: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """[B] soft values of the actor's own actions, and their [B] log-densities."""
-        actions, log_density = self.sample(latent)
+        actions, log_density = self.sample(latent, vector)
         values = soft_value(
-            q_values=self.critic(latent, actions),
+            q_values=self.critic(latent, actions, vector),
             log_density=log_density,
             temperature=self.temperature.detach(),
         )
@@ -144,9 +147,9 @@ class SAC(OffPolicyAgent):
         move_towards(target.projection, critic.projection, config.encoder_target_rate)
         move_towards(target.twins, critic.twins, config.q_target_rate)
 
-    def sample(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+    def sample(self, latent: Tensor, vector: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """[B, A] actions from the actor, and their [B] log-densities."""
-        distribution = self.policy.actor(latent)
+        distribution = self.policy.actor(latent, vector)
         return distribution.rsample(torch.randn_like(distribution.mean))
 
     @property

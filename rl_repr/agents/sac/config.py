@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from rl_repr.agents.off_policy import OffPolicyConfig
 from rl_repr.config import RunConfig
+from rl_repr.envs.config import ALL_OBSERVATIONS
 from rl_repr.experience import ClipSpec
 from rl_repr.settings import Probability
 from rl_repr.settings.schedules import Scheduled
@@ -18,7 +19,7 @@ class SACConfig(OffPolicyConfig):
     """The defaults are those that most pixel recipes share."""
 
     actions = ("continuous",)
-    observations = ("pixels", "state")
+    observations = ALL_OBSERVATIONS
 
     batch_size: int = Field(512, ge=1, le=4096, description="An update uses this many samples.")
     learning_rate: Scheduled[float] = Field(

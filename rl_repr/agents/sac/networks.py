@@ -26,18 +26,23 @@ class _ProjectingHead(Head):
     def project(self, latent: Tensor) -> Tensor:
         return self.projection(flatten(latent))
 
+    def inputs(self, latent: Tensor, *others: Tensor | None) -> Tensor:
+        """The projection, followed by those of the [B, n] `others` that there are."""
+        present = [other for other in others if other is not None]
+        return torch.cat([self.project(latent), *present], dim=1)
+
 
 class Actor(_ProjectingHead):
     """The policy's network after the encoder."""
 
-    def __init__(self, config: SACConfig, encoder: Encoder, actions: int) -> None:
+    def __init__(self, config: SACConfig, encoder: Encoder, actions: int, vector: int = 0) -> None:
         super().__init__(config, encoder)
         self.config = config
-        self.layers = _perceptron(self.projection_size, config.hidden_size, 2 * actions)
+        self.layers = _perceptron(self.projection_size + vector, config.hidden_size, 2 * actions)
 
-    def forward(self, latent: Tensor) -> SquashedGaussian:
-        """[B, d, h, w] to a distribution of [B, A] actions."""
-        mean, unbounded = self.layers(self.project(latent)).chunk(2, dim=1)
+    def forward(self, latent: Tensor, vector: Tensor | None = None) -> SquashedGaussian:
+        """[B, d, h, w] and any [B, n] vector to a distribution of [B, A] actions."""
+        mean, unbounded = self.layers(self.inputs(latent, vector)).chunk(2, dim=1)
         low, high = self.config.log_std_min, self.config.log_std_max
         return SquashedGaussian(mean, low + (high - low) * (unbounded.tanh() + 1) / 2)
 
@@ -45,18 +50,18 @@ class Actor(_ProjectingHead):
 class Critic(_ProjectingHead):
     """Twin Q networks."""
 
-    def __init__(self, config: SACConfig, encoder: Encoder, actions: int) -> None:
+    def __init__(self, config: SACConfig, encoder: Encoder, actions: int, vector: int = 0) -> None:
         super().__init__(config, encoder)
-        inputs = self.projection_size + actions
+        inputs = self.projection_size + actions + vector
         self.twins = nn.ModuleList(_perceptron(inputs, config.hidden_size, 1) for _ in range(2))
 
     def outputs(self) -> list[nn.Module]:
         """Each twin's last layer."""
         return [[*twin.children()][-1] for twin in self.twins]
 
-    def forward(self, latent: Tensor, actions: Tensor) -> Tensor:
-        """[B, d, h, w] and [B, A] to [B, 2]."""
-        inputs = torch.cat([self.project(latent), actions], dim=1)
+    def forward(self, latent: Tensor, actions: Tensor, vector: Tensor | None = None) -> Tensor:
+        """[B, d, h, w], [B, A] and any [B, n] vector to [B, 2]."""
+        inputs = self.inputs(latent, actions, vector)
         return torch.cat([twin(inputs) for twin in self.twins], dim=1)
 
 

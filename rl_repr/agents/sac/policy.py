@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rl_repr.agents.policy import Decision, Exploration, Policy, State
+from rl_repr.agents.policy import Decision, Exploration, Observation, Policy, State
 from rl_repr.agents.sac.networks import Actor
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
@@ -17,18 +17,18 @@ class SACPolicy(Policy):
         self.encoder = run.build_encoder(spec)
         centre_only = self.config.centre_taps and "agent.centre_taps" not in run.unused()
         self.encoder.make_orthogonal(centre_only=centre_only)
-        self.actor = Actor(self.config, self.encoder, spec.actions)
+        self.actor = Actor(self.config, self.encoder, spec.actions, self.vector_size)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def act(
-        self, observation: Tensor, state: State, first: Tensor, exploration: Exploration | None
+        self, observation: Observation, state: State, first: Tensor, exploration: Exploration | None
     ) -> tuple[Decision, State]:
         """Training acts uniformly during the warm-up, then samples. Evaluation takes the mode."""
         if exploration and exploration.training and exploration.steps < self.warmup_steps:
             actions = exploration.rng.uniform(-1, 1, (len(first), self.spec.actions))
             return Decision(torch.from_numpy(actions).float(), {}), state
         latent, state = self.encode(observation, state, first)
-        distribution = self.actor(latent)
+        distribution = self.actor(latent, observation.vector)
         if exploration and exploration.training:
             return Decision(distribution.sample(exploration.rng), {}), state
         return Decision(distribution.mode(), {}), state

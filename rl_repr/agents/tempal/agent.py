@@ -75,14 +75,21 @@ class TempAl(PPO):
         return (seen.embeddings[histories[:, -self.tempal.history_length :]],)
 
     def _pairs(self, replay: Rollouts, steps: range) -> Tensor:
-        return replay.pairs(steps, count=self.tempal.pairs, window=self.tempal.window)
+        pairs = replay.pairs(steps, count=self.tempal.pairs, window=self.tempal.window)
+        if (normalizer := self.policy.normalizer) is None or not pairs.is_floating_point():
+            return pairs
+        if not normalizer.count:  # pretraining comes before any rollout has been measured
+            normalizer.measure(pairs.flatten(0, 1))
+        return normalizer(pairs)
 
 
 def pair_loss(
     embedder: Embedder, pairs: Tensor, config: TempAlConfig, autocast: Callable[[], torch.autocast]
 ) -> tuple[Tensor, Metrics]:
     """Eq. 1 of [B, 2, C, H, W] bytes, each frame shifted by itself, and scalars to log."""
-    frames = random_shift(pairs.flatten(0, 1).unsqueeze(1), config.shift, "circular")
+    frames = pairs.flatten(0, 1).unsqueeze(1)
+    if not frames.is_floating_point():  # states have nothing to shift
+        frames = random_shift(frames, config.shift, "circular")
     with autocast():
         embeddings = embedder(to_unit_range(frames.squeeze(1)))
     losses, found = alignment_loss(embeddings.unflatten(0, (-1, 2)), temperature=config.temperature)

@@ -45,7 +45,7 @@ class TempAlAgentConfig(PPOConfig):
 
     def initial_weights(self, run: RunConfig, spec: EnvSpec) -> dict[str, np.ndarray]:
         tempal = history_settings(run)
-        return reused_encoder(tempal, spec) if tempal and tempal.encoder_from else {}
+        return reused_encoder(tempal, spec, run.env.main) if tempal and tempal.encoder_from else {}
 
     def steady_state(self, run: RunConfig) -> RunConfig:
         if history_settings(run) is None:
@@ -63,6 +63,13 @@ class TempAlAgentConfig(PPOConfig):
             )
         if tempal.rollouts * run.steps_per_round < 2:
             raise ValueError("One step holds no pair. Raise steps_per_round or tempal.rollouts.")
+        if _history_alone(run) and run.env.observation.endswith("+state"):
+            raise ValueError(
+                "tempal.branches=history would never see the vector beside the image. Set "
+                "tempal.branches=ensemble, or leave the vector out with env.keys."
+            )
+        if run.env.main == "state" and run.env.padding == "black":
+            raise ValueError("A history of states cannot be padded with zeros. Remove env.padding.")
         run.check_frame_size(Embedder.LAYERS)
 
     def refusal(self, run: RunConfig, objective: ObjectiveConfig) -> str | None:
@@ -72,8 +79,12 @@ class TempAlAgentConfig(PPOConfig):
 
     def unused_in(self, run: RunConfig) -> dict[str, str]:
         instant = ["encoder", "augmentation", "env.frame_stack", "agent.hidden_size"]
-        instant = [*instant, "agent.consistency_weight"] if _history_alone(run) else []
-        return dict.fromkeys(instant, "tempal.branches is history") | super().unused_in(run)
+        instant += ["agent.consistency_weight", "agent.recurrent"]
+        unused = dict.fromkeys(instant if _history_alone(run) else [], "tempal.branches is history")
+        if run.env.main == "state":
+            of_images = ("tempal.shift", "tempal.whole_image")
+            unused |= dict.fromkeys(of_images, "env.observation is state")
+        return unused | super().unused_in(run)
 
 
 def _history_alone(run: RunConfig) -> bool:

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from rl_repr.agents.tempal.networks import Embedder
 from rl_repr.agents.tempal.settings import TempAlConfig
@@ -15,7 +16,7 @@ from rl_repr.runs.checkpoint import CHECKPOINTS, load_newest
 _EMBEDDER = "policy.embedder."
 
 
-def reused_encoder(tempal: TempAlConfig, spec: EnvSpec) -> dict[str, np.ndarray]:
+def reused_encoder(tempal: TempAlConfig, spec: EnvSpec, sees: str) -> dict[str, np.ndarray]:
     """The arrays of the encoder that `tempal.encoder_from` names, if they fit this run."""
     source = str(tempal.encoder_from)
     try:
@@ -29,6 +30,20 @@ def reused_encoder(tempal: TempAlConfig, spec: EnvSpec) -> dict[str, np.ndarray]
             f"tempal.encoder_from: {source} holds no trained TempAl encoder. Name a tempal run "
             "that has a history branch and went past its random phase."
         )
+
+    square = sees == "pixels" and spec.frame_shape[1] == spec.frame_shape[2]
+    if not (square and settings["env"].get("observation", "pixels") == "pixels"):
+        with torch.device("meta"):
+            built = Embedder(spec.frame_shape, tempal, sees).state_dict(prefix=_EMBEDDER)
+        if {k: x.shape for k, x in arrays.items()} != {k: x.shape for k, x in built.items()}:
+            needed = _describe(spec.frame_shape, tempal.embedding_size)
+            raise ConfigError(
+                f"The encoder in {source} does not map {needed}, as this run needs. Name a run "
+                "with the same observations and tempal.embedding_size."
+            )
+        # An encoder of states means nothing without the statistics that it was trained under.
+        scaling = {k: x for k, x in networks.items() if k.startswith("policy.normalizer.")}
+        return arrays | (scaling if sees == "state" else {})
 
     crop = settings.get("augmentation", {}).get("crop", 0)
     size = settings["env"]["frame_size"] + crop

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl_repr.agents.tempal.settings import TempAlConfig
+from rl_repr.networks.encoders import CONVOLUTIONS
 from rl_repr.networks.layers import (
     RELU_GAIN,
     Convolutions,
@@ -16,9 +17,14 @@ from rl_repr.networks.layers import (
     orthogonal,
 )
 
+_STATE_FEATURES = 256
+
 
 class Embedder(nn.Module):
     """E of section III-A: one frame to a point on the unit sphere.
+
+    Args:
+        sees: Pixels, a grid or a state. The paper has only pixels.
 
     Attributes:
         version: The updates that it has had. It travels with the weights, for caches.
@@ -29,20 +35,26 @@ class Embedder(nn.Module):
 
     version: Tensor
 
-    def __init__(self, frame_shape: tuple[int, ...], config: TempAlConfig) -> None:
+    def __init__(self, frame_shape: tuple[int, ...], config: TempAlConfig, sees: str = "pixels"):
         super().__init__()
-        channels, size, _ = frame_shape
-        convolutions = Convolutions(channels, self.LAYERS, whole_image=config.whole_image)
-        self.convolutions = orthogonal(convolutions, RELU_GAIN)
-        features = math.prod(convolved_shape(convolutions.padded_size(size), self.LAYERS))
+        if sees == "state":
+            layers = nn.Sequential(nn.Linear(frame_shape[0], _STATE_FEATURES), nn.ReLU())
+            self.perceptron, features = orthogonal(layers, RELU_GAIN), _STATE_FEATURES
+        else:
+            sizes = CONVOLUTIONS["grid"] if sees == "grid" else self.LAYERS
+            convolutions = Convolutions(frame_shape[0], sizes, whole_image=config.whole_image)
+            self.convolutions = orthogonal(convolutions, RELU_GAIN)
+            sides = map(convolutions.padded_size, frame_shape[1:])
+            features = sizes[-1][0] * math.prod(convolved_shape(side, sizes)[1] for side in sides)
         self.output = orthogonal(nn.Linear(features, config.embedding_size), 1)
         self.register_buffer("version", torch.zeros(1, dtype=torch.int64))
 
     def forward(self, frames: Tensor) -> Tensor:
-        """[N, C, H, W] in [0, 1] to [N, D] fp32."""
-        features = flatten(self.convolutions(frames)).float()
+        """[N, C, H, W] in [0, 1], or [N, n] states, to [N, D] fp32."""
+        is_state = frames.ndim == 2
+        features = self.perceptron(frames) if is_state else flatten(self.convolutions(frames))
         with in_fp32(features):
-            return F.normalize(self.output(features), dim=1)
+            return F.normalize(self.output(features.float()), dim=1)
 
 
 class HistoryBranch(nn.Module):

@@ -27,14 +27,14 @@ class BrightnessCheck:
 
     def __init__(self, convert: FrameConverter) -> None:
         self._convert, channels = convert, convert.layout.channels
-        self._unbounded = is_unbounded(convert.low, convert.high, convert.dtype)
+        self.unbounded = is_unbounded(convert.low, convert.high, convert.dtype)
         # Row 0 is for steps and row 1 for resets, which may scale their frames differently.
         self._least, self._most = np.full((2, channels), np.inf), np.full((2, channels), -np.inf)
         self._integers = True
         self._fractions = np.zeros(channels, bool)
 
     def add(self, observation: np.ndarray, *, from_reset: bool) -> None:
-        if not self._unbounded:
+        if not self.unbounded:
             self._convert(observation)  # This raises for pixels outside the declared range.
         pixels, row = self._convert.arranged(observation), int(from_reset)
         planes = np.moveaxis(pixels, 3, 0).reshape(pixels.shape[3], -1)
@@ -48,7 +48,7 @@ class BrightnessCheck:
     def settled(self) -> bool:
         """Whether more observations could no longer change what `check` says."""
         least, most = self._range()
-        return bool((most > least).any()) and (self._unbounded or self._fault() is None)
+        return bool((most > least).any()) and (self.unbounded or self._fault() is None)
 
     def check(self) -> None:
         if np.isfinite(self._least).any() and (fault := self._fault()):
@@ -64,7 +64,7 @@ class BrightnessCheck:
         convert, (least, most) = self._convert, self._range()
         whole = convert.mismatch(least.min(), most.max())
         fix = "Give the Box the bounds that the pixels have, or scale the pixels to its bounds."
-        if self._unbounded:
+        if self.unbounded:
             return f"{whole}, which is no finite brightness range. {fix}"
 
         varies, fine = most > least, np.asarray(convert.scale) >= 1

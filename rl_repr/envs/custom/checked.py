@@ -1,23 +1,21 @@
-"""Loads a custom environment, checks what it returns, and isolates its random numbers."""
+"""Checks what a custom environment returns, and isolates its random numbers."""
 
 import re
 import reprlib
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
-from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import get_env_id, load_env_creator
 
 from rl_repr.compute.generators import GlobalGenerators
+from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.custom.loading import load
 from rl_repr.envs.exits import Exited, exit_as_error
-from rl_repr.envs.names import TOY_TASKS
 from rl_repr.errors import ConfigError
-from rl_repr.plugins import importing, look_in_current_directory
 
 _SIGNATURES = {"reset": "reset(self, *, seed=None, options=None)", "step": "step(self, action)"}
 _RETURNS = {
@@ -25,20 +23,39 @@ _RETURNS = {
     "step": ("observation", "reward", "terminated", "truncated", "info"),
 }
 _WRONG_CALL = re.compile(r"unpack|(reset|step)\(\) (got|takes|missing)")
+_NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
+_NOT_RESULTS = ("lives", "TimeLimit.truncated")
+# These draw only from their own generators, so the slow swap of the global ones can be spared.
+_WELL_BEHAVED = ("gymnasium.envs.", "rl_repr.envs.")
+
+
+class Info(NamedTuple):
+    """What a run uses of `info`: the lives, the action mask as it was given, and the numbers."""
+
+    lives: int | None
+    mask: Any
+    numbers: dict[str, Any]
 
 
 class CheckedEnv:
-    """Wraps every call into a custom environment. Of `info`, only the lives are passed on.
+    """Wraps every call into a custom environment.
 
     A result of the wrong form raises `ConfigError`, since no retry would fix it.
+
+    Attributes:
+        renders: Whether `render` gives pictures.
     """
 
-    def __init__(self, env_id: str, seed: int = 0, **arguments: Any) -> None:
-        self.id = env_id
-        self._env = env = _load(env_id, seed, **arguments)
+    def __init__(self, config: EnvConfig, seed: int = 0, *, rendering: bool = False) -> None:
+        self.id = config.id
+        self._env = env = load(config, seed, rendering=rendering)
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.metadata = env.metadata
-        self._generators = GlobalGenerators(seed, "play")
+        self.metadata, self.renders = env.metadata, env.render_mode == "rgb_array"
+        self._has_mask_method = config.obeys_masks and env.has_wrapper_attr("action_masks")
+        self._well_behaved = not (
+            config.wrappers or callable(config.function)
+        ) and _is_well_behaved(env)
+        self._generators = self._play_generators(seed)
         # Rendering has its own generators, so that recording a video does not change the game.
         self._camera_generators = GlobalGenerators(seed, "rendering")
 
@@ -52,13 +69,13 @@ class CheckedEnv:
             env = env.env
         return False
 
-    def reset(self, seed: int | None = None) -> tuple[Any, int | None]:
+    def reset(self, seed: int | None = None) -> tuple[Any, Info]:
         if seed is not None:
-            self._generators = GlobalGenerators(seed, "play")
+            self._generators = self._play_generators(seed)
         observation, info = self._call("reset", seed=seed)
-        return observation, self._lives("reset", info)
+        return observation, self._info("reset", observation, info)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, int | None]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """The environment gets a copy of the action, which it may change or keep."""
         observation, reward, terminated, truncated, info = self._call("step", deepcopy(action))
         return (
@@ -66,15 +83,22 @@ class CheckedEnv:
             self._single("step", "reward", reward, float),
             self._single("step", "terminated", terminated, bool),
             self._single("step", "truncated", truncated, bool),
-            self._lives("step", info),
+            self._info("step", observation, info),
         )
 
     def render(self) -> np.ndarray:
         try:
             with exit_as_error(f"The render of {self.id}"), self._camera_generators:
-                return np.asarray(self._env.render())
+                pixels = np.asarray(self._env.render())
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{self.id} cannot be filmed: {error}") from error
+        if pixels.ndim != 3 or pixels.shape[2] not in (3, 4):
+            raise ConfigError(
+                f"{self.id} cannot be filmed: its render returned {_described(pixels[()])}, not an "
+                "RGB picture of shape (H, W, 3)."
+            )
+        white = 255 if pixels.dtype.kind == "f" and pixels.max() <= 1 else 1
+        return np.rint(pixels[..., :3] * white).astype(np.uint8)
 
     def close(self) -> None:
         # Some environments end `close` with `sys.exit()`, which is harmless there.
@@ -104,14 +128,26 @@ class CheckedEnv:
             f"{len(values)} values: {', '.join(values)}."
         )
 
-    def _lives(self, method: str, info: Any) -> int | None:
+    def _info(self, method: str, observation: Any, info: Any) -> Info:
         if not isinstance(info, Mapping):
             raise ConfigError(
                 f"The {method} of {self.id} returned {_described(info)} as its info. "
                 "It must be a dict, even if an empty one."
             )
-        lives = info.get("lives")
-        return None if lives is None else self._single(method, 'info["lives"]', lives, _number)
+        if (lives := info.get("lives")) is not None:
+            lives = self._single(method, 'info["lives"]', lives, _number)
+        mask = info.get("action_mask")
+        if mask is None and self._has_mask_method:
+            with exit_as_error(f"The action_masks of {self.id}"), self._generators:
+                found = self._env.get_wrapper_attr("action_masks")
+                mask = found() if callable(found) else found
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get("action_mask")
+        numbers = {str(k): x for k, x in info.items() if _is_number(x) and k not in _NOT_RESULTS}
+        return Info(lives, mask, numbers)
+
+    def _play_generators(self, seed: int) -> AbstractContextManager[None]:
+        return nullcontext() if self._well_behaved else GlobalGenerators(seed, "play")
 
     def _single(self, method: str, name: str, value: Any, kind: Callable[[Any], Any]) -> Any:
         """Convert a single value to `kind`, even if it came in a list, an array or a tensor."""
@@ -125,38 +161,14 @@ class CheckedEnv:
         )
 
 
-def _load(env_id: str, seed: int, **arguments: Any) -> gym.Env:
-    """Make the environment. `seed` decides what its constructor draws from global generators."""
-    here, name = look_in_current_directory(), TOY_TASKS.get(env_id, env_id)
-    try:
-        with exit_as_error("Its module"), importing():
-            _import(name)
-        with exit_as_error("Its constructor"), GlobalGenerators(seed, "construction"):
-            return gym.make(name, disable_env_checker=True, **arguments)
-    except ImportError as error:
-        raise ConfigError(
-            f"Cannot load the environment {env_id!r}: {error.__cause__ or error}. "
-            f"Its module, and what that imports, must be installed or lie in {here}."
-        ) from error
-    except Exception as error:
-        raise ConfigError(
-            f"Cannot load the environment {env_id!r}: {type(error).__name__}: {error}"
-        ) from error
+def _is_well_behaved(env: gym.Env) -> bool:
+    while isinstance(env, gym.Wrapper) and type(env).__module__.startswith("gymnasium."):
+        env = env.env
+    return type(env).__module__.startswith(_WELL_BEHAVED)
 
 
-def _import(name: str) -> None:
-    """Import the module that registers the environment, and the one that defines it."""
-    module, _, wanted = name.partition(":")
-    import_module(module)
-    # Without a version, Gymnasium takes the newest.
-    named = (
-        spec
-        for spec in gym.registry.values()
-        if wanted in (spec.id, get_env_id(spec.namespace, spec.name, None))
-    )
-    newest = max(named, key=lambda spec: spec.version or 0, default=None)
-    if newest is not None and isinstance(newest.entry_point, str):
-        load_env_creator(newest.entry_point)
+def _is_number(value: Any) -> bool:
+    return isinstance(value[()] if isinstance(value, np.ndarray) else value, _NUMBERS)
 
 
 def _number(item: Any) -> float:

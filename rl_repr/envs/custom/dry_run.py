@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from rl_repr.compute.progress import report_progress
 from rl_repr.compute.seeding import stream
 from rl_repr.envs.custom.brightness import BrightnessCheck
+from rl_repr.envs.custom.checked import Info
 from rl_repr.envs.custom.env import GymEnv
 from rl_repr.envs.custom.frames import FrameConverter
 from rl_repr.errors import BadData, ConfigError
@@ -19,9 +22,9 @@ class DryRun:
 
     def __init__(self, env: GymEnv) -> None:
         self._env, self._rng = env, stream(0, "trial")
-        self._brightness = None
-        if isinstance(env.to_frame, FrameConverter):
-            self._brightness = BrightnessCheck(env.to_frame)
+        images = [pair for pair in env.observations.images if isinstance(pair[1], FrameConverter)]
+        self._brightness = [(entry, BrightnessCheck(convert)) for entry, convert in images]
+        self._mask: np.ndarray | None = None
 
     def run(self) -> None:
         """Raise a `ConfigError` if the environment returns what no run could learn from.
@@ -32,7 +35,7 @@ class DryRun:
         for steps in range(1, _MOST_STEPS + 1):
             try:
                 if over:
-                    self._observe(self._env.own.reset(None if steps > 1 else 0)[0], from_reset=True)
+                    self._observe(*self._env.own.reset(None if steps > 1 else 0), from_reset=True)
                 over = self._step()
             except ConfigError:
                 raise
@@ -40,22 +43,27 @@ class DryRun:
                 raise ConfigError(str(error)) from error
             except Exception:
                 over, crashes = True, crashes + 1
-            settled = self._brightness is None or self._brightness.settled
+            settled = all(check.settled for _, check in self._brightness)
             if crashes == _MOST_CRASHES or (steps >= LEAST_STEPS and settled):
                 break
-        if self._brightness is not None:
-            self._brightness.check()
+        for _, check in self._brightness:
+            check.check()
 
     def _step(self) -> bool:
-        spec, rng = self._env.spec, self._rng
-        action = rng.uniform(-1, 1, spec.actions) if spec.continuous else rng.choice(spec.actions)
-        observation, _, terminated, truncated, _ = self._env.own.step(self._env.own_action(action))
-        self._observe(observation, from_reset=False)
+        env = self._env
+        action = env.own_action(env.spec.random_action(self._rng, self._mask))
+        observation, _, terminated, truncated, info = env.own.step(action)
+        self._observe(observation, info, over=terminated or truncated)
         return terminated or truncated
 
-    def _observe(self, observation: Any, *, from_reset: bool) -> None:
+    def _observe(
+        self, observation: Any, info: Info, *, from_reset: bool = False, over: bool = False
+    ) -> None:
         report_progress()
-        if self._brightness is None:
-            self._env.to_frame(observation)
-        else:
-            self._brightness.add(observation, from_reset=from_reset)
+        env = self._env
+        self._mask = env.mask_in(info, over=over)
+        for entry, check in self._brightness:
+            check.add(entry.of(observation, env.own.id), from_reset=from_reset)
+        # Without finite bounds there is no frame, and the brightness check explains that better.
+        if not any(check.unbounded for _, check in self._brightness):
+            env.to_frame(observation)

@@ -27,7 +27,7 @@ class Layout(NamedTuple):
         return observation.reshape(self.frames, self.height, self.width, -1)[..., : self.channels]
 
 
-def _find_layout(shape: tuple[int, ...], config: EnvConfig, *, stacked: bool) -> Layout:
+def find_layout(shape: tuple[int, ...], config: EnvConfig, *, stacked: bool) -> Layout:
     """Find the layout of [H, W], [H, W, C] or [C, H, W] images, or of a stack of them.
 
     Args:
@@ -81,18 +81,9 @@ class FrameConverter:
     low: float | np.ndarray
     high: float | np.ndarray
 
-    def __init__(self, space: gym.Space, config: EnvConfig, *, stacked: bool = False) -> None:
-        if isinstance(space, gym.spaces.MultiBinary):
-            space = gym.spaces.Box(0, 1, space.shape, np.int8)
-        if not isinstance(space, gym.spaces.Box) or len(space.shape) not in (2, 3, 4):
-            raise ConfigError(
-                f"{config.id} observes {space}, which is not an image. It needs a Box of shape "
-                "(H, W), (H, W, C) or (C, H, W), or a stack of those; for a rendered view, "
-                "wrap it in gymnasium.wrappers.AddRenderObservation. With continuous actions, "
-                "the sac-state recipe learns from it as it is."
-            )
+    def __init__(self, space: gym.spaces.Box, config: EnvConfig, *, stacked: bool = False) -> None:
         self._config, self._shape, self.dtype = config, space.shape, space.low.dtype
-        self.layout = layout = _find_layout(space.shape, config, stacked=stacked)
+        self.layout = layout = find_layout(space.shape, config, stacked=stacked)
         if config.grayscale and layout.channels not in (1, 3):
             raise ConfigError(
                 f"{config.id} observes {layout.channels} channels, which are not RGB, so "

@@ -15,37 +15,39 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
+import cloudpickle
 import numpy as np
 import psutil
 import torch
 
-from rl_repr.envs.custom.checked import CheckedEnv
+from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.custom.checked import CheckedEnv, Info
 from rl_repr.errors import BadData, ConfigError
 
-_ATTRIBUTES = ("observation_space", "action_space", "metadata", "stacks_frames")
+_ATTRIBUTES = ("observation_space", "action_space", "metadata", "stacks_frames", "renders")
 
 # The environments that have opened in this process.
 _opened: set[str] = set()
 
 
-def open_env(env_id: str, seed: int = 0, **arguments: Any) -> "CheckedEnv | IsolatedEnv":
+def open_env(config: EnvConfig, seed: int = 0, **arguments: Any) -> "CheckedEnv | IsolatedEnv":
     """Open an environment here, or in a child process if it refuses a second instance."""
     try:
-        env = CheckedEnv(env_id, seed, **arguments)
+        env = CheckedEnv(config, seed, **arguments)
     except ConfigError:
-        if env_id in _opened:
+        if config.id in _opened:
             with suppress(ConfigError, ChildProcessError):  # Report the first error.
-                return IsolatedEnv(env_id, seed, **arguments)
+                return IsolatedEnv(config, seed, **arguments)
         raise
-    _opened.add(env_id)
+    _opened.add(config.id)
     return env
 
 
 class IsolatedEnv:
     """A `CheckedEnv` in a child process. It plays the same games as it would in this one."""
 
-    def __init__(self, env_id: str, seed: int, **arguments: Any) -> None:
-        self.id = env_id
+    def __init__(self, config: EnvConfig, seed: int, **arguments: Any) -> None:
+        self.id = config.id
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(os.getpid())],
             stdin=subprocess.PIPE,
@@ -53,13 +55,14 @@ class IsolatedEnv:
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         self._end = weakref.finalize(self, _end, self._process)
-        found = self._ask(partial(CheckedEnv, env_id, seed, **arguments))
-        self.observation_space, self.action_space, self.metadata, self.stacks_frames = found
+        found = self._ask(partial(CheckedEnv, config, seed, **arguments))
+        self.observation_space, self.action_space, self.metadata = found[:3]
+        self.stacks_frames, self.renders = found[3:]
 
-    def reset(self, seed: int | None = None) -> tuple[Any, int | None]:
+    def reset(self, seed: int | None = None) -> tuple[Any, Info]:
         return self._ask(("reset", seed))
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, int | None]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         return self._ask(("step", action))
 
     def render(self) -> np.ndarray:
@@ -101,7 +104,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(pickle.dumps(message))
+    pipe.write(cloudpickle.dumps(message))
     pipe.flush()
 
 

@@ -104,6 +104,11 @@ class PSRL(Objective):
                 f"objectives.psrl does not apply, because a flow has no room to move in a latent "
                 f"of {height}×{width} cells. Use an encoder that keeps 2×2 or more."
             )
+        if "C" in config.terms and min(host.encoder.stack_shape[2:]) < LEAST_FRAME_SIZE:
+            raise ConfigError(
+                f"objectives.psrl does not apply, because a flow needs {LEAST_FRAME_SIZE} cells or "
+                "pixels a side. Set objectives.psrl.terms=P, or env.pixels=true."
+            )
         if "C" in config.terms:
             self.flow = FlowNetwork(host.encoder, config.radius)
             self.on_frames = Resample(self.flow.grids, halved_grids(*host.encoder.stack_shape[2:]))

@@ -13,3 +13,5 @@ agent:
   log_std_min: -5
 replay:
   warmup_steps: 5000
+dmc:
+  env: {normalize: false}
