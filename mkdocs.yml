@@ -35,6 +35,8 @@ nav:
       - how-to/train.md
       - how-to/schedules.md
       - how-to/resume.md
+      - how-to/start-from-a-run.md
+      - how-to/callbacks.md
       - how-to/evaluate.md
       - how-to/compare.md
       - how-to/use-a-policy.md

@@ -61,6 +61,9 @@ def inheritance(run: RunConfig, spec: EnvSpec) -> Inheritance | None:
             "Leave init.part and init.frozen out, to copy all its networks."
         )
 
+    if encoders and run.env.main == "state":  # they were trained on states in these units
+        encoders += ("policy.normalizer.",)
+
     # A target network follows what is loaded here, not the source's target, which trails it.
     wanted = [name for name in ours if name not in copies or copies[name].trained]
     if init.part == "encoder":

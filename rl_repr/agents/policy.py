@@ -104,7 +104,9 @@ class Policy(nn.Module, ABC):
         self.vector_size = run.env.frame_stack * spec.vector_size
         self.normalizer = None
         if run.env.has_vector and run.env.normalize:
-            self.normalizer = Normalizer(spec.vector_size or spec.frame_shape[0], spec.flags)
+            frozen = run.env.main == "state" and run.init is not None and run.init.frozen
+            size = spec.vector_size or spec.frame_shape[0]
+            self.normalizer = Normalizer(size, spec.flags, frozen=frozen)
 
     @abstractmethod
     def act(

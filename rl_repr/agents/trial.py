@@ -60,7 +60,9 @@ def _random_context(host: Host, run: RunConfig) -> Context:
     frames = torch.randint(256, shape, dtype=torch.uint8)
     actions = F.one_hot(torch.randint(spec.actions, (batch, ahead)), spec.actions).float()
     rewards = torch.randint(2, (batch, ahead)).float()
-    return Context(host, frames, actions, rewards, torch.ones(batch, ahead, dtype=torch.bool))
+    valid = torch.ones(batch, ahead, dtype=torch.bool)
+    vectors = torch.randn(*shape[:2], spec.vector_size) if spec.vector_size else None
+    return Context(host, frames, actions, rewards, valid, vectors)
 
 
 def _counters(objective: Objective) -> dict[str, float]:
@@ -78,7 +80,7 @@ def _counters(objective: Objective) -> dict[str, float]:
 def _must_train_encoder(objective: Objective, run: RunConfig) -> bool:
     trainable = any(one.requires_grad for one in objective.host.encoder.parameters())
     frozen = run.init is not None and run.init.frozen
-    return trainable and not frozen and getattr(objective, "trains_encoder", True)
+    return trainable and not frozen and objective.trains_encoder
 
 
 def _cause(error: Exception, objective: Objective) -> str:

@@ -48,6 +48,8 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
     Only the optimiser's own parameters get a gradient. The norm is over all its groups.
     """
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    if not parameters:  # it trained only an encoder, which is frozen
+        return loss.new_zeros(())
     optimizer.zero_grad()
     loss.backward(inputs=parameters)
     norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])

@@ -14,6 +14,7 @@ class Normalizer(nn.Module):
     Args:
         flags: The positions of numbers that are 0 or 1. They stay as they are, since
             standardising would make a rare one huge.
+        frozen: `measure` does nothing, for the sake of a frozen encoder.
     """
 
     mean: Tensor
@@ -21,8 +22,9 @@ class Normalizer(nn.Module):
     count: Tensor
     is_flag: Tensor
 
-    def __init__(self, size: int, flags: tuple[int, ...] = ()) -> None:
+    def __init__(self, size: int, flags: tuple[int, ...] = (), *, frozen: bool = False) -> None:
         super().__init__()
+        self.frozen = frozen
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
         self.register_buffer("count", torch.zeros(1))
@@ -39,6 +41,8 @@ class Normalizer(nn.Module):
     @torch.no_grad()
     def measure(self, vectors: Tensor) -> None:
         """Take in [B, D] vectors, in place and without reading a value back (Chan et al. 1979)."""
+        if self.frozen:
+            return
         variance, mean = torch.var_mean(vectors, dim=0, correction=0)
         share, gap = len(vectors) / self.count.add_(len(vectors)), mean - self.mean
         self.variance.lerp_(variance + (1 - share) * gap.square(), share)

@@ -15,9 +15,11 @@ class Objective(nn.Module, ABC):
 
     Attributes:
         Config: The class of its settings.
+        trains_encoder: Unless this is False, a loss with no gradient to the encoder is refused.
     """
 
     Config: ClassVar[type[ObjectiveConfig]] = ObjectiveConfig
+    trains_encoder: ClassVar[bool] = True
 
     def __init__(self, config: Any, host: Host) -> None:
         super().__init__()

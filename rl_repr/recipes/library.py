@@ -114,7 +114,7 @@ def _variants() -> dict[str, list[str]]:
 
 
 def _takes(variants: list[str]) -> str:
-    return " or ".join(variants).replace("any", "any actions")
+    return " or ".join(variants).replace("any", "discrete, multi-discrete or continuous")
 
 
 def _pick(kind: str, name: object, choices: Mapping[str, Any]) -> Any:

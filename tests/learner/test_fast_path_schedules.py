@@ -10,7 +10,7 @@ from pairings import Pairing
 from rl_learner.fast_path import FastPath, compiled
 from tape import Tape
 
-RATE = {"agent.learning_rate": "linear 1e-3 to 0 over 3 updates"}
+RATE = {"agent.learning_rate": "linear 1e-3 to 1e-6 over 3 updates"}
 DISCOUNT = {"agent.discount": "linear 0.99 to 0.5 over 3 updates"}
 SCHEDULES = {
     "der": RATE | DISCOUNT | {"agent.n_step": "linear 5 to 1 over 3 updates"},

@@ -141,3 +141,9 @@ def test_a_sound_objective_passes(kind, settings):
 def test_the_example_passes_with_each_agent(monkeypatch, recipe, env):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     tried("inverse_dynamics:InverseDynamics", recipe, env)
+
+
+def test_a_run_is_refused_before_it_starts(train):
+    with pytest.raises(ConfigError, match="its loss is a scalar"):
+        train(out="run", settings={"objectives.own.type": f"{__name__}:Scalar"})
+    assert not Path("run").exists()

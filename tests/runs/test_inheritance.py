@@ -150,6 +150,16 @@ def test_both_of_tempals_encoders_are_copied(short):
     assert under(first, "policy.history.") != under(theirs, "policy.history.")
 
 
+def test_tempal_skips_pretraining_and_both_its_encoders_freeze(short):
+    earlier = short("tempal", TEMPAL, seed=1)
+    run = short("tempal", SMALL | {"envs": 2, "init.run": earlier.directory, "init.frozen": True})
+    resumed = rl_cluster.resume(run.directory, steps=48, **HERE)
+    theirs, last = first_and_last(earlier)[1], first_and_last(resumed)[1]
+    for name in (ENCODER, "policy.embedder."):
+        assert under(last, name) == under(theirs, name)
+    assert under(last, "policy.history.") != under(theirs, "policy.history.")
+
+
 @pytest.mark.parametrize("name", ["psrl", "sac"])
 def test_a_released_run_is_a_source_for_a_run_with_its_settings(name):
     earlier = released_run(name, Path("earlier"))

@@ -49,7 +49,7 @@ class Spoiler(Objective):
         with Path("updated").open("a") as file:
             file.write(".")
         time.sleep(0.1 * Path("slow-updates").exists())
-        if Path("updated").stat().st_size > 30 and once("learner-raises-once"):
+        if Path("updated").stat().st_size > 31 and once("learner-raises-once"):  # one is the trial
             raise MemoryError("out of memory")
         return torch.full((len(context.frames),), np.nan if Path("nan-loss").exists() else 0), {}
 

@@ -13,6 +13,7 @@ from rl_cluster.monitoring.display import Display
 from rl_cluster.placement.flags import Placement
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.agents.registry import build_agent
+from rl_repr.agents.trial import try_objectives
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvConfig, EnvSpec, inspect_env
 from rl_repr.errors import ConfigError
@@ -65,7 +66,8 @@ def checked_spec(
         raise wrong_actions(config.recipe, config.env.id, actions)
     if config.users_classes or config.env.main == "grid":  # a grid may be too small for a loss
         with torch.random.fork_rng(devices=[]):
-            build_agent(config.model_copy(update={"precision": "fp32"}), spec, torch.device("cpu"))
+            in_fp32 = config.model_copy(update={"precision": "fp32"})
+            try_objectives(build_agent(in_fp32, spec, torch.device("cpu")))
     return spec
 
 

@@ -84,6 +84,9 @@ class TempAlAgentConfig(PPOConfig):
         if run.env.main == "state":
             of_images = ("tempal.shift", "tempal.whole_image")
             unused |= dict.fromkeys(of_images, "env.observation is state")
+        if run.init is not None and history_settings(run):
+            pretraining = ("tempal.random_steps", "tempal.pretraining_updates")
+            unused |= dict.fromkeys(pretraining, "init.run replaces pretraining")
         return unused | super().unused_in(run)
 
 

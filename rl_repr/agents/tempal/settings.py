@@ -144,4 +144,10 @@ class TempAlConfig(Settings):
 def history_settings(run: RunConfig) -> TempAlConfig | None:
     """The run's `tempal` settings, or None if its policy has no history branch."""
     tempal = getattr(run, "tempal", None)
-    return tempal if tempal is not None and tempal.enabled else None
+    if tempal is None or not tempal.enabled:
+        return None
+    if run.init is None:
+        return tempal
+    # The encoder of another run replaces pretraining.
+    frozen = tempal.frozen or run.init.frozen
+    return tempal.model_copy(update=dict.fromkeys(_PRETRAINING, 0) | {"frozen": frozen})

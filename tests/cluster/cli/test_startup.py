@@ -60,7 +60,7 @@ def test_every_public_name_is_there_for_a_star_import_and_for_completion():
     names = {}
     exec("from rl_cluster import *", names)
     verbs = {"evaluate" if name == "eval" else name for name in COMMANDS}
-    assert names.keys() - {"__builtins__"} == verbs | {"Run"} <= set(dir(rl_cluster))
+    assert names.keys() - {"__builtins__"} == verbs | {"Event", "Run"} <= set(dir(rl_cluster))
     assert [name for name in verbs if names[name].__name__ != name] == []
     with pytest.raises(AttributeError, match="no attribute 'trian'"):
         rl_cluster.trian  # noqa: B018
