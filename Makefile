@@ -21,7 +21,7 @@ test: $(INSTALLED)
 	$(PYTEST) -m "not slow and not cluster" $(ON_TWO_CORES)
 
 test-slow: $(INSTALLED)
-	scripts/install-test-programs ip prometheus redis-server
+	scripts/install-test-programs ip pdflatex prometheus redis-server
 	$(PYTEST) -m "slow and not cluster" $(ON_TWO_CORES)
 
 # Needs root, to make its machines.

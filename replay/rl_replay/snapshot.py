@@ -57,8 +57,10 @@ def decode(data: bytes, frame_dtype: np.dtype | None = None) -> Chunk:
 def _column(values: np.ndarray) -> pa.Array:
     if values.ndim == 1:
         return _flat(values)
-    kind = pa.fixed_shape_tensor(pa.from_numpy_dtype(values.dtype), values.shape[1:])
     rows = pa.FixedSizeListArray.from_arrays(_flat(values), values[0].size)
+    if values.dtype == bool and values.ndim == 2:  # Arrow's tensors hold no bools.
+        return rows
+    kind = pa.fixed_shape_tensor(pa.from_numpy_dtype(values.dtype), values.shape[1:])
     return pa.ExtensionArray.from_storage(kind, rows)
 
 
@@ -81,4 +83,6 @@ def _sparse(frames: dict[int, np.ndarray], length: int) -> pa.Array:
 def _array(column: pa.Array) -> np.ndarray:
     if isinstance(column, pa.FixedShapeTensorArray):
         return column.to_numpy_ndarray()
+    if isinstance(column, pa.FixedSizeListArray):
+        return _array(column.flatten()).reshape(len(column), -1)
     return column.to_numpy(zero_copy_only=False)

@@ -22,7 +22,7 @@ from rl_repr.settings.documents import flatten
 Arrays = dict[str, np.ndarray]
 
 # The sections whose settings may decide which networks an agent has, and their shapes.
-_SHAPING = ("env.", "encoder.", "agent.", "tempal.", "objectives.", "augmentation.crop")
+_SHAPING = ("env.", "encoder.", "agent.", "objectives.", "augmentation.crop")
 
 
 class Inheritance(NamedTuple):
@@ -124,10 +124,11 @@ def _fit(ours: Arrays, theirs: Arrays, prefixes: tuple[str, ...]) -> bool:
 
 def _advice(run: RunConfig, saved: Checkpoint, *, encoder_fits: bool) -> str:
     ours, theirs = flatten(run.model_dump(mode="json")), flatten(saved.state["settings"])
+    own = tuple(f"{section}." for section in run.agent.sections)
     differing = [
         f"{key}={value}"
         for key, value in theirs.items()
-        if key.startswith(_SHAPING) and ours.get(key, value) != value
+        if key.startswith(_SHAPING + own) and ours.get(key, value) != value
     ]
     settings = f"Unlike this run, it has {', '.join(differing)}. " if differing else ""
     other = "copy only its encoder with init.part=encoder" if encoder_fits else "name another run"

@@ -145,11 +145,12 @@ def _env_settings(layer: Layer) -> EnvConfig:
 
 
 def _observation(layer: Layer, found: Callable[[], str]) -> str:
-    """The user's choice, or else what suits the space. A size in pixels makes a grid an image."""
+    """The user's choice, or else what suits the space. A size in pixels asks for an image."""
     if "env.observation" in layer:
         return str(listed_name(layer["env.observation"], ALL_OBSERVATIONS))
-    as_image = "env.frame_size" in layer or "env.grayscale" in layer
-    return found().replace("grid", "pixels") if as_image else found()
+    if "env.frame_size" not in layer and "env.grayscale" not in layer:
+        return found()
+    return "pixels+state" if "+" in found() else "pixels"
 
 
 def _preset_layer(preset: object, recipe: Layer, name: str, env_id: str) -> Layer:

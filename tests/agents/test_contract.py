@@ -35,7 +35,7 @@ def small(recipe, env, settings):
     settings = settings | {"env.id": env, "steps": 160, "eval.episodes": 3}
     config = resolve(recipe, preset="smoke", settings=settings)
     if config.env.observation == "pixels":
-        settings["env.frame_size"] = 50 if env == "Catch" else 24
+        settings["env.frame_size"] = 24 if config.agent.kind == "sac" else 50
     return settings | ({"replay.warmup_steps": 140} if config.agent.sampling == "clips" else {})
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rl_repr.agents.policy import Exploration
+from rl_repr.agents.policy import Exploration, Observation
 from rl_repr.agents.registry import build_policy
 from rl_repr.envs import EnvSpec
 from rl_repr.recipes.resolution import resolve
@@ -38,7 +38,9 @@ class Play:
         counts, encoder, stacks = [], self.policy.encoder, torch.tensor(self.stacks)
         self.policy.version = version
         with encoder.convolutions[0].register_forward_hook(lambda _, x, y: counts.append(len(y))):
-            cached, self.state = self.policy.encode(stacks, self.state, torch.tensor(self.first))
+            cached, self.state = self.policy.encode(
+                Observation(stacks), self.state, torch.tensor(self.first)
+            )
         torch.testing.assert_close(cached, encoder(stacks / 255).latent)
         return sum(counts)
 
@@ -94,7 +96,7 @@ def test_a_step_that_skips_the_network_leaves_no_stale_latents():
     play.policy = policy = build_policy(config, EnvSpec((1, SIZE, SIZE), 3))
     play.encode(version=0)
     play.step()
-    inputs = torch.tensor(play.stacks), play.state, torch.tensor(play.first)
+    inputs = Observation(torch.tensor(play.stacks)), play.state, torch.tensor(play.first)
     _, play.state = policy.act(*inputs, Exploration(play.rng, training=True))  # the warm-up
     play.step()
     assert play.encode(version=0) == 3 * 4

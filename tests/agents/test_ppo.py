@@ -43,7 +43,7 @@ def test_the_loss_matches_hand_worked_values():
     log_probabilities = torch.tensor([[0.6, 0.4]] * 4).log().requires_grad_()
     agent.evaluate = lambda *_: (Categorical(log_probabilities), torch.tensor([1.0, 2, 3, 4]))
     batch = Samples(
-        histories=None,
+        situations=None,
         actions=torch.tensor([0, 0, 1, 1]),
         log_probabilities=torch.full((4,), math.log(0.5)),  # ratios of 1.2, 1.2, 0.8 and 0.8
         advantages=torch.tensor([2.0, -1, 1, -3]),
@@ -78,7 +78,7 @@ def returns(env, **settings):
     def worth(histories):
         return 10.0 + torch.from_numpy(read(rollout.frames[histories[..., -1]])[..., 2])
 
-    parts.agent.evaluate = lambda _, histories: (None, worth(histories))
+    parts.agent.evaluate = lambda _, situations, steps: (None, worth(situations.histories))
     rollout = replace(rollout, extras=rollout.extras | {"value": worth(rollout.histories)})
     samples, _ = parts.agent.prepare(None, rollout)
     assert samples.advantages.mean().item() == pytest.approx(0, abs=1e-5)
@@ -160,7 +160,7 @@ def test_the_ratio_is_one_before_each_rollouts_first_update(settings):
 def test_each_epoch_visits_every_step_once_in_a_new_order():
     parts, batches = Parts(settings={"agent.batch_size": 6}), []
     rollout, loss = parts.play(), parts.agent.loss
-    parts.agent.loss = lambda *given: (batches.append(given[1].histories), loss(*given))[1]
+    parts.agent.loss = lambda *given: (batches.append(given[1].situations[0]), loss(*given))[1]
     list(parts.agent.learn(rollout))
 
     assert [len(batch) for batch in batches] == [6, 5, 5] * 3

@@ -11,6 +11,7 @@ import choices
 from conftest import every_recipe
 from on_policy import NO_RANDOM_PHASE, Parts
 from pairings import Pairing
+from rl_repr.agents import Observation
 from rl_repr.agents.rainbow.losses import project_distribution
 from rl_repr.agents.reward_scale import RewardScale
 
@@ -169,7 +170,7 @@ def test_exported_values_are_in_the_environments_units():
     learn_from(run, [40, 0, 0], ends=True)
     policy = run.agent.policy
     policy.head.value.output.bias.data[-1] = 100  # all the mass is on the highest atom
-    decision, _ = policy.act(run.clips([0]).bootstrap, {}, tensor([True]), None)
+    decision, _ = policy.act(Observation(run.clips([0]).bootstrap), {}, tensor([True]), None)
     assert_close(decision.extras["q_values"], torch.full((1, 3), 40.0))
 
 

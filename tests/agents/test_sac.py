@@ -74,7 +74,7 @@ def test_an_update_logs_the_worked_losses():
     ):
         fix_outputs(twin, value)
     sample = agent.sample
-    agent.sample = lambda latent: (drawn := sample(latent)[0], 0 * drawn.sum(dim=1) - 20)
+    agent.sample = lambda latent, _: (drawn := sample(latent)[0], 0 * drawn.sum(dim=1) - 20)
 
     priorities, metrics = agent.update(
         replace(clips, rewards=tensor([[1.0], [7]])), tensor([1, 0.5])
@@ -94,7 +94,9 @@ def test_an_update_logs_the_worked_losses():
 def test_a_time_limit_bootstraps_from_the_true_last_frame_and_an_end_does_not(env, last):
     run = Pairing("sac", {"agent.discount": 0.9}, env=f"scripted:{env}-v0")
     # A stack is worth the step that its newest frame shows; a reset would show 0.
-    run.agent.next_value = lambda view: tensor(read(view.pixels.mul(255).round())[:, -1, 2]).float()
+    run.agent.next_value = lambda view, _: tensor(
+        read(view.pixels.mul(255).round())[:, -1, 2]
+    ).float()
     for twin in run.agent.critic.twins:
         fix_outputs(twin, 0)
     targets = loss(run, run.clips(range(6)))[1].priorities
@@ -105,7 +107,7 @@ def test_the_first_frame_fills_the_stack_when_acting_and_in_replay():
     run, acted_on = Pairing("sac", env="scripted:Steered-v0", steps=0), []
     player = run.collector._groups[0]._player
     act = player.act
-    player.act = lambda stacks, first: (acted_on.append(stacks[0].copy()), act(stacks, first))[1]
+    player.act = lambda stacks, *rest: (acted_on.append(stacks[0].copy()), act(stacks, *rest))[1]
     run.collect(12)
     stored = run.clips(range(7)).frames[:, :3]
     np.testing.assert_array_equal(stored, acted_on[:7])
@@ -165,7 +167,7 @@ def test_the_next_action_comes_from_the_online_encoder_and_its_value_from_the_ta
 def test_drq_averages_two_targets_and_sums_the_loss_over_two_views():
     run, seen = Pairing("drq", {"agent.discount": 1}, env="Reach"), []
     values = iter([2.0, 6])
-    run.agent.next_value = lambda view: torch.full((8,), next(values))
+    run.agent.next_value = lambda view, _: torch.full((8,), next(values))
     for twin in run.agent.critic.twins:
         fix_outputs(twin, 1)
     run.agent.policy.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))

@@ -82,7 +82,7 @@ def test_a_game_that_never_starts_is_cut_at_the_cap_and_is_not_terminal():
     assert protocol("Breakout").max_episode_frames == 108_000
     group = EnvGroup(protocol("Breakout", max_episode_frames=4000, noop_max=0), [0])
     steps = [group.step(0, NOOP) for _ in range(1001)]
-    assert [step.game for step in steps if step.game] == [(0, 1000, True)]
+    assert [step.game for step in steps if step.game] == [(0, 1000, True, {})]
     assert not any(step.terminal for step in steps)
 
 

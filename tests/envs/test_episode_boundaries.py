@@ -82,7 +82,7 @@ def targets(env_id, count, *, loss, n_step, discount, settings=None):
     def encode(pixels):
         return 10 + torch.from_numpy(read((255 * pixels[:, -1]).round()))[:, 2], None
 
-    def head(values, _noise):
+    def head(values, _noise, _vector):
         values = values.view(-1, 1, 1).expand(-1, SPEC.actions, 1).float()
         return values if loss == "huber" else (values == torch.arange(51)).float().log()
 
@@ -146,7 +146,7 @@ def test_the_learner_sees_the_stacks_that_the_policy_acted_on(monkeypatch):
     act = run.agent.Policy.act
 
     def watch(self, observation, state, first, exploration):
-        seen.append((observation[0], first.item()))
+        seen.append((observation.frames[0], first.item()))
         return act(self, observation, state, first, exploration)
 
     monkeypatch.setattr(run.agent.Policy, "act", watch)

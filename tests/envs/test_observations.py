@@ -14,6 +14,7 @@ from rl_cluster.api.check import checked_spec
 from rl_repr import ConfigError
 from rl_repr.envs import EnvConfig, make_env
 from rl_repr.envs.custom.frames import FrameConverter
+from rl_repr.envs.custom.observations import ObservationConverter
 from rl_repr.envs.images import as_rgb, to_frame
 from rl_repr.recipes.resolution import resolve
 from rl_repr.runs.migration import with_later_settings
@@ -47,7 +48,8 @@ def with_depth(high):
     ],
 )
 def test_each_plane_is_one_channel_and_changes_the_features(monkeypatch, make, axes):
-    config = resolve("der", settings={"env.id": register(monkeypatch, make), "env.frame_stack": 1})
+    settings = {"env.frame_stack": 1, "env.observation": "pixels"}
+    config = resolve("der", settings={"env.id": register(monkeypatch, make)} | settings)
     env = make_env(config.env)
     space, encoder = env.own_spaces()[0], config.build_encoder(env.spec)
     frames = [env.to_frame(np.zeros(space.shape, space.dtype))]
@@ -68,7 +70,8 @@ def test_rows_and_columns_keep_their_places():
     image = np.random.default_rng(0).integers(256, size=(2, 5, 6, 6), dtype=np.uint8)
     for given in (image, image.transpose(0, 2, 3, 1)):
         assert (converter(box(given.shape), frame_size=6)(given) == np.concatenate(image)).all()
-    assert converter(gym.spaces.MultiBinary((6, 6, 2)))(np.ones((6, 6, 2), np.int8)).min() == 255
+    flags = ObservationConverter(gym.spaces.MultiBinary((6, 6, 2)), EnvConfig(id="mine:Env"))
+    assert flags(np.ones((6, 6, 2), np.int8)).min() == 255
 
 
 @pytest.mark.parametrize("size", [32, 64, 84, 100])
@@ -201,7 +204,8 @@ def test_a_lost_picture_is_refused_at_start(cli, monkeypatch, space, draw, cause
 )
 def test_dark_frames_and_floats_in_their_range_are_accepted(monkeypatch, space, draw):
     env_id = register(monkeypatch, lambda: Showing(space, draw))
-    assert checked_spec(resolve("der", settings={"env.id": env_id})).frame_shape[1:] == (84, 84)
+    config = resolve("der", settings={"env.id": env_id, "env.observation": "pixels"})
+    assert checked_spec(config).frame_shape[1:] == (84, 84)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_repeats_and_noops_are_off_unless_set():
     [
         ("no_such_module:Thing-v0", "No module named 'no_such_module'"),
         ("scripted:Endz-v0", "Ends"),
-        ("gymnasium:CartPole-v1", "not an image"),
+        ("CarRacing-v9", "the nearest is 'CarRacing-v3'"),
     ],
 )
 def test_a_bad_environment_fails_once_before_workers_start(cli, monkeypatch, name, cause):
@@ -165,7 +165,7 @@ def test_minus_one_and_one_reach_any_bounds_of_any_shape(monkeypatch):
     [
         ("drq", gym.spaces.Box(0, np.inf, (2,)), "Give the Box finite bounds"),
         ("drq", gym.spaces.Box(0, 5, (2,), int), "a Box of floats"),
-        ("der", gym.spaces.MultiBinary(2), "Discrete actions"),
+        ("der", gym.spaces.MultiBinary(2), "has multi-discrete actions.* Use one of ppo, tempal"),
         ("der", gym.spaces.Box(0, 1, (2,)), "has continuous actions"),
         ("rad", gym.spaces.Discrete(2), "has discrete actions"),
     ],

@@ -156,7 +156,24 @@ def on_task(recipe, env_id, settings):
     return {"recipe": recipe, "env.id": env_id} | settings
 
 
-CASES = columns(RAINBOW | ATARI) + columns(PPO | ATARI) + columns(SAC)
+DQN = {
+    "recipe": "dqn",
+    "env.id": "Pong",
+    "steps": 10**7,
+    "agent.loss": "huber",
+    "agent.dueling": False,
+    "agent.double_q": False,
+    "agent.n_step": 1,
+    "agent.learning_rate": 1e-4,
+    "agent.updates_per_step": 1 / 4,
+    "agent.target_period": 1000 / 4,
+    "agent.epsilon_end": 0.01,
+    "replay.capacity": 100_000,
+    "replay.warmup_steps": 100_000,
+    "replay.priority_exponent": 0,
+}
+
+CASES = columns(RAINBOW | ATARI) + columns(PPO | ATARI) + columns(SAC) + [DQN | ATARI]
 for task, repeat, rate, crop, translate in [
     ("finger-spin", 2, 1e-3, 0, 4),
     ("walker-walk", 2, 1e-3, 16, 0),

@@ -7,6 +7,7 @@ from naive_replay import calls
 from rl_actors import Collector
 from rl_learner.feeds import RolloutFeed
 from rl_replay import Shard, Streams
+from rl_repr.agents.ppo.agent import Situations
 from rl_repr.agents.registry import build_agent
 from rl_repr.compute.weights import snapshot
 from rl_repr.envs import inspect_env
@@ -20,15 +21,16 @@ NO_RANDOM_PHASE = {"tempal.random_steps": 0, "tempal.pretraining_updates": 0}
 class Parts:
     def __init__(self, recipe="ppo", env="Catch", settings=None):
         fixed = {"env.id": env, "env.frame_size": SIZE, "precision": "fp32", "envs": 2}
+        if resolve(recipe, settings={"env.id": env}).env.main == "state":
+            del fixed["env.frame_size"]
         self.config = config = resolve(recipe, preset="smoke", settings=fixed | (settings or {}))
         self.spec = spec = inspect_env(config.env)
         torch.manual_seed(0)
         self.agent = build_agent(config, spec, torch.device("cpu"))
         self.collector = Collector(config, spec, range(config.groups))
         envs = range(config.envs)
-        self.shard = Shard(
-            envs, ring=config.ring_per_env, frame_shape=spec.frame_shape, clip=config.clip_spec
-        )
+        layout = {"frame_shape": spec.stored_shape, "frame_dtype": spec.frame_dtype}
+        self.shard = Shard(envs, ring=config.ring_per_env, clip=config.clip_spec, **layout)
         self.streams = Streams(calls({envs: self.shard}), np.random.default_rng(0))
         self.rounds = 0
 
@@ -64,6 +66,7 @@ class Parts:
         """The learner's [E, T] log-probabilities of the actions taken, and values."""
         with torch.no_grad():
             seen = self.agent.see(rollout.frames)
-            distribution, values = self.agent.evaluate(seen, rollout.histories.flatten(0, 1))
+            situations = Situations(rollout.histories.flatten(0, 1))
+            distribution, values = self.agent.evaluate(seen, situations)
         chosen = distribution.log_prob(rollout.actions.flatten())
         return chosen.view_as(rollout.actions), values.view_as(rollout.actions)

@@ -32,7 +32,8 @@ class Pairing:
         torch.manual_seed(0)
         self.agent = build_agent(config, spec, torch.device(device))
         self.collector = Collector(config, spec, range(1))
-        self.shard = Shard(range(1), ring=100, frame_shape=spec.frame_shape, clip=config.clip_spec)
+        layout = {"frame_shape": spec.stored_shape, "frame_dtype": spec.frame_dtype}
+        self.shard = Shard(range(1), ring=100, clip=config.clip_spec, **layout)
         self.collect(steps)
 
     def collect(self, steps):
@@ -40,7 +41,8 @@ class Pairing:
         self.shard.insert(self.collector.collect(Weights(0, snapshot(self.agent.policy)), steps)[0])
 
     def clips(self, steps):
-        return self.shard.fetch(np.zeros(len(steps), int), np.array(steps)).map(self._tensor)
+        clips = self.shard.fetch(np.zeros(len(steps), int), np.array(steps))
+        return clips.split().map(self._tensor)
 
     def context(self, steps):
         return Context.of_clips(self.agent.host, self.clips(steps))

@@ -14,7 +14,7 @@ from rl_repr.errors import BadData, ConfigError
 
 Kind = Literal["pixels", "grid", "state", "text"]
 
-# An array whose values could be brightnesses is a picture from a smaller size on than others are.
+# Bytes are more likely to be brightnesses than other whole numbers are.
 _LARGEST_GRID_OF_BYTES, _LARGEST_GRID = 16, 32
 _SMALLEST_GRID, _SMALLEST_IMAGE = 5, 8
 
@@ -43,10 +43,11 @@ class Entry(NamedTuple):
             return "state"
         shorter, longer = sorted(space.shape[-3:])[-2:]
         floats, span = space.low.dtype.kind == "f", float(space.high.max()) - float(space.low.min())
-        bright = span >= 255
         if floats:
-            bright = not is_unbounded(space.low, space.high, space.low.dtype)
-        if longer > (_LARGEST_GRID_OF_BYTES if bright else _LARGEST_GRID):
+            small = longer <= _LARGEST_GRID and is_unbounded(space.low, space.high, space.low.dtype)
+        else:
+            small = longer <= (_LARGEST_GRID_OF_BYTES if span >= 255 else _LARGEST_GRID)
+        if not small:
             return "pixels" if shorter >= _SMALLEST_IMAGE else "state"
         return "state" if floats or span >= MOST_CODES or shorter < _SMALLEST_GRID else "grid"
 

@@ -90,6 +90,8 @@ def _made(source: EnvSpec | Callable[..., Any] | str, config: EnvConfig, *, rend
         env = gym.make(source, disable_env_checker=True, **arguments)
     if not isinstance(env, gym.Env):
         raise TypeError(f"it made a {type(env).__name__}, which is not a gymnasium.Env.")
+    if "render_mode" in arguments and env.render_mode is None:  # it keeps the mode elsewhere
+        env.unwrapped.render_mode = arguments["render_mode"]
     if not config.pixels:
         return env
     if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ()):

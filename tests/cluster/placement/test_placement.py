@@ -17,6 +17,7 @@ from rl_repr.compute.weights import snapshot
 from rl_repr.envs import inspect_env
 from rl_repr.experience import Weights
 from rl_repr.recipes.resolution import resolve
+from spaces import CASES, Sampled
 
 ONE_OF_EACH = {"inline": False, "collectors": 1, "shards": 1}
 TWO_OF_EACH = {"inline": False, "collectors": 2, "shards": 2}
@@ -139,3 +140,17 @@ def test_no_two_environments_of_two_seeds_share_a_random_stream():
             balls.add(chunk.frames[:, 0, 0].tobytes())
             actions.add(chunk.actions.tobytes())
     assert (len(balls), len(actions)) == (8, 8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["psrl with Rainbow, cameras, mask", "ppo with an LSTM, codes, MultiDiscrete, mask"]
+)
+def test_records_masks_memory_and_a_function_cross_ray_unchanged(train, name):
+    recipe, settings = CASES[name]
+    settings = {key: value for key, value in settings.items() if key != "env.id"}
+    settings["envs_per_group"] = 1 if "envs" in settings else 4
+    experiment = {"env": lambda **kwargs: Sampled(**kwargs), "settings": settings}
+    inline, on_ray = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
+    assert digest(on_ray) == digest(inline)
+    assert on_ray.summary["score"] == inline.summary["score"]
