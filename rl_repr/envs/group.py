@@ -117,7 +117,7 @@ class EnvGroup:
 
     def _record(self, row: int, outcome: Outcome) -> Step:
         stack, age = self.stacks[row], self._ages[row]
-        opening = np.array(stack[-1]) if self._game_steps[row] == 0 else None
+        opening = stack[-1, ...].copy() if self._game_steps[row] == 0 else None
         report_progress()
         self._scores[row] += outcome.reward
         self._game_steps[row] += 1

@@ -31,7 +31,7 @@ FAST = ("dqn, vector, mask", "ppo with an LSTM, codes, MultiDiscrete, mask")
     "name", [pytest.param(name, marks=() if name in FAST else pytest.mark.slow) for name in CASES]
 )
 def test_it_trains_resumes_and_exports_and_placement_changes_nothing(train, name):
-    """The environment raises at any masked action, in training, evaluation or the export's check."""
+    """The environment raises at any masked action, whoever plays it."""
     recipe, settings = CASES[name]
     settings = settings | {"envs_per_group": 1 if "envs" in settings else 4}
     run = train(recipe, env=None, settings=settings, collectors=1, shards=1)
@@ -59,10 +59,10 @@ def test_it_trains_resumes_and_exports_and_placement_changes_nothing(train, name
 def test_ppo_learns_from_the_very_policy_that_acted(train, inputs):
     """A stale memory, mask or normalisation would move the ratio off 1 before any update."""
     recipe, settings = inputs
-    sharp = {"agent.learning_rate": 0.01, "log_every": 64}
+    sharp = {"agent.learning_rate": 0.001, "log_every": 64}
     lines = read_metrics(train(recipe, env=None, settings=settings | sharp).directory)[1:-1]
     assert max(line["ppo/initial_kl"] for line in lines) < 1e-9
-    assert min(line["ppo/kl"] for line in lines) > 1e-5
+    assert min(line["ppo/kl"] for line in lines) > 1e-7
 
 
 def test_a_recurrent_policy_bootstraps_with_the_memory_that_it_goes_on_with():

@@ -26,8 +26,12 @@ OWN = [
     ("drq", "Catch", {"agent.type": "dqn:DQN"}),
     ("der", "Catch", {"agent.type": "own_agents:Counting"}),
 ]
-RECIPES = [(recipe, env, {}) for recipe, env in every_recipe("Catch", "Reach")]
-ONE_OF_EACH = [case for case in RECIPES if case[0] in ("der", "sac", "ppo", "tempal")] + OWN
+RECIPES = [
+    (recipe, "Pendulum-v1" if recipe == "sac-state" else env, {})
+    for recipe, env in every_recipe("Catch", "Reach")
+]
+_ONE_OF_EACH = [("der", "Catch"), ("sac", "Reach"), ("ppo", "Catch"), ("tempal", "Catch")]
+ONE_OF_EACH = [case for case in RECIPES if case[:2] in _ONE_OF_EACH] + OWN
 
 
 def small(recipe, env, settings):

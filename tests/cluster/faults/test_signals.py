@@ -110,7 +110,7 @@ def test_a_driver_killed_while_saving_leaves_no_worker_and_a_whole_checkpoint():
 
 
 def test_a_signal_during_the_last_evaluation_loses_only_that():
-    with running("der --env Catch --inline --steps 210 --eval-episodes 1e6") as process:
+    with running("der --env Catch --inline --steps 210 --eval-episodes 100000") as process:
         wait_until(lambda: summary().get("checkpoint", {}).get("steps") == 210, process)
         process.terminate()
         assert process.wait() == 143
