@@ -33,6 +33,7 @@ nav:
   - How-to guides:
       - how-to/install.md
       - how-to/train.md
+      - how-to/gymnasium.md
       - how-to/schedules.md
       - how-to/resume.md
       - how-to/start-from-a-run.md
@@ -56,6 +57,7 @@ nav:
       - reference/python-api.md
       - reference/recipes.md
       - reference/environments.md
+      - reference/spaces.md
       - reference/run-directory.md
       - reference/metrics.md
       - reference/checkpoints.md
@@ -69,6 +71,7 @@ nav:
       - explanation/tempal.md
       - explanation/agents.md
       - explanation/sac.md
+      - explanation/stable-baselines3.md
       - explanation/objectives.md
       - explanation/rewards.md
       - explanation/results.md
