@@ -25,7 +25,7 @@ from rl_repr.agents import (
     fused_adam,
     move_towards,
 )
-from rl_repr.networks import EpsilonGreedy, Head
+from rl_repr.networks import EpsilonGreedy, Head, best_actions
 from rl_repr.objectives import Context, Host, Objectives
 
 
@@ -75,11 +75,12 @@ class DQNPolicy(Policy):
         self, observation: Observation, state: State, first: Tensor, exploration: Exploration | None
     ) -> tuple[Decision, State]:
         latent, state = self.encode(observation, state, first)
-        values = self.head(latent)
+        values, mask = self.head(latent), observation.mask
         if exploration is None or not exploration.training:
-            return Decision(values.argmax(dim=1), {"q_values": values}), state
+            return Decision(best_actions(values, mask), {"q_values": values}), state
         epsilon = self.value_of(self.config.epsilon, exploration)
-        choice = EpsilonGreedy(epsilon, exploration.rng, rows=len(first), actions=self.spec.actions)
+        rows, actions = values.shape
+        choice = EpsilonGreedy(epsilon, exploration.rng, rows=rows, actions=actions, mask=mask)
         return Decision(choice.choose(values), {}), state
 
 
@@ -106,7 +107,9 @@ class DQN(OffPolicyAgent):
         with torch.no_grad():
             returns, factors = self.n_step_return(clips)
             following = self.host.target.view(clips.bootstrap, like=context.query).latent
-            targets = returns + factors * self.target.head(following).amax(dim=1)
+            later = self.target.head(following)
+            best = best_actions(later, clips.bootstrap_mask)
+            targets = returns + factors * later.gather(1, best[:, None]).squeeze(1)
 
         losses = F.huber_loss(values, targets, reduction="none")
         losses, metrics = self.objectives.add_to(losses, context)

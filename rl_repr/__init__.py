@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rl_repr.errors import ConfigError
+from rl_repr.errors import BadData, ConfigError
 
 if TYPE_CHECKING:
     from rl_repr.trained import load_encoder, load_policy
 
-__all__ = ["ConfigError", "load_encoder", "load_policy"]
+__all__ = ["BadData", "ConfigError", "load_encoder", "load_policy"]
 
 
 def __getattr__(name: str) -> Any:

@@ -396,8 +396,6 @@ class RunConfig(Settings):
                 f"{' or '.join(self.agent.observations)}. Use a built-in agent, or pick other "
                 "entries with env.keys."
             )
-        if state and self.augmentation.enabled:
-            raise ValueError("env.observation=state cannot be augmented. Set augmentation=none.")
         self.agent.check(self)
         for name, objective in objectives.items():
             reason = self.agent.refusal(self, objective) or objective.refusal(self)
@@ -407,6 +405,12 @@ class RunConfig(Settings):
                     reason += " With env.pixels=true, the agent observes what the task renders."
             if reason:
                 raise ValueError(f"objectives.{name} does not apply, because {reason}")
+        if state and self.augmentation.enabled:
+            hint = " with env.pixels=true" if self.env.custom else ""
+            raise ValueError(
+                f"The states of {self.env.id} cannot be augmented, as these settings ask. Use the "
+                f"dqn, sac or ppo recipe as it is, or learn from pixels{hint}."
+            )
         if self.learner.cuda_graph is True and self.users_classes:
             raise ValueError(
                 f"learner.cuda_graph replays kernels without Python, so a counter or schedule in "

@@ -4,6 +4,7 @@ from operator import not_
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator
+from pydantic_core import to_jsonable_python
 
 from rl_repr.envs import names, registry
 from rl_repr.settings import Limit, Probability, Settings
@@ -159,6 +160,12 @@ class EnvConfig(Settings):
             unused["normalize"] = f"env.observation is {self.observation}"
         return unused
 
+    @field_validator("kwargs", "wrappers", mode="before")
+    @classmethod
+    def _as_they_are_stored(cls, value: Any) -> Any:
+        """Tuples become lists now, so that a resumed run passes the same as this one."""
+        return to_jsonable_python(value, fallback=_refuse)
+
     @field_validator("keys", "wrappers", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
@@ -172,8 +179,9 @@ class EnvConfig(Settings):
     def _registered_here(cls, value: Any, info: ValidationInfo) -> Any:
         """A script may have registered the id, and workers do not run the script."""
         env_id = info.data.get("id", ":")
-        bare = value is None and names.is_custom(env_id) and ":" not in env_id
-        return registry.spec_of(env_id) if bare else value
+        name = env_id.removeprefix("gymnasium:")
+        bare = value is None and names.is_custom(env_id) and ":" not in name
+        return registry.spec_of(name) if bare else value
 
     @field_validator("observation")
     @classmethod
@@ -183,3 +191,7 @@ class EnvConfig(Settings):
         if value not in offered:
             raise ValueError(f"{info.data['id']} offers only {' or '.join(offered)}")
         return value
+
+
+def _refuse(value: object) -> None:
+    raise ValueError(f"a run cannot store a {type(value).__name__}, so pass a function as env=")

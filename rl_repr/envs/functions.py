@@ -1,12 +1,16 @@
 """Environments that exist only in the user's Python process, as functions or classes."""
 
+import hashlib
 import inspect
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
+from types import CodeType
 from typing import Any
+
+import numpy as np
 
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.names import FROM_PYTHON
@@ -23,8 +27,24 @@ def named(env: Callable[..., Any]) -> tuple[str, Callable[..., Any] | None]:
     module, name = getattr(env, "__module__", None), getattr(env, "__qualname__", "")
     found = sys.modules.get(str(module))
     if module != "__main__" and hasattr(found, "__file__") and getattr(found, name, None) is env:
-        return f"{module}:{name}", None
+        return f"{module}:{name}()", None  # the brackets tell it from a registered id
     return FROM_PYTHON + _label(env), env
+
+
+def digests(config: EnvConfig) -> dict[str, str]:
+    """Return a digest of the function's code and values, under its id. Other ids have files."""
+    if not config.id.startswith(FROM_PYTHON) or config.function is None:
+        return {}
+    home = getattr(getattr(config.function, "func", config.function), "__module__", None)
+    parts = repr(list(_contents(config.function, home, set())))
+    return {config.id: hashlib.sha256(parts.encode()).hexdigest()}
+
+
+def check_stands_for(config: EnvConfig) -> None:
+    """Refuse a function for a run whose environment has an id of its own."""
+    given = config.function
+    if callable(given) and not config.id.startswith(FROM_PYTHON) and named(given)[0] != config.id:
+        raise ConfigError(f"This run's environment is {config.id}, so leave env= out.")
 
 
 def check_can_travel(config: EnvConfig) -> None:
@@ -57,6 +77,38 @@ def _label(env: Callable[..., Any]) -> str:
         name = "lambda"
         with suppress(Exception), closing(env()) as made:  # opening it later reports any fault
             name = made.spec.id if made.spec else type(made.unwrapped).__name__
+        values = [value for value in env.__code__.co_consts if value != name]
     shown = [str(value) for value in values if isinstance(value, _PLAIN)]
     shown += [f"{key}={x}" for key, x in sorted(keywords.items()) if isinstance(x, _PLAIN)]
     return f"{name}({','.join(shown)})" if shown else name
+
+
+def _contents(thing: Any, home: str | None, seen: set[int]) -> Iterator[Any]:
+    """Yield what defines a value, following the functions and classes of the module `home`."""
+    if thing is None or isinstance(thing, (*_PLAIN, bytes, np.generic)):
+        yield thing
+        return
+    inner: Any = ()
+    if isinstance(thing, np.ndarray):
+        inner = thing.tolist() if thing.ndim else [thing.item()]
+    elif isinstance(thing, list | tuple):
+        inner = thing
+    elif isinstance(thing, dict):
+        inner = list(thing.items())
+    elif isinstance(thing, partial):
+        inner = thing.func, thing.args, thing.keywords
+    elif isinstance(thing, CodeType):
+        inner = thing.co_code, thing.co_names, thing.co_consts
+    elif getattr(thing, "__module__", None) == home and id(thing) not in seen:
+        seen.add(id(thing))
+        if inspect.isfunction(thing):
+            held = inspect.getclosurevars(thing)
+            inner = thing.__code__, thing.__defaults__, thing.__kwdefaults__, held[0], held[1]
+        elif inspect.isclass(thing):
+            own = {
+                name: x for name, x in vars(thing).items() if name == "__init__" or name[:2] != "__"
+            }
+            inner = own, thing.__bases__
+    yield getattr(thing, "__qualname__", type(thing).__name__)
+    for one in inner:
+        yield from _contents(one, home, seen)

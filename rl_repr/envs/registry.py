@@ -1,13 +1,12 @@
 """Finds ids in Gymnasium's registry, after letting installed packages register theirs."""
 
+import io
 import re
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
-
-from rl_repr.plugins import importing
 
 # These register their environments when they are imported, and declare no entry point.
 _PACKAGES = ("minigrid", "highway_env", "gymnasium_robotics", "vizdoom.gymnasium_wrapper")
@@ -27,8 +26,7 @@ def spec_of(env_id: str, *, widely: bool = False) -> Any:
     """
     import gymnasium as gym  # `bench` runs without it
 
-    plugins = {one.value for one in entry_points(group="gymnasium.envs")} if widely else ()
-    for package in [*sorted(plugins), *_PACKAGES] if widely else ():
+    for package in [*_plugins(), *_PACKAGES] if widely else ():
         if env_id not in gym.registry:
             _register(package)
     spec = gym.registry.get(env_id)
@@ -36,12 +34,19 @@ def spec_of(env_id: str, *, widely: bool = False) -> Any:
 
 
 def find(name: str, *, widely: bool = False) -> str | None:
-    """Return the registered id. `widely` also lets a name without a version mean the newest."""
-    if (versioned := bare(name) != name) or widely:
-        if spec_of(name, widely=widely) is not None:
-            return name if versioned else f"gymnasium:{name}"
-        return None if versioned else by_bare_name().get(name)
-    return None
+    """Return the registered id. With `widely`, a name without a version means the newest."""
+    if bare(name) != name:
+        return name if spec_of(name, widely=widely) else None
+    if not widely:
+        return None
+    return f"gymnasium:{name}" if spec_of(name) else by_bare_name().get(name)
+
+
+def register_plugins_of(module: str) -> None:
+    """Call the entry points of a package that registers nothing when it is imported."""
+    for plugin in _plugins():
+        if re.split("[.:]", plugin)[0] == module.partition(".")[0]:
+            _register(plugin)
 
 
 def by_bare_name() -> dict[str, str]:
@@ -53,10 +58,18 @@ def by_bare_name() -> dict[str, str]:
 
 
 @cache
+def _plugins() -> list[str]:
+    return sorted({one.value for one in entry_points(group="gymnasium.envs")})
+
+
+@cache
 def _register(package: str) -> None:
+    from rl_repr.plugins import importing  # listing recipes must not wait for torch
+
     module, _, function = package.partition(":")
-    # A package that is missing or broken must not stop the search for another's environment.
-    with suppress(Exception), importing():
+    # A package that is missing, broken or talkative must not disturb the search for another's id.
+    unheard = io.StringIO()
+    with suppress(Exception), redirect_stdout(unheard), redirect_stderr(unheard), importing():
         found = import_module(module)
         if function:
             getattr(found, function)()

@@ -10,7 +10,7 @@ import numpy as np
 from rl_repr.envs.config import EnvConfig
 from rl_repr.errors import BadData, ConfigError
 
-_MOST_NUMBERS = 4096
+_MOST_NUMBERS = 10_000
 
 
 class StateConverter:
@@ -26,7 +26,8 @@ class StateConverter:
         if sum(self._sizes) > _MOST_NUMBERS:
             raise ConfigError(
                 f"{config.id} observes {', '.join(map(str, spaces))}, which is not a state of at "
-                f"most {_MOST_NUMBERS:,} numbers. For images, use a pixel recipe such as drq."
+                f"most {_MOST_NUMBERS:,} numbers. Pick fewer with env.keys, or for images use a "
+                "pixel recipe such as drq."
             )
         self.frame_shape = (sum(self._sizes),)
         flags = np.repeat([_holds_flags(space) for space in spaces], self._sizes)

@@ -14,7 +14,7 @@ class Normalizer(nn.Module):
     Args:
         flags: The positions of numbers that are 0 or 1. They stay as they are, since
             standardising would make a rare one huge.
-        frozen: `measure` does nothing, for the sake of a frozen encoder.
+        frozen: The first statistics that it gets stay as they are, for a frozen encoder.
     """
 
     mean: Tensor
@@ -41,7 +41,7 @@ class Normalizer(nn.Module):
     @torch.no_grad()
     def measure(self, vectors: Tensor) -> None:
         """Take in [B, D] vectors, in place and without reading a value back (Chan et al. 1979)."""
-        if self.frozen:
+        if self.frozen and self.count:
             return
         variance, mean = torch.var_mean(vectors, dim=0, correction=0)
         share, gap = len(vectors) / self.count.add_(len(vectors)), mean - self.mean

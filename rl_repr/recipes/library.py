@@ -80,8 +80,14 @@ def observation_layer(observation: str, kind: str, recipe: str, env_id: str) -> 
     return _overlay(document, kind, recipe, env_id) | {"env.observation": observation}
 
 
-def preset_layer(name: object, kind: str, recipe: str, env_id: str) -> Layer:
-    return _overlay(_pick("preset", name, _read("presets")), kind, recipe, env_id)
+def preset_layer(
+    name: object, kind: str, recipe: str, env_id: str, *, pixels: bool = True
+) -> Layer:
+    """`pixels` is False where an `observation_layer` has replaced the recipe's own sizes."""
+    preset = _pick("preset", name, _read("presets"))
+    if preset.get("only_for_pixels") and not pixels:
+        return {}
+    return _overlay(preset, kind, recipe, env_id)
 
 
 def _overlay(document: Mapping[str, Any], kind: str, recipe: str, env_id: str) -> Layer:

@@ -3,7 +3,6 @@ state:
   settings: &not-pixels
     precision: fp32  # the networks are too small to gain from bf16
     env: {frame_stack: 1, padding: repeat}
-    augmentation: {crop: 0, translate: 0, shift: 0, intensity: 0}
   agents:
     # The network, losses and clipping are those of PPO's paper for MuJoCo and of Stable-Baselines3.
     # Batches are four times as large, with a learning rate to match, which takes a third of the time.
@@ -56,6 +55,7 @@ grid:
   settings:
     <<: *not-pixels
     encoder: {convolutions: grid}
+    augmentation: {crop: 0, translate: 0, shift: 0, intensity: 0}
   agents:
     ppo: &ppo-on-grids
       <<: *ppo-on-states
@@ -69,3 +69,8 @@ grid:
     rainbow:
       dqn: *small-dqn
       curl: {objectives: {curl: {margin: 1}}}
+      drq: &one-cell {augmentation: {shift: 1}}  # augmentation is what defines these methods
+    sac:
+      drq: *one-cell
+      rad: *one-cell
+      curl: *one-cell

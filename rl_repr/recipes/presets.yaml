@@ -20,6 +20,7 @@ scale:
 
 cpu:
   about: smaller, to learn within about an hour on two cores
+  only_for_pixels: true  # the defaults for states and grids are small already
   agents:
     rainbow:
       steps: 50_000

@@ -67,18 +67,20 @@ def resolve(
     )
     own = library.recipe_layer(name, variant, env_id)
     kind = own["agent.kind"]
+    pixels = True
     if "env.observation" not in own:
         seen = _observation(file | given, lambda: kinds()[0])
         own |= library.observation_layer(seen, kind, name, env_id)
+        pixels = seen.startswith("pixels")
     foreign = keys.foreign(kind)
     defaults = {key: field.default for key, field in keys.fields_of(kind).items()}
     _refuse_another_tasks_settings(file, given, name, variant, env_id, defaults)
     _refuse_empty_objectives(file, own)
     _refuse_empty_objectives(given, own | file)
 
-    base, overlay = own | _preset_layer(file_preset, own, name, env_id), {}
+    base, overlay = own | library.preset_layer(file_preset, kind, name, env_id, pixels=pixels), {}
     if preset not in (None, file_preset):
-        overlay = _preset_layer(preset, own, name, env_id)
+        overlay = library.preset_layer(preset, kind, name, env_id, pixels=pixels)
     # A user's agent takes those of the recipe's settings that it has too.
     base, overlay = ({k: x for k, x in one.items() if k not in foreign} for one in (base, overlay))
     if refused := _of_other_agents(file | given, foreign, name, kind):
@@ -141,23 +143,19 @@ def _environment(env: object) -> tuple[str, Callable[..., Any] | None]:
 
 def _env_settings(layer: Layer) -> EnvConfig:
     """The user's settings for the environment, which decide its spaces."""
-    return schema.validate_env(nest([{k: x for k, x in layer.items() if k.startswith("env.")}]))
+    own = {key: value for key, value in layer.items() if key.startswith("env.")}
+    if not names.is_custom(layer["env.id"]):  # the others are refused later, with the reason
+        own = {key: own[key] for key in own.keys() & {"env.id", "env.keys"}}
+    return schema.validate_env(nest([own]))
 
 
 def _observation(layer: Layer, found: Callable[[], str]) -> str:
     """The user's choice, or else what suits the space. A size in pixels asks for an image."""
     if "env.observation" in layer:
         return str(listed_name(layer["env.observation"], ALL_OBSERVATIONS))
-    if "env.frame_size" not in layer and "env.grayscale" not in layer:
+    if not (layer.get("env.frame_size") or layer.get("env.grayscale")):
         return found()
     return "pixels+state" if "+" in found() else "pixels"
-
-
-def _preset_layer(preset: object, recipe: Layer, name: str, env_id: str) -> Layer:
-    layer = library.preset_layer(preset, recipe["agent.kind"], name, env_id)
-    if recipe["env.observation"].startswith("pixels"):
-        return layer
-    return {k: x for k, x in layer.items() if not k.startswith(("augmentation.", "encoder."))}
 
 
 def _combine(layers: list[Layer], recipe: Layer) -> RunConfig:

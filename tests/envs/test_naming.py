@@ -4,6 +4,7 @@ import threading
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -13,7 +14,7 @@ from rl_repr import ConfigError
 from rl_repr.envs import inspect_env, make_env
 from rl_repr.envs.names import canonical_id, family
 from rl_repr.recipes.resolution import resolve
-from spaces import Sampled
+from spaces import CartPole, Sampled, Scaled, noisy
 
 HERE = {"inline": True, "threads": 1, "quiet": True}
 
@@ -76,7 +77,7 @@ def test_a_video_shows_the_render_and_changes_no_score(train):
 
 def test_an_importable_class_needs_nothing_later(train):
     run = train("ppo", env=Sampled, steps=64, settings={"env.kwargs.sees": "Vector"})
-    assert run.summary["env"] == "spaces:Sampled"
+    assert run.summary["env"] == "spaces:Sampled()"
     assert rl_cluster.evaluate(run.directory, quiet=True)["mean"] == run.summary["score"]["mean"]
 
 
@@ -94,6 +95,37 @@ def test_a_function_is_asked_for_again_by_whatever_needs_it(train):
     assert score["returns"] == run.summary["score"]["returns"]
     assert rl_repr.load_policy(run.directory, env=make).act([0, 0, 0]) in (-1, 0, 1)
     assert longer(run.directory, env=make).summary["steps"] == 128
+
+
+def test_another_function_cannot_silently_take_a_runs_place(train, capsys):
+    def paying(factors):
+        return lambda: Scaled(Sampled("Vector"), factors[0])
+
+    run = train("ppo", env=paying([1]), steps=64).directory
+    rl_cluster.evaluate(run, env=paying([1]), quiet=True)
+    assert "differs" not in capsys.readouterr().err
+    rl_cluster.evaluate(run, env=paying([100]), quiet=True)
+    assert "env= differs" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="changed since"):
+        rl_cluster.resume(run, steps=128, env=paying([100]), **HERE)
+    with pytest.raises(ConfigError, match="is CartPole-v1, so leave env= out"):
+        rl_cluster.evaluate(train("ppo", env="CartPole-v1", steps=8).directory, env=paying([1]))
+
+
+@pytest.mark.parametrize("env", [CartPole, "spaces:CartPole"])
+def test_a_class_is_not_taken_for_a_registered_namesake(env):
+    assert inspect_env(resolve("ppo", settings={"env": env}).env).frame_shape == (5,)
+
+
+def test_a_function_inside_a_wrapper_has_global_generators_of_its_own():
+    config = resolve("ppo", settings={"env": noisy}).env
+    assert np.array_equal(make_env(config).reset(0), make_env(config).reset(0))
+
+
+def test_a_shape_reaches_gymnasiums_wrappers_as_a_tuple():
+    wrappers = [{"ReshapeObservation": {"shape": (2, 2)}}]
+    env = make_env(resolve("ppo", settings={"env.id": "CartPole-v1", "env.wrappers": wrappers}).env)
+    assert env.own_spaces()[0].shape == (2, 2)
 
 
 def test_variants_of_a_function_have_different_ids():
@@ -120,9 +152,10 @@ def test_what_cannot_make_environments_for_workers_is_refused(train):
             train("ppo", env=env, inline=False)
 
 
-def test_an_id_that_a_script_registered_travels_with_the_settings(monkeypatch):
-    spec = gym.envs.registration.EnvSpec("Mine-v0", lambda: Sampled("Code"))
+@pytest.mark.parametrize("name", ["Mine-v0", "Mine"])
+def test_an_id_that_a_script_registered_travels_with_the_settings(monkeypatch, name):
+    spec = gym.envs.registration.EnvSpec(name, lambda: Sampled("Code"))
     with monkeypatch.context() as patch:
         patch.setitem(gym.registry, spec.id, spec)
-        config = resolve("ppo", settings={"env": "Mine-v0"})
+        config = resolve("ppo", settings={"env": name})
     assert make_env(config.env).spec.frame_shape == (5,)

@@ -33,6 +33,10 @@ def converter(space, **settings):
         (Box(0, 255, (7, 7, 3), np.uint8), "grid"),
         (Box(0, 1, (10, 10, 10), bool), "grid"),
         (MultiBinary((19, 19, 2)), "grid"),
+        (Box(0, 1, (8, 8, 111), np.int8), "grid"),
+        (Box(0, 255, (3, 3, 84, 84), np.uint8), "pixels"),
+        (Box(-np.inf, np.inf, (50, 10)), "state"),
+        (Box(-1000, 1000, (10, 8)), "state"),
         (Box(0, 2, (3, 3), int), "state"),
         (Box(-np.inf, np.inf, (15, 15)), "state"),
         (Box(-1, 1, (4, 17)), "state"),  # a stack of vectors
@@ -110,6 +114,8 @@ def test_an_observation_that_cannot_be_stored_is_named(space, observation, cause
         (VECTOR, "objectives.spr={}", "env.pixels=true"),
         (VECTOR, "env.pixels=true", 'needs the render_mode "rgb_array"'),
         (VECTOR, "env.wrappers=Nothing", "Cannot load 'Nothing' of env.wrappers"),
+        (VECTOR, "env.wrappers=GrayscaleObservation", "GrayscaleObservation of env.wrappers fail"),
+        (VECTOR, "augmentation=shift", "cannot be augmented"),
         (VECTOR, "env.kwargs.size=3", "unexpected keyword argument 'size'"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -31,7 +32,7 @@ class Recorder:
 
         def wait():
             self.events.append(f"wait{name}")
-            return [Clips(*[10 * number] * 6) for number in numbers]
+            return [Clips(*[np.array(10 * number)] * 6) for number in numbers]
 
         return wait
 

@@ -192,7 +192,6 @@ def test_ppos_objectives_see_the_clips_that_replay_would_cut(seed):
         ("sac", "objectives.tempal={}", "nearest is objectives.alignment"),
         ("sac", "objectives.spr=null", r"write \{\}"),
         ("drq", "env.observation=state", "cannot be augmented"),
-        ("ppo", "env.observation=state", "env.observation=state does not suit"),
         ("sac-state", "augmentation=shift", "cannot be augmented"),
         ("sac-state", "encoder.fusion=late", "env.observation is state"),
         ("tempal", "objectives.spr={} tempal.branches=history", "tempal.branches=ensemble"),

@@ -12,6 +12,8 @@ from rl_repr.settings import documents
 @cache
 def _resolved(recipe, env, preset, frames, settings):
     given = json.loads(settings) | {"env.id": env}
+    if env.startswith("own:"):  # there is no such module to look at
+        given["env.observation"] = "pixels"
     config = resolve(recipe, preset=preset, settings=given, frames=frames)
     tree = {key: value for key, value in schema.as_tree(config).items() if key != "seed"}
     return config, documents.dump(tree), departures(config)

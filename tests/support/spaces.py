@@ -61,7 +61,8 @@ class Sampled(gym.Env):
         observation = self.observation_space.sample()
         if not self._masks:
             return observation, {}
-        self.allowed = [self.np_random.permutation(n) < (n + 1) // 2 for n in self._counts]
+        rng = self.np_random
+        self.allowed = [rng.permutation(n) <= rng.integers(n) for n in self._counts]
         parts = tuple(mask.astype(np.int8) for mask in self.allowed)
         return observation, {"action_mask": parts} if self._masks == "info" else {}
 
@@ -73,6 +74,16 @@ class Scaled(gym.RewardWrapper):
 
     def reward(self, reward):
         return reward * self.factor
+
+
+class CartPole(Sampled):
+    def __init__(self):
+        super().__init__("Code")
+
+
+def noisy():
+    env = gym.make("CartPole-v1")
+    return gym.wrappers.TransformObservation(env, lambda x: x + np.random.randn(4), None)
 
 
 def case(recipe, sees, does="Discrete", masks=None, **settings):

@@ -11,7 +11,7 @@ from rl_cluster.driver.evaluation import play_episodes
 from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
 from rl_cluster.runtimes.inline import inline_runtime
-from rl_repr.envs import inspect_env, rendering
+from rl_repr.envs import functions, inspect_env, rendering
 from rl_repr.envs.group import Camera
 from rl_repr.trained.saved_run import SavedRun
 
@@ -43,6 +43,9 @@ def evaluate(
     run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed, "env.function": env}, step)
     config, weights = run.config, run.checkpoint.policy_weights()
     display, renderers = Display(quiet=quiet), {}
+    code = run.checkpoint.state.get("provenance", {}).get("code", {})
+    if not functions.digests(config.env).items() <= code.items():
+        display.warn(f"env= differs from the {config.env.id} that the run trained on.")
     trained = prefer_renderer_of(run.checkpoint)
     if trained and (here := rendering.in_use().get("renderer", trained)) != trained:
         renderers = {"renderer": here, "training_renderer": trained}

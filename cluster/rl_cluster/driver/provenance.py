@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_repr import user_code
 from rl_repr.config import RunConfig
+from rl_repr.envs import functions
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.runs.migration import has_earlier_flow_loss
@@ -80,7 +81,7 @@ class Provenance:
 
 
 def code_of(config: RunConfig) -> Digests:
-    return user_code.digests(schema.in_effect(config))
+    return user_code.digests(schema.in_effect(config)) | functions.digests(config.env)
 
 
 def changed_code(directory: Path, files: list[str]) -> ConfigError:

@@ -33,6 +33,8 @@ class TempAlPolicy(PPOPolicy):
         if self.tempal is not None:
             self.embedder = Embedder(self.spec.frame_shape, self.tempal, self.run.env.main)
             self.history = HistoryBranch(self.tempal, self.spec.actions)
+            if self.normalizer is not None and self.run.env.main == "state":
+                self.normalizer.frozen |= self.tempal.frozen
 
     def forward(
         self, features: Tensor | None, mask: Tensor | None = None, history: Tensor | None = None

@@ -9,6 +9,7 @@ from rl_repr.errors import ConfigError
 _FEWEST_LEVELS = 2
 _INTEGER_LIMITS = (2**31 - 1, 2**31, 2**32 - 1, 2**32)  # 32 bits, exact and as float32
 _BEYOND_USE = 1e18  # the limits of 64-bit integers, float32 and float64 all lie above
+_NO_IMAGE = "If it is no image, set env.observation=state."
 
 
 def is_unbounded(low: float | np.ndarray, high: float | np.ndarray, dtype: np.dtype) -> bool:
@@ -65,7 +66,7 @@ class BrightnessCheck:
         whole = convert.mismatch(least.min(), most.max())
         fix = "Give the Box the bounds that the pixels have, or scale the pixels to its bounds."
         if self.unbounded:
-            return f"{whole}, which is no finite brightness range. {fix}"
+            return f"{whole}, which is no finite brightness range. {fix} {_NO_IMAGE}"
 
         varies, fine = most > least, np.asarray(convert.scale) >= 1
         visible = varies & ((most - least) * convert.scale >= _FEWEST_LEVELS)

@@ -52,9 +52,7 @@ class CheckedEnv:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata, self.renders = env.metadata, env.render_mode == "rgb_array"
         self._has_mask_method = config.obeys_masks and env.has_wrapper_attr("action_masks")
-        self._well_behaved = not (
-            config.wrappers or callable(config.function)
-        ) and _is_well_behaved(env)
+        self._well_behaved = not (config.wrappers or config.pixels) and _is_well_behaved(env)
         self._generators = self._play_generators(seed)
         # Rendering has its own generators, so that recording a video does not change the game.
         self._camera_generators = GlobalGenerators(seed, "rendering")
@@ -162,9 +160,9 @@ class CheckedEnv:
 
 
 def _is_well_behaved(env: gym.Env) -> bool:
-    while isinstance(env, gym.Wrapper) and type(env).__module__.startswith("gymnasium."):
-        env = env.env
-    return type(env).__module__.startswith(_WELL_BEHAVED)
+    spec = env.spec
+    plain = spec is not None and not spec.additional_wrappers
+    return plain and type(env.unwrapped).__module__.startswith(_WELL_BEHAVED)
 
 
 def _is_number(value: Any) -> bool:

@@ -41,10 +41,14 @@ class Entry(NamedTuple):
             return "text"
         if not (self.is_array and isinstance(space, gym.spaces.Box)):
             return "state"
-        shorter, longer = sorted(space.shape[-3:])[-2:]
+        sides = sorted(space.shape[-3:])
+        # Two equal axes are the height and the width, however many channels there are.
+        shorter, longer = sides[:2] if len(sides) == 3 and sides[0] == sides[1] > 4 else sides[-2:]
         floats, span = space.low.dtype.kind == "f", float(space.high.max()) - float(space.low.min())
         if floats:
-            small = longer <= _LARGEST_GRID and is_unbounded(space.low, space.high, space.low.dtype)
+            unbounded = is_unbounded(space.low, space.high, space.low.dtype)
+            table = len(sides) == 2 and shorter <= _LARGEST_GRID and space.low.min() < 0
+            small = table or (unbounded and longer <= _LARGEST_GRID)
         else:
             small = longer <= (_LARGEST_GRID_OF_BYTES if span >= 255 else _LARGEST_GRID)
         if not small:

@@ -2,10 +2,12 @@
 
 import inspect
 import pkgutil
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +17,7 @@ from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.envs import registry
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.exits import exit_as_error
+from rl_repr.envs.functions import check_stands_for
 from rl_repr.envs.names import FROM_PYTHON, TOY_TASKS
 from rl_repr.errors import ConfigError
 from rl_repr.plugins import importing, look_in_current_directory
@@ -34,8 +37,8 @@ def load(config: EnvConfig, seed: int, *, rendering: bool = False) -> gym.Env:
                 load_env_creator(source.entry_point)
         with exit_as_error("Its constructor"), GlobalGenerators(seed, "construction"):
             env = _made(source, config, rendering=rendering or config.pixels)
-            for wrapper, arguments in wrappers:
-                env = wrapper(env, **deepcopy(arguments))
+            for wrapper in wrappers:
+                env = wrapper(env)
             return env
     except ConfigError:
         raise
@@ -45,14 +48,20 @@ def load(config: EnvConfig, seed: int, *, rendering: bool = False) -> gym.Env:
             f"Its module, and what that imports, must be installed or lie in {here}."
         ) from error
     except Exception as error:
-        raise ConfigError(
-            f"Cannot load the environment {config.id!r}: {type(error).__name__}: {error}"
-        ) from error
+        raise ConfigError(f"Cannot load the environment {config.id!r}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """A bare `assert` has no message, so it is described by its place."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"line {last.lineno} of {Path(last.filename).name} is `{last.line}`."
+    return f"{type(error).__name__}: {str(error) or place}"
 
 
 def _source(config: EnvConfig) -> EnvSpec | Callable[..., Any] | str:
     """Import what the id names. An id that is still unknown is left for Gymnasium to explain."""
     if config.function is not None:
+        check_stands_for(config)
         return config.function
     if config.id.startswith(FROM_PYTHON):
         raise ConfigError(
@@ -67,6 +76,10 @@ def _source(config: EnvConfig) -> EnvSpec | Callable[..., Any] | str:
             "call this from Python after registering it."
         )
     found = import_module(module or "gymnasium")
+    if wanted.endswith("()"):
+        return getattr(found, wanted.removesuffix("()"))
+    if module and wanted not in gym.registry:
+        registry.register_plugins_of(module)
     # Without a version, Gymnasium takes the newest.
     named = (
         spec
@@ -74,10 +87,10 @@ def _source(config: EnvConfig) -> EnvSpec | Callable[..., Any] | str:
         if wanted in (spec.id, get_env_id(spec.namespace, spec.name, None))
     )
     if (newest := max(named, key=lambda spec: spec.version or 0, default=None)) is None:
-        if module and registry.spec_of(wanted, widely=registry.bare(wanted) != wanted):
-            return gym.registry[wanted]  # the package registers through an entry point
         return getattr(found, wanted, wanted)
-    return newest
+    # A user's own CartPole class must not be taken for Gymnasium's.
+    namesake = str(newest.entry_point).startswith(("gymnasium.", "ale_py."))
+    return getattr(found, wanted, newest) if namesake else newest
 
 
 def _made(source: EnvSpec | Callable[..., Any] | str, config: EnvConfig, *, rendering: bool) -> Any:
@@ -111,7 +124,7 @@ def _takes_render_mode(source: EnvSpec | Callable[..., Any] | str) -> bool:
     return False
 
 
-def _wrapper(entry: str | dict[str, dict[str, Any]]) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _wrapper(entry: str | dict[str, dict[str, Any]]) -> Callable[[gym.Env], gym.Env]:
     if not isinstance(entry, str) and len(entry) != 1:
         raise ConfigError(f"Each item of env.wrappers names one wrapper, unlike {entry}.")
     [(name, arguments)] = [(entry, {})] if isinstance(entry, str) else entry.items()
@@ -119,9 +132,20 @@ def _wrapper(entry: str | dict[str, dict[str, Any]]) -> tuple[Callable[..., Any]
         path = (
             name if ":" in name or name.startswith("gymnasium.") else f"gymnasium.wrappers:{name}"
         )
-        return pkgutil.resolve_name(path), arguments
+        wrapper = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(
             f"Cannot load {name!r} of env.wrappers: {error}. Write module:Class, or the name of "
             "one of Gymnasium's wrappers."
         ) from error
+    arguments = deepcopy(arguments)
+    if path.startswith("gymnasium."):  # They insist on tuples, which settings cannot hold.
+        arguments = {key: tuple(x) if isinstance(x, list) else x for key, x in arguments.items()}
+
+    def wrap(env: gym.Env) -> gym.Env:
+        try:
+            return wrapper(env, **arguments)
+        except Exception as error:
+            raise ConfigError(f"{name} of env.wrappers failed: {_cause(error)}") from error
+
+    return wrap

@@ -108,8 +108,8 @@ def _arrays(entries: list[Entry], config: EnvConfig) -> list[Entry]:
     raise ConfigError(
         f"{config.id} observes {', '.join(str(one.space) for one in entries)}, which is not "
         f"{'a grid' if config.main == 'grid' else 'an image'}. That needs a Box of shape (H, W), "
-        "(H, W, C) or (C, H, W), or a stack of those. Remove env.observation, or set "
-        "env.pixels=true to learn from a rendered view."
+        "(H, W, C) or (C, H, W), or a stack of those. Remove env.observation, env.frame_size and "
+        "env.grayscale, or set env.pixels=true to learn from a rendered view."
     )
 
 

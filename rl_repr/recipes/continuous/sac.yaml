@@ -1,4 +1,4 @@
-about: Soft Actor-Critic from pixels (Haarnoja et al. 2018), with SAC+AE's settings
+about: Soft Actor-Critic (Haarnoja et al. 2018), on pixels with SAC+AE's settings
 env:
   frame_stack: 3
   padding: repeat

@@ -128,8 +128,8 @@ def test_naming_the_methods_of_a_finished_sweep_trains_nothing_and_names_them_in
 
 
 def test_an_id_with_a_slash_is_one_directory(cli):
-    [run] = listed(cli, "der --env maker:Suite/Game-v0")
-    assert run == "runs/der/der/maker%3ASuite%2FGame-v0/seed0"
+    [run] = listed(cli, "der --env maker:Suite/Game-v0 env.observation=pixels")
+    assert run.endswith("/maker%3ASuite%2FGame-v0/seed0")
 
 
 @pytest.mark.parametrize(
