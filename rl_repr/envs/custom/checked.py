@@ -149,6 +149,8 @@ class CheckedEnv:
 
     def _single(self, method: str, name: str, value: Any, kind: Callable[[Any], Any]) -> Any:
         """Convert a single value to `kind`, even if it came in a list, an array or a tensor."""
+        if type(value) is kind:
+            return value
         with suppress(TypeError, ValueError, RuntimeError):
             item = (value if hasattr(value, "item") else np.asarray(value)).item()
             if not isinstance(item, str | bytes):
