@@ -45,7 +45,7 @@ def load_suite() -> tuple[Any, str | None]:
             "it out, since it requires labmaze, which has no wheels. The tasks do not use labmaze, "
             "so run: pip install --no-deps dm-control==1.0.54"
         )
-    variables, problem = _choose_backend()
+    variables, problem = choose_backend()
     # The variables are restored afterwards, so that workers on other machines choose their own.
     with patch.dict(os.environ, variables):
         from dm_control import _render, suite
@@ -62,7 +62,7 @@ def in_use() -> dict[str, str]:
     return {} if load_suite()[1] else _describe()
 
 
-def _choose_backend() -> tuple[dict[str, str], str | None]:
+def choose_backend() -> tuple[dict[str, str], str | None]:
     """Return the variables to import dm_control with, and the problem if no backend works."""
     chosen, off = os.environ.get("MUJOCO_GL"), {"MUJOCO_GL": "off"}
     if not chosen and sys.platform != "linux":

@@ -276,7 +276,7 @@ def test_the_backend_that_has_the_runs_renderer_is_taken(monkeypatch, preferred,
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     monkeypatch.setattr(rendering, "_try", lambda one: {"renderer": has[one], "variables": one})
     monkeypatch.setattr(rendering, "_preferred", preferred)
-    assert rendering._choose_backend() == (backend, None)
+    assert rendering.choose_backend() == (backend, None)
 
 
 @pytest.mark.parametrize(

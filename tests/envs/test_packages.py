@@ -2,10 +2,14 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
+import numpy as np
 import pytest
 
 import rl_cluster
+from rl_repr.envs import make_env
+from rl_repr.recipes.resolution import resolve
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +54,18 @@ def test_a_fresh_process_finds_a_package_by_its_id():
     )
     found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert found.stdout.splitlines()[-1] == "['grid', 'grid+state']"
+
+
+def test_mujoco_renders_observations_without_a_display_and_each_instance_its_own(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    settings = {"env.id": "InvertedPendulum-v5", "env.pixels": True}
+    config = resolve("drq", settings=settings).env
+    with closing(make_env(config)) as alone:
+        expected = alone.reset(0), alone.step(np.ones(1)).frame
+    with closing(make_env(config)) as first, closing(make_env(config)) as second:
+        found = [first.reset(0)]
+        second.reset(1)
+        second.close()
+        found.append(first.step(np.ones(1)).frame)
+    assert expected[0].std() > 1
+    np.testing.assert_array_equal(found, expected)

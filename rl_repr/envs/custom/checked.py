@@ -14,6 +14,7 @@ import numpy as np
 from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.custom.loading import load
+from rl_repr.envs.custom.mujoco_tasks import headless_backend, mujoco_renderers, take_contexts
 from rl_repr.envs.exits import Exited, exit_as_error
 from rl_repr.errors import ConfigError
 
@@ -51,6 +52,7 @@ class CheckedEnv:
         self._env = env = load(config, seed, rendering=rendering)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata, self.renders = env.metadata, env.render_mode == "rgb_array"
+        self._mujoco_renderers = mujoco_renderers(env.unwrapped) if self.renders else []
         self._has_mask_method = config.obeys_masks and env.has_wrapper_attr("action_masks")
         self._well_behaved = not (config.wrappers or config.pixels) and _is_well_behaved(env)
         self._generators = self._play_generators(seed)
@@ -85,8 +87,10 @@ class CheckedEnv:
         )
 
     def render(self) -> np.ndarray:
+        take_contexts(self._mujoco_renderers)
         try:
-            with exit_as_error(f"The render of {self.id}"), self._camera_generators:
+            who = f"The render of {self.id}"
+            with exit_as_error(who), self._camera_generators, headless_backend():
                 pixels = np.asarray(self._env.render())
         except gym.error.DependencyNotInstalled as error:
             raise ConfigError(f"{self.id} cannot be filmed: {error}") from error
@@ -99,11 +103,14 @@ class CheckedEnv:
         return np.rint(pixels[..., :3] * white).astype(np.uint8)
 
     def close(self) -> None:
+        take_contexts(self._mujoco_renderers)
+        self._mujoco_renderers = []
         # Some environments end `close` with `sys.exit()`, which is harmless there.
         with suppress(Exited), exit_as_error(self.id), self._generators:
             self._env.close()  # type: ignore[no-untyped-call]
 
     def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        take_contexts(self._mujoco_renderers)
         try:
             with exit_as_error(f"The {method} of {self.id}"), self._generators:
                 returned = getattr(self._env, method)(*arguments, **keywords)

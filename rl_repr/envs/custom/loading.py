@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.envs import registry
 from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.custom.mujoco_tasks import headless_backend
 from rl_repr.envs.exits import exit_as_error
 from rl_repr.envs.functions import check_stands_for
 from rl_repr.envs.names import FROM_PYTHON, TOY_TASKS
@@ -112,7 +113,10 @@ def _made(source: EnvSpec | Callable[..., Any] | str, config: EnvConfig, *, rend
         raise ConfigError(
             f'env.pixels needs the render_mode "rgb_array", which {config.id} does not offer.'
         )
-    return gym.wrappers.AddRenderObservation(env, render_only=not config.keys)
+    # The wrapper resets and renders once, and MuJoCo aims its camera by that first state.
+    env.reset(seed=0)
+    with headless_backend():
+        return gym.wrappers.AddRenderObservation(env, render_only=not config.keys)
 
 
 def _takes_render_mode(source: EnvSpec | Callable[..., Any] | str) -> bool:
