@@ -5,6 +5,7 @@ ENV := Track
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 INSTALLED := $(VENV)/.installed
+INTEGRATED := $(VENV)/.integrated
 CAN_RENDER := from rl_repr import envs; envs.inspect_env(envs.EnvConfig(id="cartpole-swingup"))
 # Threads that spin while they wait would starve the other test process.
 PYTEST := OMP_WAIT_POLICY=PASSIVE scripts/loopback-only $(BIN)/pytest
@@ -16,11 +17,11 @@ ON_TWO_CORES := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 run: $(INSTALLED)
 	$(BIN)/python examples/first_run.py '$(ENV)'
 
-test: $(INSTALLED)
+test: $(INTEGRATED)
 	scripts/install-test-programs ip
 	$(PYTEST) -m "not slow and not cluster" $(ON_TWO_CORES)
 
-test-slow: $(INSTALLED)
+test-slow: $(INTEGRATED)
 	scripts/install-test-programs ip pdflatex prometheus redis-server
 	$(PYTEST) -m "slow and not cluster" $(ON_TWO_CORES)
 
@@ -40,7 +41,7 @@ else
 	@echo "The cluster tests were skipped, because they need root."
 endif
 
-lint: $(INSTALLED)
+lint: $(INTEGRATED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -50,6 +51,10 @@ docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
 
 install: $(INSTALLED)
+
+$(INTEGRATED): $(INSTALLED)
+	$(PIP) --editable '.[integrations]'
+	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt
 	scripts/install-python $(VENV)

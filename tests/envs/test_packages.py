@@ -29,6 +29,8 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_a_package_needs_no_glue_code(train, recipe, env, observation):
+    if env in ("CarRacing-v3", "LunarLander-v3") and sys.version_info >= (3, 14):
+        pytest.skip("Box2D has no wheel for this Python")
     settings = {"env.max_episode_frames": 10, "eval.envs": 1}
     steps = 192 if recipe in ("ppo", "tempal") else 40
     settings |= {"replay.warmup_steps": 32} if steps == 40 else {}
