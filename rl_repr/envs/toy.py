@@ -211,9 +211,11 @@ class CatchByFeel(Catch):
     """`Catch`, where the `image` shows only the ball, and the paddle's place is in a vector.
 
     The paddle starts anew somewhere for each ball, and no wall stops it. The best score is 10, and
-    a policy that ignores either entry scores at most 2 on average.
+    a policy that ignores either entry scores at most 10/3 on average.
     """
 
+    CELLS = 3
+    CELL_PIXELS = 28
     MILLIMETRES = 250  # of a cell
 
     def __init__(self) -> None:

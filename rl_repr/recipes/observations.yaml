@@ -5,7 +5,7 @@ state:
     env: {frame_stack: 1, padding: repeat}
   agents:
     # The network, losses and clipping are those of PPO's paper for MuJoCo and of Stable-Baselines3.
-    # Batches are four times as large, with a learning rate to match, which takes a third of the time.
+    # Batches are four times as large, so that there are fewer updates to wait for.
     ppo: &ppo-on-states
       steps: 1_000_000
       envs: 8
@@ -16,7 +16,7 @@ state:
         hidden_size: 64
         epochs: 10
         batch_size: 256
-        learning_rate: 1e-3
+        learning_rate: 3e-4
         adam_epsilon: 1e-5
         max_gradient_norm: 0.5
         ratio_clip: 0.2
@@ -61,7 +61,7 @@ grid:
       <<: *ppo-on-states
       steps_per_round: 128
       log_every: 1024
-      agent: {<<: *ppo-agent, hidden_size: 128, epochs: 4, entropy_weight: 0.01}
+      agent: {<<: *ppo-agent, hidden_size: 128, epochs: 4, entropy_weight: 0.01, learning_rate: 1e-3}
     tempal:
       <<: *ppo-on-grids
       tempal: {random_steps: 20_000, pretraining_updates: 500, pairs: 256, shift: 0}
