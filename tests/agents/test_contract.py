@@ -77,7 +77,8 @@ def test_it_acts_for_any_number_of_environments_with_a_row_of_state_for_each(cas
             assert {len(x) for x in (actions, *extras.values(), *player.state.values())} == {count}
             if spec.continuous:
                 assert actions.shape == (count, spec.actions)
-                assert abs(actions).max() <= 1
+                # PPO learns from its Gaussian's samples as they are, and environments clip them.
+                assert abs(actions).max() <= (10 if config.agent.sampling == "rollouts" else 1)
             else:
                 assert set(actions) <= set(range(spec.actions))
 

@@ -43,6 +43,26 @@ def test_tempal_recalls_a_cue_that_plain_ppo_cannot(train):
 
 
 @pytest.mark.slow
+def test_recurrent_ppo_recalls_the_cue(train):
+    settings = {"env.frame_size": 36, "agent.recurrent": "lstm"}
+    run = train("ppo", env="Recall", preset="cpu", steps=40_000, settings=settings)
+    assert run.summary["score"]["mean"] >= 9
+
+
+@pytest.mark.slow
+def test_an_image_and_a_vector_are_learnt_from_together(train):
+    settings = {"env.frame_size": 36}
+    run = train("ppo", env="CatchByFeel", preset="cpu", steps=30_000, settings=settings)
+    assert run.summary["score"]["mean"] >= 9  # of 10; either alone gives 3.3
+
+
+@pytest.mark.slow
+def test_ppo_learns_continuous_actions_from_a_state(train):
+    run = train("ppo", env="InvertedPendulum-v5", preset="paper", steps=40_000, eval_episodes=8)
+    assert run.summary["score"]["mean"] >= 500  # of 1,000; random play gets about 5
+
+
+@pytest.mark.slow
 def test_ppo_learns_a_task_that_needs_no_memory(train):
     run = train("ppo", preset="cpu", steps=50_000, settings={"env.frame_size": 36})
     assert run.summary["score"]["mean"] >= 9

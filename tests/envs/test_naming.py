@@ -104,7 +104,7 @@ def test_another_function_cannot_silently_take_a_runs_place(train, capsys):
     run = train("ppo", env=paying([1]), steps=64).directory
     rl_cluster.evaluate(run, env=paying([1]))
     assert "differs" not in capsys.readouterr().err
-    rl_cluster.evaluate(run, env=paying([100]))
+    assert rl_cluster.evaluate(run, env=paying([100]))["env_changed"]
     assert "env= differs" in capsys.readouterr().err
     with pytest.raises(ConfigError, match="changed since"):
         rl_cluster.resume(run, steps=128, env=paying([100]), **HERE)

@@ -39,12 +39,13 @@ def evaluate(
     Returns:
         `mean`, `std` and `returns`, with the settings that they were measured under. If this
         machine lacks the run's renderer, also the `renderer` used and the `training_renderer`.
+        If `env` is not the function that the run trained on, `env_changed` is True.
     """
     run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed, "env.function": env}, step)
     config, weights = run.config, run.checkpoint.policy_weights()
     display, renderers = Display(quiet=quiet), {}
     code = run.checkpoint.state.get("provenance", {}).get("code", {})
-    if not functions.digests(config.env).items() <= code.items():
+    if changed := not functions.digests(config.env).items() <= code.items():
         display.warn(f"env= differs from the {config.env.id} that the run trained on.")
     trained = prefer_renderer_of(run.checkpoint)
     if trained and (here := rendering.in_use().get("renderer", trained)) != trained:
@@ -64,7 +65,7 @@ def evaluate(
         evaluator.kill()
     kind = "final" if run.finished else "unfinished"
     score |= {"checkpoint": "best" if "score" in run.checkpoint.state else kind, "steps": run.steps}
-    score |= renderers
+    score |= renderers | ({"env_changed": True} if changed else {})
     return score if video is None else score | {"video": str(video)}
 
 

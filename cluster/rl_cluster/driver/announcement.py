@@ -16,12 +16,7 @@ def announcement(config: RunConfig, spec: EnvSpec, plan: Plan, summary: Summary)
         f"from {config.envs} environment(s), runtime {placement.runtime}"
     )
     if config.env.observation != "pixels" or "left out" in spec.description:
-        plain = (
-            ""
-            if config.env.main == "pixels" or config.augmentation.enabled
-            else "; nothing is augmented"
-        )
-        yield f"  observations: {spec.description or config.env.observation}{plain}"
+        yield f"  observations: {spec.description or config.env.observation}"
     for role, found in placement.roles.items():
         if found.device:
             precision = f", {found.precision}" if found.precision else ""
