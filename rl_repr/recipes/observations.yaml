@@ -21,6 +21,7 @@ state:
         max_gradient_norm: 0.5
         ratio_clip: 0.2
         entropy_weight: 0
+        eval_sampled: false
     tempal:
       <<: *ppo-on-states
       tempal: {random_steps: 20_000, pretraining_updates: 500, pairs: 256}
@@ -61,7 +62,13 @@ grid:
       <<: *ppo-on-states
       steps_per_round: 128
       log_every: 1024
-      agent: {<<: *ppo-agent, hidden_size: 128, epochs: 4, entropy_weight: 0.01, learning_rate: 1e-3}
+      agent:
+        <<: *ppo-agent
+        hidden_size: 128
+        epochs: 4
+        learning_rate: 1e-3
+        entropy_weight: 0.01
+        eval_sampled: true  # the likeliest action can walk into a wall for ever
     tempal:
       <<: *ppo-on-grids
       tempal: {random_steps: 20_000, pretraining_updates: 500, pairs: 256, shift: 0}

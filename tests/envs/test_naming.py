@@ -38,6 +38,7 @@ def test_a_registered_id_stays_as_it_is(name, env_id, kind):
     ("recipe", "env", "key", "value"),
     [
         ("ppo", "CartPole-v1", "hidden_size", 64),
+        ("ppo", "CartPole-v1", "eval_sampled", False),
         ("ppo", "Catch", "hidden_size", 512),
         ("dqn", "CartPole-v1", "batch_size", 128),
         ("sac", "Pendulum-v1", "q_target_rate", 0.005),

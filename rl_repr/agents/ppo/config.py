@@ -40,6 +40,11 @@ class PPOConfig(OnPolicyConfig):
         0.1, gt=0, description="This weighs the terms that tie augmented outputs to plain ones."
     )
     hidden_size: int = Field(512, ge=1, le=8192, description="Each hidden layer is this wide.")
+    eval_sampled: bool = Field(
+        True,
+        exclude_if=bool,
+        description="Discrete actions are sampled in evaluation. If not, the likeliest is taken.",
+    )
 
     recurrent: Literal["none", "lstm", "gru"] = Field(
         "none",

@@ -16,7 +16,7 @@ from rl_repr.networks.heads import ActorCriticHead
 
 
 class PPOPolicy(Policy):
-    """An encoder and an actor-critic head. Discrete actions are sampled in evaluation too.
+    """An encoder and an actor-critic head.
 
     Attributes:
         memory: The recurrent layer, if there is one. Its state is the policy's `memory`.
@@ -87,7 +87,7 @@ class PPOPolicy(Policy):
         recalled: dict[str, Tensor],
     ) -> Decision:
         """Choose N actions, and record what the loss needs."""
-        if exploration is None or (self.spec.continuous and not exploration.training):
+        if exploration is None or not (exploration.training or self.samples_in_evaluation):
             return Decision(distribution.mode(), distribution._asdict())
         actions = distribution.sample(exploration.rng)
         # Values are stored in the environment's units, since the learner's may move meanwhile.
@@ -103,5 +103,9 @@ class PPOPolicy(Policy):
         """The last layers of the value, which are rescaled when its unit moves."""
         return [self.head.value_output]
 
+    @property
+    def samples_in_evaluation(self) -> bool:
+        return self.config.eval_sampled and not self.spec.continuous
+
     def evaluation_settings(self) -> dict[str, float | bool]:
-        return super().evaluation_settings() | {"sampled": not self.spec.continuous}
+        return super().evaluation_settings() | {"sampled": self.samples_in_evaluation}

@@ -115,7 +115,7 @@ def test_a_signal_during_the_last_evaluation_loses_only_that():
         process.terminate()
         assert process.wait() == 143
     settings, digest = Path("run/config.yaml"), summary()["weights_sha256"]
-    settings.write_text(settings.read_text().replace("episodes: 1000000", "episodes: 3"))
+    settings.write_text(settings.read_text().replace("episodes: 100000", "episodes: 3"))
     finished = rl_cluster.resume("run", **HERE).summary
     assert (finished["weights_sha256"], finished["score"]["episodes"]) == (digest, 3)
 
