@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from rl_repr.envs import names
+from rl_repr.envs import names, rendering
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -76,6 +76,8 @@ print(*map("-".join, suite.ALL_TASKS))
 def without_dm_control(monkeypatch):
     for module in {"dm_control", *(name for name in sys.modules if name.startswith("dm_control"))}:
         monkeypatch.setitem(sys.modules, module, None)
+    # An earlier test may have loaded the suite, which is then cached.
+    monkeypatch.setattr("rl_repr.envs.dmc.load_suite", rendering.load_suite.__wrapped__)
 
 
 @pytest.mark.usefixtures("without_dm_control")
