@@ -41,8 +41,8 @@ def test_one_instance_in_a_process_trains_and_scores_as_any_other_would(train):
 
 @pytest.mark.slow
 def test_an_isolated_emulators_faults_come_back_with_their_cause():
-    with closing(open_env("emulators:Single-v0")) as here:
-        there = open_env("emulators:Single-v0")
+    with closing(open_env(EnvConfig(id="emulators:Single-v0"))) as here:
+        there = open_env(EnvConfig(id="emulators:Single-v0"))
         assert isinstance(there, IsolatedEnv)
         np.testing.assert_equal(there.reset(1), here.reset(1))
         np.testing.assert_equal(there.render(), here.render())
