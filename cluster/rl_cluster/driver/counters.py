@@ -11,7 +11,7 @@ from rl_actors.collector import Collected
 from rl_cluster.driver.schedule import START, Position, Round
 from rl_learner.learner import Trained
 from rl_repr.config import RunConfig
-from rl_repr.envs.group import Game
+from rl_repr.envs.group import Game, mean_info
 from rl_repr.runs.checkpoint import Checkpoint
 from rl_repr.runs.metrics import info_metrics
 
@@ -93,7 +93,7 @@ class Counters:
             line["train/games"] = len(self._games)
             line["train/score"] = fmean(game.score for game in self._games)
             line["train/game_steps"] = fmean(game.steps for game in self._games)
-            line |= info_metrics("train", _info_means(self._games))
+            line |= info_metrics("train", mean_info(self._games))
         line |= {name: total / self._counts[name] for name, total in self._sums.items()}
         self._open_window()
         return line
@@ -101,12 +101,3 @@ class Counters:
     def _open_window(self) -> None:
         self._games, self._weight_lag = list[Game](), 0
         self._sums, self._counts = defaultdict[str, float](float), Counter[str]()
-
-
-def _info_means(games: list[Game]) -> dict[str, float]:
-    """Each name's mean over the games that have it."""
-    values = defaultdict[str, list[float]](list)
-    for game in games:
-        for name, value in game.info.items():
-            values[name].append(value)
-    return {name: sum(found) / len(found) for name, found in sorted(values.items())}
