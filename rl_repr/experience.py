@@ -187,10 +187,15 @@ class Rollout(Generic[Array]):
 
 @dataclass(frozen=True)
 class Weights:
-    """A policy's state after `version` rounds of updates."""
+    """A policy's state after `version` rounds of updates.
+
+    Attributes:
+        lent: The arrays are the learner's own, so they hold only until its next update.
+    """
 
     version: int
     arrays: dict[str, np.ndarray]
+    lent: bool = False
 
 
 def sha256(arrays: Mapping[str, np.ndarray]) -> str:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from rl_repr.compute.machine import keep_freed_memory
 from rl_repr.compute.optimization import drop_faded_moments
 from rl_repr.compute.progress import report_progress
 from rl_repr.compute.seeding import draw_seed, stream
-from rl_repr.compute.weights import snapshot
+from rl_repr.compute.weights import snapshot, views
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError, Diverged
@@ -50,6 +51,8 @@ class Learner:
     Args:
         make_replay: Builds the `ShardedReplay` or `Streams` that the agent reads, where it runs.
         threads: None for a number that suits this machine.
+        lends: The collectors are in this process, and play only between updates. A CPU then
+            publishes the weights themselves, and copies nothing.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Learner:
         *,
         device: Device = "auto",
         threads: int | None = None,
+        lends: bool = False,
     ) -> None:
         self._threads = threads or default_threads()
         self._device = pick_device(device)
@@ -74,6 +78,7 @@ class Learner:
         self._path = accelerate(agent, config, self._precision)
         self._config, self._replay = config, make_replay()
         self._transfers = transfers_to(self._device, overlap=config.learner.overlap)
+        self._lends = lends and self._device.type == "cpu"
         self._version = self._updates = 0
 
     def hardware(self) -> dict[str, str | int]:
@@ -170,7 +175,8 @@ class Learner:
                         drop_faded_moments(optimizer)
                 for name, value in metrics.items():
                     logged[name].append(value.detach())
-        published = self._transfers.download(self._agent.policy)
+        policy = self._agent.policy
+        published = partial(views, policy) if self._lends else self._transfers.download(policy)
         totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
         sums = dict(zip(logged, totals.tolist(), strict=True))
         if broken := [name for name, value in sums.items() if not math.isfinite(value)]:
@@ -180,4 +186,4 @@ class Learner:
         self._version += 1
         counts = {name: len(values) for name, values in logged.items()}
         report = Trained(self._version, sums, counts, self._path.take_notices())
-        return Weights(self._version, published()), report
+        return Weights(self._version, published(), self._lends), report

@@ -167,10 +167,16 @@ class Policy(nn.Module, ABC):
 
     def load(self, weights: Weights) -> None:
         """Take on published weights, unless this version is already loaded. For CPU policies."""
-        if weights.version != self.version:
-            for name, tensor in self.state_dict().items():
-                np.copyto(tensor.numpy(), weights.arrays[name])
-            self.version = weights.version
+        if weights.version == self.version:
+            return
+        for name, tensor in self.state_dict(keep_vars=True).items():
+            array = weights.arrays[name]
+            # Buffers are always copied, so that acting can never change the learner's.
+            if weights.lent and isinstance(tensor, nn.Parameter):
+                tensor.data = torch.from_numpy(array)
+            else:
+                np.copyto(tensor.detach().numpy(), array)
+        self.version = weights.version
 
     def _features(self, stacks: Tensor) -> Tensor:
         return self.encoder(to_unit_range(centre(stacks, self.run.augmentation))).latent.flatten(1)

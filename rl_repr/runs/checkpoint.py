@@ -69,10 +69,13 @@ class Checkpoint:
         return safetensors.numpy.load(self.read(f"{name}.safetensors"))
 
     def policy_weights(self) -> Weights:
-        networks = self.arrays("networks")
-        names = (name for name in networks if name.startswith("policy."))
-        arrays = {name.removeprefix("policy."): networks[name] for name in names}
-        return Weights(self.state["version"], arrays)
+        return policy_weights(self.state["version"], self.arrays("networks"))
+
+
+def policy_weights(version: int, networks: dict[str, np.ndarray]) -> Weights:
+    """The policy's among all of an agent's networks."""
+    names = (name for name in networks if name.startswith("policy."))
+    return Weights(version, {name.removeprefix("policy."): networks[name] for name in names})
 
 
 def name_at(steps: int, pretrained: int) -> str:

@@ -22,6 +22,7 @@ class MetricsLog:
     Attributes:
         evaluated: The steps of the newest evaluation, or 0.
         latest: Each metric's newest value. It is replaced whole, so any thread may read it.
+        held: While this is a list, `add` keeps its lines there, until `release`.
         listeners: Each is called with the file's `size` whenever that has changed.
     """
 
@@ -29,6 +30,7 @@ class MetricsLog:
         self._file = directory / FILE
         self._events: Any = None
         self.evaluated, self.latest = 0, dict[str, float]()
+        self.held: list[Mapping[str, float]] | None = None
         self.listeners: list[Callable[[int], None]] = []
 
     @property
@@ -68,16 +70,30 @@ class MetricsLog:
         self._notify()
 
     def add(self, line: Mapping[str, float]) -> None:
-        with self._file.open("ab") as file:
-            file.write(json.dumps(line).encode() + b"\n")
-        self._publish(line)
-        self._notify()
+        if self.held is None:
+            self._write([line])
+        else:
+            self.held.append(line)
+            self.latest = {**self.latest, **line}
+
+    def release(self, first: Mapping[str, float] | None = None) -> None:
+        """Write the lines that were held, after `first`."""
+        held, self.held = self.held or [], None
+        if lines := [first, *held] if first else held:
+            self._write(lines)
 
     def close(self) -> None:
         events, self._events = self._events, None
         if events is not None:
             with suppress(OSError):  # a full disk has been reported by then
                 events.close()
+
+    def _write(self, lines: list[Mapping[str, float]]) -> None:
+        with self._file.open("ab") as file:
+            file.write(b"".join(json.dumps(line).encode() + b"\n" for line in lines))
+        for line in lines:
+            self._publish(line)
+        self._notify()
 
     def _publish(self, line: Mapping[str, float]) -> None:
         self.latest = {**self.latest, **line}

@@ -1,14 +1,17 @@
 """The training loop without a driver."""
 
-from rl_cluster.driver.loop import Loop
-from rl_cluster.driver.schedule import rounds
+from rl_cluster.driver.schedule import START, pretraining_slices
 
 
 def run_rounds(config, workers):
     """Yield each round as it finishes."""
-    loop = Loop(config, workers)
-    for round_ in rounds(config):
-        loop.begin(round_)
-        yield from loop.finish()
-        for one in loop.slices_due():
-            loop.pretrain(one)
+    loop, position = workers.start_loop(), START
+    while position.steps < config.steps:
+        stretch = loop.call("play", 0, config.steps).result()
+        if stretch.fault:
+            raise stretch.fault
+        yield from stretch.finished
+        position = position._replace(steps=stretch.steps)
+        for one in pretraining_slices(config, position):
+            loop.call("pretrain", one).result()
+            position = position._replace(pretrained=position.pretrained + one.updates)

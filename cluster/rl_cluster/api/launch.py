@@ -46,7 +46,14 @@ def launch(
         inherited = None if run.saved else inheritance(run.config, spec)
         plan = place(run.config, spec, provenance, placement)
         path, summary = start(
-            run, spec, provenance, inherited, plan, callbacks or Callbacks(), display, quiet=quiet
+            run,
+            spec,
+            provenance,
+            inherited,
+            plan,
+            Callbacks() if callbacks is None else callbacks,
+            display,
+            quiet=quiet,
         )
     return Run(path, summary.as_dict())
 

@@ -85,7 +85,7 @@ def _running_summary(run: Resolved, provenance: Provenance, plan: Plan, url: str
     """The summary with which training begins. The record of faults and resumes carries over."""
     config, earlier = run.config, run.summary.as_dict()
     history = {key: value for key, value in earlier.items() if key not in ("error", "bottleneck")}
-    runtime, shards = "inline" if plan.placement.inline else "ray", len(plan.shard_envs)
+    runtime, shards = plan.placement.runtime, len(plan.shard_envs)
     now = {
         "status": "running",
         "recipe": config.recipe,

@@ -91,8 +91,8 @@ def _unavailable_parts(config: RunConfig, placement: Placement) -> dict[str, str
     """Return the parts that cannot run here, each with the reason."""
     if find_spec(emulator := _EMULATORS[config.env.family]) is None:
         return dict.fromkeys(PARTS[2:], f"needs {emulator}, which is not installed")
-    if not placement.inline and find_spec("ray") is None:
-        return {"end-to-end": "needs Ray, which is not installed, or --inline"}
+    if placement.address and find_spec("ray") is None:
+        return {"end-to-end": "needs Ray, which is not installed, for --address"}
     return {}
 
 

@@ -1,13 +1,11 @@
 """Timing the real training loop on its real runtime, once warm-up is over."""
 
-import math
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from rl_cluster.driver.bottleneck import Meter, bottleneck
-from rl_cluster.driver.loop import Finished, Loop
-from rl_cluster.driver.schedule import rounds
+from rl_cluster.driver.loop import Stretch
+from rl_cluster.driver.schedule import Position, pretraining_slices
 from rl_cluster.driver.workers import Workers
 from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
@@ -31,7 +29,7 @@ def measure(
         except Fault as fault:
             raise fault.error from fault.error.__cause__
     return {
-        "runtime": "inline" if plan.placement.inline else "ray",
+        "runtime": plan.placement.runtime,
         "collectors": len(workers.collectors),
         "shards": len(workers.shards),
         **rates,
@@ -43,27 +41,28 @@ def _time_rounds(
     config: RunConfig, plan: Plan, workers: Workers, driver: Stopwatch, seconds: float
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Time whole rounds, starting and ending when no work is in flight."""
-    deadline = -math.inf
+    loop, position = workers.start_loop(), Position()
 
-    def play() -> Iterator[Finished]:
-        loop = Loop(config, workers)
-        for round_ in rounds(config):
-            loop.begin(round_)
-            yield from loop.finish(pause=time.perf_counter() > deadline)
-            for one in loop.slices_due():
-                loop.pretrain(one)
+    def play(*, pause: bool) -> Stretch:
+        nonlocal position
+        stretch: Stretch = loop.call("play", config.steps, 0 if pause else config.steps).result()
+        if stretch.fault is not None:
+            raise stretch.fault
+        position = position._replace(steps=stretch.steps)
+        for one in pretraining_slices(config, position):
+            loop.call("pretrain", one).result()
+            position = position._replace(pretrained=position.pretrained + one.updates)
+        return stretch
 
-    finished = play()
     for _ in range(1 + (config.agent.sampling == "clips")):  # its updates may be of two kinds
-        next(one for one in finished if one.trained)
+        while not any(one.trained for one in play(pause=True).finished):
+            pass
 
-    meter, timed = Meter(workers, driver, inline=plan.placement.inline), []
+    meter, timed, over = Meter(workers, driver, inline=plan.placement.inline), [], False
     start, start_cpu = time.perf_counter(), time.process_time()
-    deadline = start + seconds
-    for one in finished:
-        timed.append(one.round)
-        if one.settled and time.perf_counter() > deadline:
-            break
+    while not over and position.steps < config.steps:
+        over = time.perf_counter() > start + seconds
+        timed += [one.round for one in play(pause=over).finished]
     took, took_cpu = time.perf_counter() - start, time.process_time() - start_cpu
     steps = timed[-1].stop - timed[0].start
     rates = {

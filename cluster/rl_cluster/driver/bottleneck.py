@@ -63,12 +63,10 @@ def _advice(role: str, config: RunConfig, plan: Plan, device: str) -> str:
         case "evaluator":
             rarer = ", or a larger --eval-every" if config.eval.every else ""
             return f"Try fewer --eval-episodes{rarer}."
-        case "shard" if not plan.placement.inline and len(plan.shard_envs) < config.envs:
+        case "shard" if plan.placement.address and len(plan.shard_envs) < config.envs:
             return f"Try more --shards than {len(plan.shard_envs)}."
         case "driver" if config.checkpoint.every:
             return "Try a larger --checkpoint-every, or a larger log_every."
-        case "messages" if plan.takes_turns and plan.placement.address is None:
-            return "Try --inline, since these roles only take turns."
     return f"Try a larger steps_per_round than {config.steps_per_round}, {_CHANGES}."
 
 

@@ -60,6 +60,9 @@ class Callbacks:
         self._stops = False
         self._error: BaseException | None = None
 
+    def __bool__(self) -> bool:
+        return bool(self._functions)
+
     def call(self, name: str, directory: Path, position: Position, **details: Any) -> None:
         """Report each step once. After a rollback, only checkpoints are reported again."""
         reached = position.steps, position.pretrained

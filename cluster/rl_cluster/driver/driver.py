@@ -1,24 +1,25 @@
 """Training from a checkpoint, or from nothing, to the end of the budget."""
 
-import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import groupby
 from typing import Any
 
-from rl_cluster.driver import bottleneck, evaluation, saving
+from rl_cluster.driver import bottleneck, saving
 from rl_cluster.driver.announcement import announcement
 from rl_cluster.driver.callbacks import StoppedByCallback
-from rl_cluster.driver.loop import Loop
+from rl_cluster.driver.checkpoints import Checkpoints
+from rl_cluster.driver.evaluations import Evaluations
+from rl_cluster.driver.loop import Stretch
 from rl_cluster.driver.provenance import Provenance
 from rl_cluster.driver.recorder import Recorder
-from rl_cluster.driver.schedule import rounds
+from rl_cluster.driver.schedule import next_multiple, pretraining_slices
 from rl_cluster.driver.workers import Workers
 from rl_cluster.faults.errors import Fault
 from rl_cluster.faults.interruption import StopRequest
 from rl_cluster.faults.supervision import Supervisor, cause
 from rl_cluster.monitoring.display import Bar
 from rl_cluster.placement.plan import Plan
-from rl_cluster.runtimes.base import Runtime
+from rl_cluster.runtimes.base import Callee, Runtime
 from rl_learner.learner import Trained
 from rl_repr.agents.inheritance import Inheritance
 from rl_repr.config import RunConfig
@@ -84,11 +85,21 @@ class Driver:
             self._workers.close()
 
     def _train_despite_faults(self, saved: Checkpoint | None) -> dict[str, Any]:
+        parts = self._config, self._workers, self._recorder
+        # A callback may stop the run at its own step, so training must not have gone further.
+        beside = not (self._plan.placement.inline or self._recorder.callbacks)
+        self._checkpoints = Checkpoints(*parts, beside=beside)
+        self._evaluations = Evaluations(
+            *parts, self._provenance, self._while_evaluating, beside=beside
+        )
         while True:
             try:
-                self._start(saved)
-                self._train()
-                score = self._evaluate()
+                with ExitStack() as cleanup:
+                    cleanup.callback(self._checkpoints.finish)
+                    cleanup.callback(self._evaluations.abandon)
+                    self._start(saved)
+                    self._train()
+                    score = self._evaluations.final()
                 if (ending := self._ending()) is not None:
                     raise ending
                 return score
@@ -111,7 +122,7 @@ class Driver:
 
         if saved is not None:
             saving.restore(workers, config, saved)
-        self._saved_at = start = recorder.position
+        start = recorder.position
         if start.replay_from:
             self._display.warn(
                 "Replay was not saved (replay.saved is false). The restored policy plays "
@@ -119,10 +130,12 @@ class Driver:
             )
         recorder.directory.metrics.rewind_to(start.steps, start.pretrained)
         recorder.note_progress()
-        self._timer = saving.SaveTimer(config, start.steps)
+        self._checkpoints.count_from(start)
         if saved is None:
             self._load_initial_weights()
             self._save()
+        else:
+            self._evaluations.restore(saved)
         recorder.counters.start_clock()
         inline = self._plan.placement.inline
         self._meter = bottleneck.Meter(workers, recorder.progress.driver, inline=inline)
@@ -137,33 +150,39 @@ class Driver:
             summary.reused_encoder_sha256 = sha256(weights)
 
     def _train(self) -> None:
-        config, recorder, start = self._config, self._recorder, self._recorder.position
+        config, recorder, workers = self._config, self._recorder, self._workers
         self._save_stop_or_evaluate()
-        with self._display.bar("train", config.steps, "steps", start.steps) as bar:
-            loop = Loop(config, self._workers, start)
+        with self._display.bar("train", config.steps, "steps", recorder.position.steps) as bar:
+            loop = workers.start_loop(recorder.position)
             self._pretrain(loop, bar)
-            for round_ in rounds(config, start):
-                loop.begin(round_)
-                for done in loop.finish(pause=self._needs_pause(round_.stop)):
+            while recorder.position.steps < config.steps:
+                stretch: Stretch = loop.call("play", self._next_line(), self._next_pause()).result()
+                for done in stretch.finished:
                     self._show_notices(done.trained)
-                    recorder.add_round(done.round, done.collected, done.trained)
-                    score = recorder.directory.metrics.latest.get("train/score")
-                    bar.show(done.round.stop, "" if score is None else f"score {score_text(score)}")
-                    if done.settled:
-                        self._save_stop_or_evaluate()
-                self._pretrain(loop, bar)
+                    recorder.add_round(*done)
+                score = recorder.directory.metrics.latest.get("train/score")
+                note = "" if score is None else f"score {score_text(score)}"
+                bar.show(recorder.position.steps, note)
+                self._poll()
+                if stretch.fault is not None:
+                    workers.replace_collector(stretch.fault, stretch.steps)
+                elif stretch.settled:
+                    self._save_stop_or_evaluate()
+                    self._pretrain(loop, bar)
 
-    def _pretrain(self, loop: Loop, training_bar: Bar) -> None:
-        for phase, group in groupby(loop.slices_due(), key=lambda one: one.phase):
+    def _pretrain(self, loop: Callee, training_bar: Bar) -> None:
+        due = pretraining_slices(self._config, self._recorder.position)
+        for phase, group in groupby(due, key=lambda one: one.phase):
             slices = list(group)
             made = slices[0].done - slices[0].updates
             with self._display.bar(phase.name, phase.updates, "updates", made) as bar:
                 for one in slices:
-                    trained = loop.pretrain(one)
+                    trained = loop.call("pretrain", one).result()
                     self._show_notices(trained)
                     self._recorder.add_slice(one, trained)
                     loss = self._recorder.directory.metrics.latest.get("pretraining/loss")
                     bar.show(one.done, "" if loss is None else f"loss {loss:.2f}")
+                    self._poll()
                     self._save_stop_or_evaluate(pretraining=True)
             training_bar.forget_rate()
 
@@ -172,79 +191,53 @@ class Driver:
             if self._recorder.add_notice(text):
                 self._workers.describe(self._workers.learner)  # it may have left its fast path
 
-    def _needs_pause(self, steps: int) -> bool:
-        stopping = bool(self._stop) or self._ending() is not None
-        return stopping or self._timer.due(steps) or self._evaluation_due(steps)
+    def _next_line(self) -> int:
+        """The next step that must be recorded on time: to be logged, or to start the clock."""
+        steps, _, replay_from = self._recorder.position
+        logged = next_multiple(steps, self._config.log_every)
+        warm = replay_from + self._config.warmup_steps
+        return min(logged, warm) if steps < warm else logged
+
+    def _next_pause(self) -> int:
+        if self._stop or self._ending() is not None:
+            return 0
+        return min(self._checkpoints.due_at(), self._evaluations.due_at())
 
     def _ending(self) -> BaseException | None:
         """What the callbacks want the run to end with."""
         return self._recorder.callbacks.ending(finishing=self._recorder.position.ends(self._config))
 
-    def _evaluation_due(self, steps: int) -> bool:
-        every, evaluated = self._config.eval.every, self._recorder.directory.metrics.evaluated
-        return every > 0 and steps // every > evaluated // every and steps < self._config.steps
+    def _poll(self) -> None:
+        self._checkpoints.poll()
+        self._evaluations.poll()
 
     def _save_stop_or_evaluate(self, *, pretraining: bool = False) -> None:
         """Do whatever is due while no round is under way."""
-        position = self._recorder.position
+        config, position = self._config, self._recorder.position
         # Saving comes first, so that an interrupted evaluation loses nothing.
-        due = self._timer.due(position.steps, pretraining=pretraining) or position.ends(
-            self._config
-        )
-        if due and position != self._saved_at:
+        due = position.steps >= self._checkpoints.due_at(pretraining=pretraining)
+        if (due or position.ends(config)) and position != self._checkpoints.saved_at:
             self._save()
         self._stop_if_asked()
-        if self._evaluation_due(position.steps):
-            score = evaluation.describe(self._evaluate())
-            self._display.say(f"score at step {position.steps:,}: {score}")
+        if self._evaluations.due_at() <= position.steps < config.steps:
+            self._evaluations.begin()
             self._stop_if_asked()
+
+    def _while_evaluating(self) -> None:
+        self._recorder.note_progress()
+        self._checkpoints.poll()
+        self._stop_if_asked()
 
     def _stop_if_asked(self) -> None:
         if not self._stop and self._ending() is None:
             return
-        if self._recorder.position != self._saved_at:
+        if self._recorder.position != self._checkpoints.saved_at:
             self._save()
+        self._checkpoints.finish()
         if not self._stop and (ending := self._ending()) is not None:
             raise ending
         self._stop.leave()
 
     def _save(self) -> None:
-        began, recorder, position = time.monotonic(), self._recorder, self._recorder.position
-        state = recorder.counters.state() | self._provenance.state()
-        folder, spared = recorder.directory.checkpoints, recorder.summary.finished_steps
-        digest = saving.save(self._workers, self._config, folder, position, state, spared)
-        seconds = time.monotonic() - began
-        self._saved_at = position
-        self._timer.saved(position.steps, seconds)
-        recorder.add_checkpoint(digest, seconds)
-
-    def _evaluate(self) -> dict[str, Any]:
-        config, recorder, workers, score = self._config, self._recorder, self._workers, None
-        weights, steps = workers.learner.call("weights").result(), recorder.position.steps
-        with recorder.counters.clock_stopped():
-            while score is None:
-                evaluator = workers.evaluator
-                try:
-                    for _ in evaluation.play_episodes(
-                        evaluator, weights, steps, config, self._display
-                    ):
-                        recorder.note_progress()
-                        self._stop_if_asked()
-                    score = evaluator.call("score").result()
-                except Fault as fault:
-                    if fault.role != "evaluator":
-                        raise
-                    workers.replace_evaluator(fault)
-            # This comes first, since an evaluation that has been logged is not repeated.
-            self._keep_if_best(score)
-        recorder.add_evaluation(score)
-        return score
-
-    def _keep_if_best(self, score: dict[str, Any]) -> None:
-        config, recorder, best = self._config, self._recorder, self._recorder.summary.best
-        is_best = config.eval.every > 0 if best is None else score["mean"] > best.score.mean
-        if is_best:
-            state = {"steps": recorder.position.steps, "score": score} | self._provenance.state()
-            path = recorder.directory.path
-            recorder.summary.best = saving.save_as_best(self._workers, config, path, state)
-            recorder.write_summary()
+        state, arrays = self._evaluations.state()
+        self._checkpoints.save(state | self._provenance.state(), arrays)

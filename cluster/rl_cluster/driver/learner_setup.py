@@ -1,8 +1,10 @@
 """Building the learner. This runs in its process, because the driver cannot see its hardware."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+from rl_cluster.runtimes.base import Callee
 from rl_learner import Learner
 from rl_replay import PriorityIndex, ShardedReplay, Streams
 from rl_repr.compute import hardware
@@ -17,13 +19,16 @@ from rl_repr.errors import ConfigError
 def make_learner(
     config: RunConfig,
     spec: EnvSpec,
-    replay: Callable[[], Any],
+    shards: Mapping[range, Callee],
     precision: str | None,
     device: Device,
     threads: int | None,
+    *,
+    lends: bool,
 ) -> Learner:
     config = with_precision(config, precision, device)
-    return Learner(config, spec, replay, device=device, threads=threads)
+    replay = partial(make_replay, config, {ids: shard.call for ids, shard in shards.items()})
+    return Learner(config, spec, replay, device=device, threads=threads, lends=lends)
 
 
 def with_precision(config: RunConfig, precision: str | None, device: Device) -> RunConfig:

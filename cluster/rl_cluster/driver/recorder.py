@@ -76,7 +76,7 @@ class Recorder:
         if round_.stop == self._config.steps or round_.passes_multiple_of(self._config.log_every):
             self.directory.metrics.add(line := self.counters.take_line())
             self.write_summary()
-            self._call_back("on_log", metrics=line)
+            self._call_back("on_log", self.position, metrics=line)
 
     def add_slice(self, one: Slice, trained: Trained) -> None:
         line = self.counters.add_slice(one.updates, trained)
@@ -86,22 +86,23 @@ class Recorder:
             self.display.warn(warning)
             self.summary.warning = warning
             self.write_summary()
-        self._call_back("on_log", metrics=line)
+        self._call_back("on_log", self.position, metrics=line)
 
-    def add_evaluation(self, score: Mapping[str, Any]) -> None:
-        if self.directory.metrics.evaluated != self.position.steps:
-            scores = {f"eval/{name}": score[name] for name in ("mean", "std", "capped")}
-            scores |= info_metrics("eval", score.get("info", {}))
-            self.directory.metrics.add(self.counters.totals() | scores)
-        self._call_back("on_evaluation", score=score)
+    def add_evaluation(self, totals: Mapping[str, int], score: Mapping[str, Any]) -> None:
+        """`totals` are those of the step whose weights were played."""
+        scores = {f"eval/{name}": score[name] for name in ("mean", "std", "capped")}
+        scores |= info_metrics("eval", score.get("info", {}))
+        metrics = self.directory.metrics
+        metrics.release(None if metrics.evaluated == totals["steps"] else {**totals, **scores})
+        self._call_back("on_evaluation", self.position._replace(steps=totals["steps"]), score=score)
 
-    def add_checkpoint(self, weights_sha256: str, seconds: float) -> None:
+    def add_checkpoint(self, position: Position, weights_sha256: str, seconds: float) -> None:
         total = self.summary.checkpoint.total_seconds + seconds
-        newest = NewestCheckpoint(steps=self.position.steps, seconds=seconds, total_seconds=total)
+        newest = NewestCheckpoint(steps=position.steps, seconds=seconds, total_seconds=total)
         self.summary.checkpoint, self.summary.weights_sha256 = newest, weights_sha256
         self.write_summary()
-        name = name_at(self.position.steps, self.position.pretrained)
-        self._call_back("on_checkpoint", checkpoint=self.directory.checkpoints / name)
+        name = name_at(position.steps, position.pretrained)
+        self._call_back("on_checkpoint", position, checkpoint=self.directory.checkpoints / name)
 
     def add_notice(self, text: str) -> bool:
         """Warn once, however many learners report the same thing. Returns whether it was new."""
@@ -145,9 +146,9 @@ class Recorder:
         why = restart.cause.rstrip(".")
         self.display.warn(f"The {fault.worker} failed at step {restart.steps:,}. {why}. {remedy}")
 
-    def _call_back(self, name: str, **details: Any) -> None:
+    def _call_back(self, name: str, position: Position, **details: Any) -> None:
         with self.counters.clock_stopped():
-            self.callbacks.call(name, self.directory.path, self.position, **details)
+            self.callbacks.call(name, self.directory.path, position, **details)
 
     def _recorded(self) -> Recorded:
         return Recorded(self.summary.status, self.summary.restarts, self.directory.metrics.latest)

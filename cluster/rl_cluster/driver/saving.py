@@ -1,12 +1,12 @@
 """Saving the workers' state and restoring it. Only the driver touches the disk."""
 
 import json
-import time
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from rl_cluster.driver.schedule import Position
@@ -15,51 +15,26 @@ from rl_cluster.runtimes.base import Future, Worker
 from rl_repr.config import RunConfig
 from rl_repr.experience import sha256
 from rl_repr.recipes import schema
-from rl_repr.runs import checkpoint
 from rl_repr.runs.best import save_best
-from rl_repr.runs.checkpoint import Checkpoint, name_at
+from rl_repr.runs.checkpoint import Checkpoint
 from rl_repr.runs.summary import Best
 
 # Replay travels in pieces of this size before compression, a few at a time.
 _PIECE_BYTES = 16 * 2**20
 _IN_FLIGHT = 4
 
-_LEAST_SECONDS_BETWEEN = 120
-# Half of the 2% allowed, since a filling replay costs more at the next checkpoint than at the last.
-_SHARE_OF_TIME = 0.01
 
-
-class SaveTimer:
-    """Says when a checkpoint is due: by `checkpoint.every`, or else by what the last one cost."""
-
-    def __init__(self, config: RunConfig, steps: int) -> None:
-        self._every = config.checkpoint.every
-        self.saved(steps, seconds=0)
-
-    def saved(self, steps: int, seconds: float) -> None:
-        self._steps = steps
-        self._next = time.monotonic() + max(_LEAST_SECONDS_BETWEEN, seconds / _SHARE_OF_TIME)
-
-    def due(self, steps: int, *, pretraining: bool = False) -> bool:
-        """Pretraining takes no steps, so there the clock always decides."""
-        if self._every and not pretraining:
-            return steps // self._every > self._steps // self._every
-        return time.monotonic() >= self._next
-
-
-def save(
+def snapshot(
     workers: Workers,
     config: RunConfig,
-    folder: Path,
     position: Position,
     own_state: dict[str, Any],
-    spared: Container[int] = (),
-) -> str:
-    """Write a checkpoint into a run's `checkpoints` folder, and return its networks' digest.
+    own_arrays: dict[str, dict[str, np.ndarray]],
+) -> tuple[str, Iterator[tuple[str, bytes]]]:
+    """Return the networks' digest and a checkpoint's files. Training must wait for the last one.
 
     Args:
-        own_state: The driver's own entries for `state.json`.
-        spared: The steps of checkpoints that are never pruned.
+        own_state, own_arrays: The driver's own entries for `state.json`, and its files of arrays.
     """
     networks, arrays, learner = workers.learner.call("save").result()
     digest = sha256(networks)
@@ -68,8 +43,8 @@ def save(
 
     def files() -> Iterator[tuple[str, bytes]]:
         yield "state.json", json.dumps(state, indent=2).encode()
-        yield "networks.safetensors", safetensors.numpy.save(networks)
-        yield "learner.safetensors", safetensors.numpy.save(arrays)
+        for name, contents in {"networks": networks, "learner": arrays, **own_arrays}.items():
+            yield f"{name}.safetensors", safetensors.numpy.save(contents)
         pending: deque[tuple[str, Future]] = deque()
         for name, shard, env_id, steps in _pieces(workers, config, position.steps):
             pending.append((name, shard.call("export", env_id, steps)))
@@ -78,18 +53,15 @@ def save(
                 yield name, piece.result()
         yield from ((name, piece.result()) for name, piece in pending)
 
-    path = folder / name_at(position.steps, position.pretrained)
-    checkpoint.save(path, files(), keep=config.checkpoint.keep, spared=spared)
-    return digest
+    return digest, files()
 
 
 def save_as_best(
-    workers: Workers, config: RunConfig, directory: Path, own_state: dict[str, Any]
+    config: RunConfig, directory: Path, networks: dict[str, np.ndarray], own_state: dict[str, Any]
 ) -> Best:
-    """Keep the learner's networks as the run's best. `own_state` has their `steps` and `score`."""
-    version, networks = workers.learner.call("networks").result()
-    state = {"settings": schema.as_tree(config), "version": version}
-    return save_best(directory, networks, state | {"weights_sha256": sha256(networks)} | own_state)
+    """Keep these networks as the run's best. `own_state` has their `steps` and `score`."""
+    state = {"settings": schema.as_tree(config), "weights_sha256": sha256(networks)}
+    return save_best(directory, networks, state | own_state)
 
 
 def restore(workers: Workers, config: RunConfig, saved: Checkpoint) -> None:

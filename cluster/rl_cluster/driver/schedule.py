@@ -37,11 +37,15 @@ class Round(NamedTuple):
         return period > 0 and self.stop // period > self.start // period
 
 
+def next_multiple(steps: int, period: int) -> int:
+    return steps - steps % period + period
+
+
 def rounds(config: RunConfig, position: Position = START) -> Iterator[Round]:
     """The rounds left. The last is cut short to meet the budget; a larger budget completes it."""
     start, empty = position.steps, position.replay_from
     while start < config.steps:
-        stop = min(start - start % config.round_size + config.round_size, config.steps)
+        stop = min(next_multiple(start, config.round_size), config.steps)
         yield Round(start, stop, config.updates_by(stop - empty) - config.updates_by(start - empty))
         start = stop
 

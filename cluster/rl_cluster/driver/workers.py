@@ -1,17 +1,21 @@
 """The one owner of a run's workers. It starts them, describes them and replaces them."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from rl_actors import Collector, Evaluator
-from rl_cluster.driver.learner_setup import make_learner, make_replay
+from rl_cluster.driver.crew import Crew
+from rl_cluster.driver.learner_setup import make_learner
+from rl_cluster.driver.loop import Loop
 from rl_cluster.driver.provenance import Provenance, changed_code, code_of
 from rl_cluster.driver.recorder import Recorder
-from rl_cluster.faults.errors import Fault
+from rl_cluster.driver.schedule import START, Position
+from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.supervision import Supervisor
+from rl_cluster.placement.flags import OWN_RAY
 from rl_cluster.placement.plan import Plan
-from rl_cluster.runtimes.base import Runtime, Worker
+from rl_cluster.runtimes.base import Callee, Runtime, Worker
+from rl_cluster.runtimes.in_process import Direct
 from rl_replay import Shard
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec, rendering
@@ -19,12 +23,18 @@ from rl_repr.runs.checkpoint import Checkpoint, load_newest_whole
 from rl_repr.runs.summary import Role
 from rl_repr.user_code import changed_files
 
+# On Ray, the driver calls this many collectors at most. More are split into crews.
+CREW_SIZE = 16
+
 
 class Workers:
     """A learner, an evaluator, collectors and shards. The last two are keyed by environment ids.
 
     A collector or the evaluator holds no state of the run's, so it is replaced alone. When the
     learner or a shard fails, all are replaced and the run rolls back to its newest checkpoint.
+
+    Roles that only take turns run *together*: in the learner's process, with the loop itself, so
+    that a round costs no message.
 
     Args:
         recorder: Records the workers and their faults. Without one, no worker is ever replaced.
@@ -48,6 +58,7 @@ class Workers:
         self._recorder, self._supervisor = recorder, supervisor or Supervisor()
         self._provenance = provenance or Provenance({})
         self._groups = {config.envs_of(ids): ids for ids in plan.collector_groups}
+        self._together = plan.takes_turns or plan.placement.inline
         self._spawn_all()
 
     def __iter__(self) -> Iterator[Worker]:
@@ -82,18 +93,39 @@ class Workers:
             self._recorder.add_workers(workers, roles, env_ids)
         return roles
 
-    def replace_collector(self, fault: Fault, env_ids: range, steps: int) -> None:
-        """Start another, with new episodes, that goes on after the run's first `steps` steps."""
-        old, groups = self.collectors[env_ids], self._groups[env_ids]
-        self.collectors[env_ids] = self._replace(fault, old, Collector, groups, steps)
+    def start_loop(self, start: Position = START) -> Callee:
+        """Build the `Loop`, once the workers are in the state that it starts from."""
+        collectors = list(self.collectors.items())
+        size = CREW_SIZE if self._plan.placement.address else len(collectors)
+        crews, self._crew_of = [], {}
+        for first in range(0, len(collectors), size):
+            members = dict(collectors[first : first + size])
+            name, apart = f"crew {len(crews)}", size < len(collectors)
+            crews.append(self._helper(name, Crew, members, self.shards, own_process=apart))
+            self._crew_of |= dict.fromkeys(members, crews[-1])
+        for helper in self._helpers:
+            helper.process().result()
+        return self._helper("loop", Loop, self._config, self.learner, crews, start)
+
+    def replace_collector(self, fault: Fault, steps: int) -> None:
+        """Start another, with new episodes, after the run's first `steps`. Raise others' faults."""
+        for env_ids, old in self.collectors.items():
+            if old.name == fault.worker:
+                new = self._replace(fault, old, Collector, self._groups[env_ids], steps)
+                self.collectors[env_ids] = new
+                return self._crew_of[env_ids].call("replace", env_ids, new).result()
+        raise fault
 
     def replace_evaluator(self, fault: Fault) -> None:
+        """Start another. Raise others' faults."""
         self.evaluator = self._replace(fault, self.evaluator, Evaluator)
 
     def roll_back(self, fault: Fault) -> Checkpoint | None:
         """Replace every worker, and return the checkpoint that the new ones must restore."""
         recorder = self._raise_if_fatal(fault)
         self._kill_all()
+        if isinstance(fault.error, WorkerLost) and not self._plan.placement.inline:
+            self._together = False  # a simulator may have crashed it, and will now crash alone
         saved = load_newest_whole(recorder.directory.checkpoints, recorder.display.warn)
         recorder.add_rollback(fault, saved)
         self._spawn_all()
@@ -105,18 +137,20 @@ class Workers:
             call.result()
 
     def _spawn_all(self) -> None:
+        self._helpers: list[Worker] = []
         config, spec, spawn = self._config, self.spec, self._runtime.spawn
         layout = {"frame_shape": spec.stored_shape, "frame_dtype": spec.frame_dtype}
         layout |= {"ring": config.ring_per_env, "clip": config.clip_spec}
+        beside = self._together or self._plan.placement.address is None
         self.shards = {
-            env_ids: spawn(f"shard {index}", Shard, env_ids, **layout)
+            env_ids: spawn(f"shard {index}", Shard, env_ids, beside_learner=beside, **layout)
             for index, env_ids in enumerate(self._plan.shard_envs)
         }
-        replay = partial(make_replay, config, {ids: one.call for ids, one in self.shards.items()})
         # By keyword, since a cluster's runtime replaces the device with the one it reserved.
         hardware = {"device": self._plan.placement.device, "threads": self._plan.placement.threads}
-        precision = self._provenance.precision
-        self.learner = spawn("learner", make_learner, config, spec, replay, precision, **hardware)
+        setup = config, spec, self.shards, self._provenance.precision
+        lends = self._together and config.lag == 0
+        self.learner = spawn("learner", make_learner, *setup, lends=lends, **hardware)
         steps = self._recorder.position.steps if self._recorder else 0
         self.collectors = {
             env_ids: self._spawn_actor(f"collector {index}", Collector, groups, steps)
@@ -125,15 +159,24 @@ class Workers:
         self.evaluator = self._spawn_actor("evaluator", Evaluator)
 
     def _spawn_actor(self, name: str, kind: type, *args: Any) -> Worker:
-        renderer = self._provenance.renderer
-        return self._runtime.spawn(name, kind, self._config, self.spec, *args, renderer=renderer)
+        beside, renderer = self._together and kind is Collector, self._provenance.renderer
+        return self._runtime.spawn(
+            name, kind, self._config, self.spec, *args, beside_learner=beside, renderer=renderer
+        )
+
+    def _helper(self, name: str, kind: type, *args: Any, own_process: bool = False) -> Callee:
+        """Build a part of the loop: beside roles that are together, or else here."""
+        if not (self._together or own_process):
+            return Direct(kind(*args))
+        self._helpers.append(self._runtime.spawn(name, kind, *args, beside_learner=self._together))
+        return self._helpers[-1]
 
     def _kill_all(self) -> None:
-        for worker in self:
+        for worker in (*self, *self._helpers):
             worker.kill()
 
     def _replace(self, fault: Fault, worker: Worker, kind: type, *args: Any) -> Worker:
-        while True:
+        while fault.worker == worker.name:
             self._raise_if_fatal(fault).add_replacement(fault)
             worker.kill()
             worker = self._spawn_actor(worker.name, kind, *args)
@@ -142,6 +185,7 @@ class Workers:
                 return worker
             except Fault as again:
                 fault = again
+        raise fault
 
     def _raise_if_fatal(self, fault: Fault) -> Recorder:
         """Raise unless the run may recover from this fault. Returns the recorder, to note it."""
@@ -149,8 +193,9 @@ class Workers:
             raise fault
         self._supervisor.reached(recorder.position.steps, recorder.position.pretrained)
         self._supervisor.allow(fault)
-        # On a private Ray, a new worker would import the user's files as they are now.
-        private_ray = not self._plan.placement.inline and self._plan.placement.address is None
-        if private_ray and (changed := changed_files(self._provenance.code, code_of(self._config))):
+        # A new process on this machine would import the user's files as they are now.
+        placement = self._plan.placement
+        local = placement.runtime == "local" or placement.address == OWN_RAY
+        if local and (changed := changed_files(self._provenance.code, code_of(self._config))):
             raise changed_code(recorder.directory.path, changed)
         return recorder

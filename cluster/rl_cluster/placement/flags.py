@@ -17,6 +17,7 @@ from rl_repr.settings import Settings
 
 WAIT = 600  # seconds, unless `wait` is given
 MOST_SECONDS = 10**9  # timers overflow not far beyond this
+OWN_RAY = "local"  # the address that asks for a private Ray, as in `ray.init`
 REDIS_VARIABLE = "RL_REPR_REDIS_URL"
 
 
@@ -31,8 +32,12 @@ class Placement(Settings):
         None, "Use N collectors. The default is one for each core, or 1 in a sweep.", ge=1
     )
     shards: int = _flag(1, "Split replay into N shards, at most one for each environment.", ge=1)
-    inline: bool = _flag(False, "Run every worker in this process, without Ray.")
-    address: str | None = _flag(None, "Join the Ray cluster at HOST:PORT, or auto.", min_length=1)
+    inline: bool = _flag(False, "Run every worker in this process.")
+    address: str | None = _flag(
+        None,
+        "Join the Ray cluster at HOST:PORT, or auto. local starts a private Ray for one run.",
+        min_length=1,
+    )
     device: Device = _flag("auto", "Train on this device. auto takes cuda if it works, else cpu.")
     threads: int | None = _flag(
         None,
@@ -71,6 +76,10 @@ class Placement(Settings):
     mlflow: str | None = _flag(
         None, "Also send the metrics to this MLflow experiment.", min_length=1
     )
+
+    @property
+    def runtime(self) -> str:
+        return "inline" if self.inline else "local" if self.address is None else "ray"
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:

@@ -17,7 +17,7 @@ from rl_repr.errors import ConfigError
 # A step's action, reward, flags, version and priority, rounded up.
 _BYTES_BESIDE_FRAME = 32
 
-# The CPUs asked of Ray. Shards mostly wait, and the evaluator works while the learner is idle.
+# The CPUs asked of Ray. Shards and crews mostly wait, and the evaluator seldom works.
 LEARNER_CPUS, COLLECTOR_CPUS = 1, 0.5
 
 
@@ -31,7 +31,7 @@ class Plan:
         shard_envs: Each shard's environment ids.
         replay_bytes: The most memory that replay takes within the run's budget.
         replay_settings: The names of the settings that decide `replay_bytes`.
-        takes_turns: Whether one collector alternates with the learner, and so belongs beside it.
+        takes_turns: Whether one collector alternates with the learner, and so shares its process.
         user_modules: The user's own modules that the settings name.
         device_warning: Why `auto` has passed over this machine's GPU.
     """

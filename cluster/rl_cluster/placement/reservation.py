@@ -41,7 +41,7 @@ class Reservation:
     """A run's placement group.
 
     Attributes:
-        bundles: Each worker's bundle in the group, by the worker's name.
+        bundles: Each worker's bundle in the group, by the worker's name. Crews take the first.
         gpu_ids: The id of the learner's GPU, by the id of its node.
     """
 
@@ -53,7 +53,7 @@ class Reservation:
 
     def options(self, name: str) -> dict[str, Any]:
         """Return Ray's options for that worker. The group holds its CPUs and memory."""
-        role, bundle = name.partition(" ")[0], self.bundles[name]
+        role, bundle = name.partition(" ")[0], self.bundles.get(name, 0)
         strategy: Any = PlacementGroupSchedulingStrategy(self.group, bundle)
         if role == "collector":  # if its node is lost, it should crowd another rather than wait
             node = ray.util.placement_group_table(self.group)["bundles_to_node_id"][bundle]
@@ -128,7 +128,7 @@ def _lay_out(
     spare = min(host.get("CPU", 0), _total(nodes, "CPU") - collectors * COLLECTOR_CPUS)
     cpus = max(LEARNER_CPUS, min(plan.placement.threads or 0, math.floor(spare)))
     bundles: list[Resources] = [{"CPU": cpus, "GPU": gpus, "memory": 0}]
-    places = {"learner": 0, "evaluator": 0}  # the evaluator works while the learner is idle
+    places = {"learner": 0, "evaluator": 0}
     room = [node.get("memory", 0) for node in (host, *(one for one in nodes if one is not host))]
     for index, size in enumerate(plan.shard_bytes):
         node = next((node for node, left in enumerate(room) if size <= left), None)

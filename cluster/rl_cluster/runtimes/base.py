@@ -1,24 +1,31 @@
 """The interface through which the driver starts workers and calls them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from rl_cluster.runtimes.stopwatch import Usage
 
 
-class Future(Protocol):
+class Future(ABC):
     """The result of a call. Passed as an argument of another call, it stands for its value."""
 
+    @abstractmethod
     def result(self) -> Any:
         """Wait for the value for as long as its worker makes progress, or raise a `Fault`."""
 
 
-class Worker(Protocol):
-    """A plain object in this process or another. One caller's calls run in order."""
+class Callee(Protocol):
+    def call(self, method: str, *args: Any) -> Future: ...
+
+
+class Worker(Callee, Protocol):
+    """A plain object in this process or another. One caller's calls run in order.
+
+    Passed to a worker in its own process, it is called there like a function.
+    """
 
     name: str
-
-    def call(self, method: str, *args: Any) -> Future: ...
 
     def call_for_pair(self, method: str, *args: Any) -> tuple[Future, Future]:
         """Split a method's two results, so that the large one need not pass the driver."""
@@ -30,9 +37,20 @@ class Worker(Protocol):
         """Return its usage at its last heartbeat, or None if it has not started or was killed."""
 
     def kill(self) -> None:
-        """End the worker, whatever state it is in."""
+        """End the worker, whatever state it is in. The learner takes those beside it along."""
 
 
 class Runtime(Protocol):
-    def spawn(self, name: str, kind: Callable[..., Any], *args: Any, **kwargs: Any) -> Worker:
-        """Build `kind(*args, **kwargs)` where it belongs. Its name starts with its role."""
+    def spawn(
+        self,
+        name: str,
+        kind: Callable[..., Any],
+        *args: Any,
+        beside_learner: bool = False,
+        **kwargs: Any,
+    ) -> Worker:
+        """Build `kind(*args, **kwargs)` where it belongs. Its name starts with its role.
+
+        Args:
+            beside_learner: It shares the learner's process, and has none of its own.
+        """

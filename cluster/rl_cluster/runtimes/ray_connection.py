@@ -15,6 +15,7 @@ from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
 from rl_cluster.placement import ray_job
+from rl_cluster.placement.flags import OWN_RAY
 from rl_cluster.runtimes.ray_cleanup import cleanup_if_killed
 from rl_cluster.runtimes.ray_directory import ray_directory
 from rl_cluster.runtimes.user_modules import staged_modules
@@ -27,7 +28,7 @@ _TOKEN = secrets.token_hex(32)
 
 @contextmanager
 def private_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
-    """Start a Ray for one run or sweep, which listens on loopback alone and contacts nothing.
+    """Start a Ray for one run, which listens on loopback alone and contacts nothing.
 
     Left alone, Ray listens on every interface, finds its address by a route to a public DNS
     server, and asks the cloud metadata service where it is. It also counts GPUs that torch
@@ -81,8 +82,8 @@ def existing_ray(address: str, user_modules: Iterable[str] = ()) -> Iterator[Non
     if ray.is_initialized():
         yield
         return
-    if address == "local":
-        raise ConfigError("--address local names no cluster. Leave --address out for a local run.")
+    if address == OWN_RAY:
+        raise ConfigError("--address local is for a single run. Leave --address out.")
     if "://" in address:
         raise ConfigError(
             "--address takes auto or HOST:PORT, on one of the cluster's nodes. From elsewhere, "

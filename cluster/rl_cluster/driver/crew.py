@@ -1,0 +1,48 @@
+"""Running some collectors for a round, and passing their steps to the shards."""
+
+from collections.abc import Mapping
+
+from rl_actors.collector import Collected
+from rl_cluster.runtimes.base import Future, Worker
+
+
+class Crew:
+    """Some collectors and all the shards, each by its environments' ids.
+
+    On a large cluster every crew has a process of its own, so the driver calls only the crews.
+    """
+
+    def __init__(self, collectors: Mapping[range, Worker], shards: Mapping[range, Worker]) -> None:
+        self._collectors, self._calls = dict(collectors), dict[range, tuple[Future, Future]]()
+        self._senders = {
+            shard: senders
+            for held, shard in shards.items()
+            if (senders := [ids for ids in collectors if _overlap(ids, held)])
+        }
+
+    def collect(self, weights: list[Future], steps: int) -> tuple[list[Collected], list[Future]]:
+        """Play until the run has taken `steps`. Return the reports, and the shards' receipts.
+
+        Nothing is stored until every collector is done. After a fault, `replace` that collector
+        and call this again: only its share is played anew.
+
+        Args:
+            weights: One future. In a list it stays a future, so the weights go round this process.
+        """
+        for ids, collector in self._collectors.items():
+            if ids not in self._calls:
+                self._calls[ids] = collector.call_for_pair("collect", *weights, steps)
+        reports = [self._calls[ids][1].result() for ids in self._collectors]
+        calls, self._calls = self._calls, {}
+        return reports, [
+            shard.call("insert", *(calls[ids][0] for ids in senders))
+            for shard, senders in self._senders.items()
+        ]
+
+    def replace(self, env_ids: range, collector: Worker) -> None:
+        self._collectors[env_ids] = collector
+        self._calls.pop(env_ids, None)
+
+
+def _overlap(a: range, b: range) -> bool:
+    return a.start < b.stop and b.start < a.stop

@@ -1,0 +1,73 @@
+"""The program that a local run's worker processes are forked from, so that torch loads only once.
+
+The driver cannot fork them itself, since its threads and its GPU context would not survive that.
+It sends a socket for each new process. When the driver is gone, the server ends them all.
+"""
+
+import importlib
+import os
+import signal
+import socket
+import sys
+import warnings
+from contextlib import suppress
+
+from rl_cluster.faults.errors import Fault
+from rl_cluster.runtimes.channel import Channel, Parcel, receive_descriptor
+from rl_cluster.runtimes.host import Host, Report
+
+_SHARED_MODULES = ("rl_actors", "rl_cluster.driver.learner_setup", "rl_repr.agents.rainbow.agent")
+
+
+def main(driver: socket.socket) -> None:
+    # A scheduler may signal every process of a job, and the driver needs these ones to save.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    # The only threads are those of libraries that prepare for a fork.
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+    if sys.platform == "linux":  # macOS's frameworks crash in a child if they were loaded before
+        for module in _SHARED_MODULES:
+            importlib.import_module(module)
+    children = []  # They are never waited for, so no other process can take their ids.
+    with suppress(EOFError, OSError):
+        while True:
+            with socket.socket(fileno=receive_descriptor(driver)) as end:
+                if not (pid := os.fork()):
+                    driver.close()
+                    _be_a_worker(Channel(end))
+                children.append(pid)
+    for pid in children:
+        for kill in (os.kill, os.killpg):
+            with suppress(OSError):
+                kill(pid, signal.SIGKILL)
+    os._exit(0)  # unloading torch would take a second
+
+
+def _be_a_worker(driver: Channel) -> None:
+    def post(report: Report) -> None:
+        with suppress(OSError):
+            driver.send(report)
+
+    try:
+        os.setsid()  # so that whatever an environment starts can be ended with it
+        driver.send(os.getpid())
+        (name, key), _ = driver.receive()
+        host = Host(name, key, post)
+        while True:
+            _answer(driver, host, name)
+    finally:
+        os._exit(1)
+
+
+def _answer(driver: Channel, host: Host, name: str) -> None:
+    (method, results), parcels = driver.receive()
+    try:
+        value = getattr(host, method)(*(parcel.open() for parcel in parcels))
+        label, answers = "done", [Parcel.of(one) for one in (value if results > 1 else [value])]
+    except Exception as error:
+        fault = error if isinstance(error, Fault) else Fault(name, error)
+        label, answers = "failed", [Parcel.of(fault)]
+    driver.send(label, *answers)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])))
