@@ -134,4 +134,4 @@ def test_an_installed_copy_trains_through_ray(tmp_path, source):
     assert output(python, "-c", WHERE).startswith(str(packages))
     summary = json.loads(output(prefix / "bin/rl-repr", *TRAIN.split()))
     assert (summary["status"], summary["updates"]) == ("finished", 20)
-    assert (summary["placement"]["runtime"], summary["placement"]["shards"]) == ("ray", 2)
+    assert (summary["placement"]["runtime"], summary["placement"]["shards"]) == ("local", 2)

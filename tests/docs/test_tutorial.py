@@ -40,7 +40,7 @@ def test_the_tutorial_does_what_it_says():
     here = Path("runs/tutorial")
 
     baseline = json.loads((here / "runs/baseline/summary.json").read_text())
-    assert baseline["placement"]["runtime"] == "ray"
+    assert baseline["placement"]["runtime"] == "local"
     assert baseline["score"]["mean"] >= 9  # of 10; random play scores 2
     assert "over 20 game(s)\nRun directory: runs/baseline\n" in done.stdout
     assert (here / "catch.gif").read_bytes().startswith(b"GIF")

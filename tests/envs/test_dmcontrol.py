@@ -183,7 +183,7 @@ def test_without_a_renderer_one_error_names_the_libraries_and_state_still_trains
 
 
 @pytest.mark.slow
-def test_psrl_on_headless_ray_workers_gives_the_inline_weights(train):
+def test_psrl_on_headless_workers_gives_the_inline_weights(train):
     arguments = (
         "psrl --env cartpole-swingup --preset smoke --envs 2 --steps 231 --threads 1 --device cpu"
     )
@@ -191,13 +191,13 @@ def test_psrl_on_headless_ray_workers_gives_the_inline_weights(train):
         "train", *arguments.split(), "--collectors", 2, "--shards", 2, "--json", env=HEADLESS
     )
     assert result.returncode == 0, result.stderr
-    on_ray = json.loads(result.stdout)
+    apart = json.loads(result.stdout)
     inline = train("psrl", env="cartpole-swingup", envs=2, steps=231).summary
-    assert (on_ray["placement"]["runtime"], on_ray["updates"]) == ("ray", 31)
-    assert on_ray["weights_sha256"] == inline["weights_sha256"]
-    assert on_ray["score"] == inline["score"]
-    actors = [on_ray["placement"]["roles"][name] for name in ("evaluator", "collector 1")]
-    assert {actor["renderer"] for actor in actors} == {on_ray["renderer"]}
+    assert (apart["placement"]["runtime"], apart["updates"]) == ("local", 31)
+    assert apart["weights_sha256"] == inline["weights_sha256"]
+    assert apart["score"] == inline["score"]
+    actors = [apart["placement"]["roles"][name] for name in ("evaluator", "collector 1")]
+    assert {actor["renderer"] for actor in actors} == {apart["renderer"]}
 
 
 BRIEF = {

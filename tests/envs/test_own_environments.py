@@ -39,7 +39,7 @@ def test_a_module_in_the_current_directory_loads_in_fresh_workers():
     result = run_command(*arguments.split())
     assert result.returncode == 0, result.stderr
     summary = json.loads(result.stdout)
-    assert (summary["placement"]["runtime"], summary["updates"]) == ("ray", 20)
+    assert (summary["placement"]["runtime"], summary["updates"]) == ("local", 20)
     assert summary["score"]["returns"] == [20, 20]
 
 

@@ -44,12 +44,12 @@ def examples(own_directory, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
 
-def test_the_examples_train_on_ray_as_they_do_inline(train):
+def test_the_examples_train_by_default_as_they_do_inline(train):
     flags = "--preset smoke --steps 230 --threads 1 --device cpu --out run --json"
     result = run_command("train", "hover.yaml", *flags.split(), "objectives.inverse.hidden_size=7")
     assert result.returncode == 0, result.stderr
     summary = json.loads(result.stdout)
-    assert summary["placement"]["runtime"] == "ray"
+    assert summary["placement"]["runtime"] == "local"
     assert (
         summary["departures"].items()
         >= {"objectives.inverse.hidden_size": 7, "encoder.width": 24}.items()

@@ -18,12 +18,12 @@ def printed(line):
 
 
 @pytest.mark.slow
-def test_it_learns_catch_on_ray_across_a_resume_and_exports():
+def test_it_learns_catch_across_a_resume_and_exports():
     for name in ("dqn.py", "dqn.yaml"):
         shutil.copy(EXAMPLES / name, name)
     early = printed("train dqn.yaml --steps 600 --threads 1 --out run")
     assert early["score"]["mean"] < 9
     summary = printed("resume run --steps 3000 --threads 1")
-    assert (summary["placement"]["runtime"], summary["updates"]) == ("ray", 2500)
+    assert (summary["placement"]["runtime"], summary["updates"]) == ("local", 2500)
     assert summary["score"]["mean"] >= 9  # of 10; blind play gets 2
     assert [*printed("export run")["outputs"]] == ["action", "q_values", "next_stack"]

@@ -1,5 +1,6 @@
 """Environments and objectives that go wrong on cue. A cue is a file in the current directory."""
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from rl_cluster.runtimes.host import Host
 from rl_repr.envs.toy import Catch
 from rl_repr.objectives import Objective
 
@@ -20,7 +22,7 @@ def once(cue):
 
 
 class Cued(Catch):
-    """Its cues take effect from its 50th step, and each step adds a byte to `played`."""
+    """Most cues take effect from its 50th step, and each step adds a byte to `played`."""
 
     def __init__(self):
         super().__init__()
@@ -33,6 +35,13 @@ class Cued(Catch):
             file.write(".")
         self._steps += 1
         time.sleep(0.02 * Path("slow").exists())
+        if Host.current and "evaluator" in Host.current.workers:
+            while Path("hold-evaluator").exists():
+                time.sleep(0.1)
+            if once("evaluator-crashes-once"):
+                os._exit(1)
+        elif self._steps >= 50 and Host.current and Path("crash").exists():
+            os._exit(1)
         if self._steps >= 50:
             if once("raise-once") or Path("raise").exists():
                 raise ZeroDivisionError("the simulator fell over")

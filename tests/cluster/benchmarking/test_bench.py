@@ -54,10 +54,10 @@ def test_every_part_is_measured_at_the_recipes_ratio(cli, recipe, env, updates_p
 
 
 @pytest.mark.slow
-def test_the_table_of_a_bench_on_ray():
+def test_the_table_of_a_bench():
     done = run_command("bench", "ppo", "--env", "Catch", "--collectors", 2, *QUICK)
     assert done.returncode == 0, done.stderr
-    for text in ("Learner", "Replay", "Environment", "ray, 2 collector(s)", "Bottleneck: "):
+    for text in ("Learner", "Replay", "Environment", "local, 2 collector(s)", "Bottleneck: "):
         assert text in done.stdout
 
 
@@ -156,10 +156,17 @@ def test_shares_count_from_when_the_meter_began(inline, collectors):
         ("collector", "ppo", {"collectors": 1}, "cpu", "--collectors, up to 2"),
         ("collector", "ppo", {"collectors": 2}, "cpu", "smaller envs_per_group"),
         ("collector", "der", {}, "cpu", "--preset scale, which changes the experiment"),
-        ("shard", "ppo", {}, "cpu", "more --shards"),
-        ("shard", "der", {}, "cpu", "steps_per_round"),  # one environment cannot be split
+        ("shard", "ppo", {"address": "auto"}, "cpu", "more --shards"),
+        ("shard", "ppo", {}, "cpu", "steps_per_round"),  # they all share the learner's process
+        (
+            "shard",
+            "der",
+            {"address": "auto"},
+            "cpu",
+            "steps_per_round",
+        ),  # one environment cannot be split
         ("evaluator", "der", {}, "cpu", "--eval-episodes"),
-        ("messages", "der", {}, "cuda", "--inline"),
+        ("messages", "der", {}, "cuda", "steps_per_round"),
     ],
 )
 def test_the_advice_is_something_that_the_run_can_do(role, recipe, flags, device, advice):

@@ -120,7 +120,7 @@ def test_steps_that_a_rollback_repeats_are_reported_once(train, monkeypatch):
 
 
 @pytest.mark.slow
-def test_on_ray_a_callback_may_take_longer_than_the_patience_and_then_stop_the_run(train):
+def test_a_callback_may_take_longer_than_the_patience_and_then_stop_the_run(train):
     def dawdle(event):
         if event.steps == 20:
             time.sleep(7)

@@ -1,8 +1,10 @@
 """What a checkpoint holds, and going on from one."""
 
 import json
+import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +15,8 @@ import rl_cluster
 from conftest import read_metrics
 from loops import run_rounds
 from rl_cluster.driver import saving
-from rl_cluster.driver.schedule import Position
+from rl_cluster.driver.checkpoints import Checkpoints
+from rl_cluster.driver.schedule import START, Position
 from rl_cluster.driver.workers import Workers
 from rl_cluster.placement.flags import Placement
 from rl_cluster.placement.plan import make_plan
@@ -22,7 +25,7 @@ from rl_repr import ConfigError
 from rl_repr.envs import inspect_env
 from rl_repr.recipes import schema
 from rl_repr.recipes.resolution import resolve
-from rl_repr.runs.checkpoint import Checkpoint, load_newest, newest_first
+from rl_repr.runs.checkpoint import Checkpoint, load_newest, newest_first, save
 from scripted import SIZE, read
 from stored_runs import HERE, edit_summary, stored
 
@@ -71,7 +74,8 @@ def test_ten_updates_after_saving_and_loading_equal_those_without(
         # Played without lag, the last rollout is young enough to be learnt from once more.
         list(run_rounds(config.model_copy(update={"lag": 0}), workers))
         made = {"updates": config.updates_by(config.steps)}
-        saving.save(workers, config, Path("checkpoints"), Position(config.steps), made)
+        _, files = saving.snapshot(workers, config, Position(config.steps), made, {})
+        save(Path("checkpoints/step-1"), files, keep=1)
         before, expected = workers.learner.call("save").result(), ten_updates(workers, config)
 
         again = schema.validate(newest(".").state["settings"])
@@ -125,8 +129,14 @@ def test_where_new_games_look_like_the_old_a_resumed_run_equals_an_unbroken_one(
 
 def test_pretraining_goes_on_from_the_slice_that_was_saved(train, monkeypatch):
     monkeypatch.setattr("rl_repr.agents.tempal.config._PAIRS_PER_SLICE", 96)
-    monkeypatch.setattr(saving.SaveTimer, "due", lambda *_, pretraining=False: pretraining)
-    whole = train("tempal", steps=128, settings={"checkpoint.keep": 9, "env.frame_size": SIZE})
+    monkeypatch.setattr("rl_cluster.driver.checkpoints._LEAST_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr("rl_cluster.driver.checkpoints._SHARE_OF_TIME", math.inf)
+    whole = train(
+        "tempal",
+        steps=128,
+        checkpoint_every=1000,
+        settings={"checkpoint.keep": 9, "env.frame_size": SIZE},
+    )
     paths = newest_first(whole.directory / "checkpoints")
     assert [Checkpoint(path).state["pretrained"] for path in paths] == [8, 6, 3, 0]
     for path in paths[:2]:
@@ -268,11 +278,12 @@ def test_the_default_interval_is_a_hundred_times_the_last_cost_and_two_minutes_a
     monkeypatch,
 ):
     now = [0]
-    monkeypatch.setattr(saving.time, "monotonic", lambda: now[0])
-    timetable = saving.SaveTimer(resolve("der", settings={"env": "Catch"}), 0)
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    config = resolve("der", settings={"env": "Catch"})
+    checkpoints = Checkpoints(config, None, SimpleNamespace(position=START), beside=False)
     for cost, wait in ((0.1, 120), (9, 900)):
-        timetable.saved(0, cost)
+        checkpoints.count_from(START, cost)
         now[0] += wait - 1
-        assert not timetable.due(10**6)
+        assert checkpoints.due_at() > config.steps
         now[0] += 1
-        assert timetable.due(1)
+        assert checkpoints.due_at() == 0

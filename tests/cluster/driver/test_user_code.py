@@ -139,7 +139,7 @@ def test_a_sweep_resumes_under_changed_code_only_when_told(train, cli):
 
 
 def test_a_worker_is_not_replaced_by_one_with_edited_code(train, monkeypatch):
-    """On a private Ray it would import the file anew. Here the inline runtime stands in for Ray."""
+    """A new process would import the file anew. Here the inline runtime stands in for those."""
     monkeypatch.setattr("rl_cluster.api.start.open_runtime", lambda *_: inline_runtime())
     fails_in_the_run = """
     def after_update(self):

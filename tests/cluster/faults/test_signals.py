@@ -52,7 +52,7 @@ def test_sigterm_saves_everything_and_a_resume_goes_on_from_there():
     assert (stored(after)[0].frames[:stop] == stored(before)[0].frames).all()
 
 
-def test_ctrl_c_on_ray_saves_leaves_no_worker_and_resumes_inline_with_its_priorities():
+def test_ctrl_c_saves_leaves_no_worker_and_resumes_inline_with_its_priorities():
     with running(f"der --env Catch --envs 2 --shards 2 --collectors 2 lag=2 {ENDLESS}") as process:
         wait_until(lambda: summary()["steps"] >= 100, process)
         for command in (
@@ -96,13 +96,15 @@ def test_a_driver_killed_while_saving_leaves_no_worker_and_a_whole_checkpoint():
         workers = process.children(recursive=True)
         role("collector 0").suspend()  # it cannot even notice
         process.kill()
-    assert len(workers) > 5
+    assert len(workers) == 3
     assert survivors(workers) == []
     saved = Checkpoint(checkpoints()[-1]).state["steps"]
 
     run = rl_cluster.resume("run", steps=saved + 30, **HERE)
 
-    assert run.summary["resumes"] == [{"steps": saved, "steps_lost": 20}]
+    (resumed,) = run.summary["resumes"]
+    assert resumed["steps"] == saved
+    assert 20 <= resumed["steps_lost"] <= 40  # training goes on while a checkpoint is written
     assert [line["steps"] for line in read_metrics(run.directory)][:-1] == list(
         range(10, saved + 31, 10)
     )

@@ -60,7 +60,7 @@ def test_lost_workers_end_a_run_only_if_it_gets_no_further():
 
 
 @pytest.mark.slow
-def test_on_ray_collectors_are_replaced_and_a_lost_shard_rolls_the_run_back():
+def test_collectors_are_replaced_and_a_lost_shard_rolls_the_run_back():
     Path("slow").touch()
     flags = "--envs 2 --collectors 2 --steps 600 --patience 6 lag=1 replay.warmup_steps=50"
     with running(f"der --env faulty:Cued-v0 {flags} --checkpoint-every 100") as process:
@@ -89,7 +89,7 @@ def test_on_ray_collectors_are_replaced_and_a_lost_shard_rolls_the_run_back():
     )
     assert (second["worker"], second["steps_lost"]) == ("collector 1", 0)
     assert "frozen" in second["cause"]
-    assert third["worker"] == "shard 0"
+    assert third["worker"] == "learner"  # whose process holds a local run's shards
     assert third["steps_lost"] == third["updates_lost"] == third["steps"] % 100 > 0
     assert (summary()["status"], summary()["steps"], summary()["updates"]) == ("finished", 600, 550)
     lines = read_metrics(Path("run"))[:-1]
@@ -98,7 +98,7 @@ def test_on_ray_collectors_are_replaced_and_a_lost_shard_rolls_the_run_back():
 
 
 @pytest.mark.slow
-def test_on_ray_collectors_wait_for_a_slow_learner_whose_nan_then_stops_the_run():
+def test_collectors_wait_for_a_slow_learner_whose_nan_then_stops_the_run():
     Path("slow-updates").touch()
     flags = "steps_per_round=5 lag=2 replay.warmup_steps=20 objectives.spoiler.type=faulty:Spoiler"
     with running(f"der --env faulty:Cued-v0 --steps 1e6 --checkpoint-every 25 {flags}") as process:

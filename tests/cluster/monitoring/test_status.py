@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote
 
@@ -38,8 +39,9 @@ def advance(run, steps=100):
 @pytest.mark.slow
 @needs("redis-server")
 def test_a_run_is_listed_outlives_its_redis_and_is_stopped_through_the_next(port, cli, monkeypatch):
-    with running(ENDLESS) as run:
+    with ExitStack() as cleanup:
         with redis_server(port, PASSWORD) as server:
+            run = cleanup.enter_context(running(ENDLESS))
             wait_until(lambda: listed()["score"] is not None, run)
             with monkeypatch.context() as elsewhere:
                 elsewhere.chdir("/")
@@ -52,6 +54,7 @@ def test_a_run_is_listed_outlives_its_redis_and_is_stopped_through_the_next(port
             server.send_signal(signal.SIGSTOP)
             advance(run)
             server.kill()
+        wait_until(lambda: "Cannot use Redis" in Path("errors.txt").read_text(), run)
         advance(run)
         gone = cli("status")
         assert (gone.returncode, f"Redis at 127.0.0.1:{port}" in gone.stderr) == (2, True)
@@ -71,7 +74,6 @@ def test_a_run_is_listed_outlives_its_redis_and_is_stopped_through_the_next(port
             assert (listed()["id"], listed()["status"]) == (found["id"], "finished")
             assert listed()["score"] == resumed.summary["score"]["mean"]
 
-    assert "Cannot use Redis" in Path("errors.txt").read_text()
     files = [file for file in Path().rglob("*") if file.is_file()]
     assert [file for file in files if b"hunter2" in file.read_bytes()] == []
     assert "hunter2" not in gone.stderr

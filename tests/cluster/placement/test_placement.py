@@ -15,7 +15,7 @@ from rl_replay.snapshot import decode
 from rl_repr.agents.registry import build_policy
 from rl_repr.compute.weights import snapshot
 from rl_repr.envs import inspect_env
-from rl_repr.experience import Weights
+from rl_repr.experience import Weights, sha256
 from rl_repr.recipes.resolution import resolve
 from spaces import CASES, Sampled
 
@@ -68,11 +68,11 @@ def test_lag_wrapped_replay_delays_and_evaluations_change_nothing(train):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["ppo", "tempal"])
-def test_on_policy_weights_are_identical_inline_and_on_ray(train, recipe):
+def test_on_policy_weights_are_identical_inline_and_in_processes(train, recipe):
     experiment = {"env": "Breakout", "steps": 403, "eval_episodes": 1}
-    inline, on_ray = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
-    assert digest(on_ray) == digest(inline)
-    assert learning_curve(on_ray) == learning_curve(inline)
+    inline, apart = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
+    assert digest(apart) == digest(inline)
+    assert learning_curve(apart) == learning_curve(inline)
     assert digest(train(recipe, **experiment, seed=1)) != digest(inline)
 
 
@@ -81,9 +81,9 @@ def test_tempal_with_lag_and_a_smaller_last_group_is_the_same_anywhere(train):
     settings = {"lag": 2, "steps_per_round": 4, "tempal": {"rollouts": 2, "random_steps": 50}}
     experiment = {"env": "scripted:SlowCatch-v0", "envs": 6, "steps": 500, "settings": settings}
     inline = train("tempal", **experiment, collectors=1)
-    on_ray = train("tempal", **experiment, **TWO_OF_EACH, eval_every=60)
-    assert digest(on_ray) == digest(inline)
-    assert learning_curve(on_ray) == learning_curve(inline)
+    apart = train("tempal", **experiment, **TWO_OF_EACH, eval_every=60)
+    assert digest(apart) == digest(inline)
+    assert learning_curve(apart) == learning_curve(inline)
 
 
 @pytest.mark.parametrize("collectors", [1, 4])
@@ -111,13 +111,21 @@ def test_collectors_play_the_learners_weights_exactly_lag_rounds_old(lag, versio
     )
     with inline_runtime() as runtime:
         workers = Workers(runtime, config, spec, make_plan(config, spec, Placement(threads=1)))
+        (shard,), (collector,) = workers.shards.values(), workers.collectors.values()
+        policy, played, digests = workers.learner.target._agent.policy, {}, []
+        act = collector.target._policy.act
+        collector.target._policy.act = lambda *inputs: (
+            played.update(snapshot(collector.target._policy)) or act(*inputs)
+        )
+        train = workers.learner.target.train
+        workers.learner.target.train = lambda *inputs: (
+            digests.append(sha256(snapshot(policy))) or train(*inputs)
+        )
         finished = list(run_rounds(config, workers))
     assert [round_.collected[0].version for round_ in finished] == versions
-    (shard,), (collector,) = workers.shards.values(), workers.collectors.values()
     stored = decode(shard.call("export", 0, range(25)).result())
     assert stored.version[::5].tolist() == versions
-    published = finished[-2 - lag].weights.result().arrays
-    np.testing.assert_equal(snapshot(collector.target._policy), published)
+    assert sha256(played) == digests[versions[-1]]
 
 
 def test_the_first_action_already_follows_the_given_weights():
@@ -146,11 +154,11 @@ def test_no_two_environments_of_two_seeds_share_a_random_stream():
 @pytest.mark.parametrize(
     "name", ["psrl with Rainbow, cameras, mask", "ppo with an LSTM, codes, MultiDiscrete, mask"]
 )
-def test_records_masks_memory_and_a_function_cross_ray_unchanged(train, name):
+def test_records_masks_memory_and_a_function_cross_processes_unchanged(train, name):
     recipe, settings = CASES[name]
     settings = {key: value for key, value in settings.items() if key != "env.id"}
     settings["envs_per_group"] = 1 if "envs" in settings else 4
     experiment = {"env": lambda **kwargs: Sampled(**kwargs), "settings": settings}
-    inline, on_ray = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
-    assert digest(on_ray) == digest(inline)
-    assert on_ray.summary["score"] == inline.summary["score"]
+    inline, apart = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
+    assert digest(apart) == digest(inline)
+    assert apart.summary["score"] == inline.summary["score"]

@@ -1,4 +1,4 @@
-"""The private Ray of a local run, and joining a cluster."""
+"""A private Ray, and joining a cluster."""
 
 import json
 import os
@@ -15,7 +15,8 @@ import ray
 
 from conftest import RL_REPR, run_command
 from rl_cluster.runtimes.ray_connection import private_ray
-from rl_cluster.runtimes.ray_worker import RayWorker
+from rl_cluster.runtimes.ray_process import RayProcess
+from rl_repr.envs.toy import Catch
 
 pytestmark = pytest.mark.slow
 
@@ -65,13 +66,13 @@ def is_loopback(text):
     not psutil.LINUX or list(psutil.net_if_addrs()) != ["lo"],
     reason="needs a loopback-only namespace, which `make test` provides",
 )
-def test_two_local_runs_stay_on_loopback_and_do_not_collide(tmp_path):
+def test_two_private_rays_stay_on_loopback_and_do_not_collide(tmp_path):
     home = tmp_path / "home"
     home.mkdir()
     Path("gated.py").write_text(GATED)
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     command = [RL_REPR, "train", "der", "--env", "gated:Gated-v0", "--preset", "smoke", "--json"]
-    command += ["--steps", "220"]
+    command += ["--steps", "220", "--address", "local"]
     options = {"env": variables | {"HOME": str(home)}, "stdout": subprocess.PIPE}
     attempts = packets_without_a_route()
 
@@ -143,17 +144,23 @@ def test_a_chosen_renderer_reaches_a_clusters_workers(two_cpu_cluster):
     assert json.loads(result.stdout)["score"]["returns"] == [1, 1]
 
 
-def test_workers_import_only_what_their_role_needs(two_cpu_cluster, train, monkeypatch):
-    modules, kill = {}, RayWorker.kill
+def test_crews_change_no_weight_and_workers_import_only_what_they_need(
+    two_cpu_cluster, train, monkeypatch
+):
+    modules, kill = {}, RayProcess.kill
 
-    def look_and_kill(worker):
-        if worker.name not in modules:
-            asked = worker._handle.__ray_call__.remote(lambda _: set(sys.modules))
-            modules[worker.name] = ray.get(asked)
-        kill(worker)
+    def look_and_kill(process):
+        modules[process.name] = ray.get(process.actor.__ray_call__.remote(lambda _: {*sys.modules}))
+        kill(process)
 
-    monkeypatch.setattr(RayWorker, "kill", look_and_kill)
-    assert train(steps=210, inline=False, address=two_cpu_cluster).summary["restarts"] == 0
+    monkeypatch.setattr(RayProcess, "kill", look_and_kill)
+    monkeypatch.setattr("rl_cluster.driver.workers.CREW_SIZE", 1)
+    settings = {"lag": 2, "steps_per_round": 3, "replay.warmup_steps": 48, "env.frame_size": 36}
+    experiment = {"envs": 3, "steps": 100, "eval_every": 60, "settings": settings}
+    placement = {"inline": False, "address": two_cpu_cluster, "collectors": 2, "shards": 2}
+    spread, inline = train(**experiment, **placement).summary, train(**experiment).summary
+    assert (spread["weights_sha256"], spread["best"]) == (inline["weights_sha256"], inline["best"])
+    assert (spread["restarts"], "crew 1" in modules) == (0, True)
     drivers = {f"rl_cluster.{name}" for name in ("driver", "api", "cli", "monitoring", "placement")}
     drivers |= {"tensorboard", "matplotlib", "typer"}
     assert "rl_replay" in modules["shard 0"]
@@ -161,6 +168,25 @@ def test_workers_import_only_what_their_role_needs(two_cpu_cluster, train, monke
     for name in ("collector 0", "evaluator"):
         assert "torch" in modules[name]
         assert modules[name] & (drivers | {"rl_learner", "rl_replay"}) == set()
+
+
+def test_a_crews_collector_is_replaced_alone(two_cpu_cluster, train, monkeypatch):
+    monkeypatch.setattr("rl_cluster.driver.workers.CREW_SIZE", 1)
+    cue = Path("raise-once").absolute()
+    cue.touch()
+
+    class FallsOnce(Catch):
+        def step(self, action):
+            if "RAY_RAYLET_PID" in os.environ:
+                with suppress(FileNotFoundError):
+                    cue.unlink()
+                    raise ZeroDivisionError
+            return super().step(action)
+
+    placement = {"inline": False, "address": two_cpu_cluster, "collectors": 2}
+    run = train(env=FallsOnce, envs=2, steps=210, eval_episodes=1, **placement).summary
+    (fault,) = run["faults"]
+    assert (fault["worker"][:-2], fault["steps_lost"], run["updates"]) == ("collector", 0, 10)
 
 
 def test_only_the_learner_gets_more_than_one_thread():
