@@ -36,11 +36,19 @@ def pick_device(request: Device) -> torch.device:
 
 
 def gpu_count(device: Device) -> int:
-    """Count the usable GPUs to declare to Ray, which hands out the first visible ones."""
+    """Count the GPUs that runs may be given: the first visible ones, as far as they are usable."""
     if device != "cuda":
         return int(device == "mps")
     cards = torch.cuda.device_count()
     return next((index for index in range(cards) if _card_fault(index)), cards)
+
+
+def gpu_ids(device: Device) -> list[str]:
+    """Name each of those as CUDA_VISIBLE_DEVICES would, to a child of this process."""
+    count = gpu_count(device) if device == "cuda" else 0
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    ids = visible.split(",") if visible else map(str, range(count))
+    return [one.strip() for one in ids][:count]
 
 
 def gpu_fault(request: Device) -> str | None:

@@ -18,6 +18,7 @@ from pairings import Pairing
 from rl_cluster.placement.flags import Placement
 from rl_cluster.placement.plan import make_plan
 from rl_cluster.runtimes.ray_directory import ray_directory
+from rl_cluster.sweeps.pool import Pool
 from rl_repr import ConfigError
 from rl_repr.compute import hardware, machine, mps
 from rl_repr.compute.devices import choose_device, gpu_count
@@ -27,6 +28,10 @@ from rl_repr.recipes.resolution import resolve
 CU126 = "sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90"
 CU130 = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"
 TOO_OLD = "The NVIDIA driver on your system is too old (found version {}). Please update your GPU"
+
+
+class Told(Exception):
+    pass
 
 
 @pytest.fixture
@@ -76,23 +81,37 @@ def host(monkeypatch, tmp_path):
 
 @pytest.fixture
 def told_to_ray(monkeypatch):
-    """What a command would start its private Ray with."""
-
-    class Told(Exception):
-        pass
+    """What a run would start its private Ray with."""
 
     def init(**options):
         raise Told(options)
 
-    def told(command, *arguments, **flags):
+    def told(**flags):
         with pytest.raises(Told) as stopped:
-            command(*arguments, env="Catch", preset="smoke", **flags)
+            rl_cluster.train("der", env="Catch", preset="smoke", address="local", **flags)
         return stopped.value.args[0]
 
     monkeypatch.setattr("ray.init", init)
     monkeypatch.setattr("ray.is_initialized", lambda: False)
     monkeypatch.setattr("ray.shutdown", lambda: None)
     return told
+
+
+@pytest.fixture
+def sweeps_pool(monkeypatch):
+    """The pool that a sweep would use, if its trials found room for three runs on a GPU."""
+
+    def run(pool, jobs, stop):
+        raise Told(pool, jobs)
+
+    def pool_of(**flags):
+        with pytest.raises(Told) as stopped:
+            rl_cluster.sweep("der", env="Catch", preset="smoke", **{"seeds": 70} | flags)
+        return stopped.value.args[0]
+
+    monkeypatch.setattr(Pool, "run", run)
+    monkeypatch.setattr("rl_cluster.sweeps.sweep.runs_per_gpu", lambda *_: 3)
+    return pool_of
 
 
 @pytest.mark.parametrize(
@@ -163,18 +182,28 @@ def test_an_old_card_beside_good_ones_is_not_declared(build):
         ([], {"cuda": None, "apple": True}, "mps", 1, 1),
         ([(8, 0)], {"error": TOO_OLD.format(12080)}, "auto", 0, 64),
         ([(7, 0)], {}, "auto", 0, 64),
-        ([(8, 0)] * 2, {}, "auto", 2, 2),
+        ([(8, 0)] * 2, {}, "auto", 2, 6),
         ([(8, 0)] * 2, {}, "cpu", 0, 64),
     ],
 )
 @pytest.mark.usefixtures("host")
-def test_ray_is_told_of_the_gpus_that_torch_will_use(
-    build, told_to_ray, cards, others, device, gpus, at_a_time
+def test_ray_and_sweeps_count_the_gpus_that_torch_will_use(
+    build, told_to_ray, sweeps_pool, cards, others, device, gpus, at_a_time
 ):
     build(*cards, **others)
-    assert told_to_ray(rl_cluster.train, "der", device=device)["num_gpus"] == min(gpus, 1)
-    told = told_to_ray(rl_cluster.sweep, "der", seeds=70, device=device)
-    assert (told["num_gpus"], told["num_cpus"]) == (gpus, -(-3 * at_a_time // 2))
+    assert told_to_ray(device=device)["num_gpus"] == gpus
+    pool = sweeps_pool(device=device)
+    assert (pool.parallel, pool.gpus) == (at_a_time, ["0", "1"] if gpus == 2 else [])
+
+
+def test_a_sweep_shares_the_visible_gpus_as_told_or_as_far_as_it_has_cores(
+    build, host, sweeps_pool, monkeypatch
+):
+    build((8, 0), (8, 0))
+    host("0::/", {"cpu.max": "400000 100000"})
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, GPU-a1")
+    assert (sweeps_pool().parallel, sweeps_pool().gpus) == (4, ["5", "GPU-a1"])
+    assert sweeps_pool(runs_per_gpu=5).parallel == 10
 
 
 def v1(group, quota):
@@ -210,19 +239,15 @@ def test_a_containers_memory_limit_counts(host, membership, file):
 
 
 @pytest.mark.parametrize(("quota", "threads", "collectors"), [(200_000, 2, 2), ("max", 8, 64)])
-def test_threads_collectors_sweeps_and_ray_follow_the_cores(
-    host, told_to_ray, quota, threads, collectors
+def test_threads_collectors_and_sweeps_follow_the_cores(
+    host, sweeps_pool, quota, threads, collectors
 ):
     host("0::/", {"cpu.max": f"{quota} 100000"})
     settings = {"envs": 100, "replay.warmup_steps": 2000}
     config = resolve("der", settings={"env.id": "Catch"} | settings)
     plan = make_plan(config, inspect_env(config.env), Placement(device="cpu"))
     assert (hardware.default_threads(), len(plan.collector_groups)) == (threads, collectors)
-    told = told_to_ray(rl_cluster.sweep, "der", seeds=70, device="cpu")
-    assert told["num_cpus"] == 1.5 * collectors
-    assert told_to_ray(rl_cluster.sweep, "der", device="cpu")["num_cpus"] == 2  # for its one run
-    told = told_to_ray(rl_cluster.train, "der", settings=settings, device="cpu")
-    assert told["num_cpus"] == 1 + collectors / 2
+    assert sweeps_pool(device="cpu").parallel == collectors
 
 
 class Mps(TorchDispatchMode):
@@ -271,7 +296,7 @@ def short(monkeypatch):
 def test_ray_works_in_ray_tmpdir_or_else_in_tmpdir(short, told_to_ray, monkeypatch):
     for variable, directory in (("TMPDIR", short), ("RAY_TMPDIR", short / "new")):
         monkeypatch.setenv(variable, str(directory))
-        assert Path(told_to_ray(rl_cluster.train, "der")["_temp_dir"]).parent == directory
+        assert Path(told_to_ray()["_temp_dir"]).parent == directory
     assert list(short.rglob("rl-*")) == []
 
 

@@ -8,44 +8,29 @@ import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from rl_cluster.benchmarking.synthetic import SyntheticReplay
+from rl_cluster.benchmarking.synthetic import SyntheticTraining
 from rl_cluster.benchmarking.timing import seconds_each
 from rl_cluster.placement.flags import Placement
-from rl_learner import Learner
-from rl_learner.learner import Trained
 from rl_repr.compute.acceleration import LearnerConfig
 from rl_repr.compute.hardware import use_tf32
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
-
-_STORED_STEPS = 4096
 
 
 def measure(
     config: RunConfig, spec: EnvSpec, placement: Placement, seconds: float
 ) -> dict[str, Any]:
     """Time `Learner.train`, so that sampling, transfers and publishing the weights count too."""
-    capacity = max(_STORED_STEPS, config.round_size, 2 * config.envs * config.clip_spec.steps)
-    config = config.agent.steady_state(config)
-    config = config.with_settings("replay", capacity=capacity, warmup_steps=1)
-    in_a_round = max(config.updates_by(config.warmup_steps + config.round_size), 1)
-    rounds = 1 + in_a_round % 2  # an agent may do more at every other update
-    updates = rounds * in_a_round
-
-    def trainer(config: RunConfig) -> tuple[Learner, Callable[[], list[Trained]]]:
-        store = SyntheticReplay(config, spec)
-        device, threads = placement.device, placement.threads
-        learner = Learner(config, spec, lambda: store.replay, device=device, threads=threads)
-        return learner, lambda: [learner.train(store.steps, in_a_round)[1] for _ in range(rounds)]
-
-    learner, train = trainer(config)
-    notices = [notice for report in train() for notice in report.notices]  # this one compiles
-    each = seconds_each(train, seconds)
-    hardware = learner.hardware()
+    where = placement.device, placement.threads
+    training = SyntheticTraining(config, spec, *where)
+    notices = [notice for one in training.train() for notice in one.notices]  # this one compiles
+    each, updates = seconds_each(training.train, seconds), training.updates
+    hardware = training.learner.hardware()
     device = torch.device(hardware["device"])
     peak_bytes, matmul = _peak_bytes(device), _matmul_rate(device, seconds / 10)
     eager = LearnerConfig(compile=False, cuda_graph=False)
-    flop = _count_flop(trainer(config.model_copy(update={"learner": eager}))[1])
+    config = config.model_copy(update={"learner": eager})
+    flop = _count_flop(SyntheticTraining(config, spec, *where).train)
     return hardware | {
         "batch_size": config.agent.batch_size,
         "updates_per_second": updates / each,

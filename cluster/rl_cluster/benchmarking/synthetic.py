@@ -1,4 +1,4 @@
-"""A replay in this process, filled with random steps."""
+"""A replay in this process, filled with random steps, and a learner that trains on one."""
 
 from concurrent.futures import Future
 from dataclasses import replace
@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from rl_cluster.driver.learner_setup import make_replay
+from rl_learner.learner import Learner, Trained
 from rl_replay import Shard, ShardedReplay
 from rl_repr.agents.policy import Exploration, Player
 from rl_repr.agents.registry import build_policy
+from rl_repr.compute.choices import Device
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Chunk
 
 CHUNK_STEPS = 128
+_STORED_STEPS = 4096
 
 
 class SyntheticReplay:
@@ -51,6 +54,28 @@ class SyntheticReplay:
         done: Future[Any] = Future()
         done.set_result(getattr(self._shard, method)(*args))
         return done
+
+
+class SyntheticTraining:
+    """Each call of `train` makes `updates` updates, among which are all the agent's kinds."""
+
+    def __init__(
+        self, config: RunConfig, spec: EnvSpec, device: Device, threads: int | None
+    ) -> None:
+        capacity = max(_STORED_STEPS, config.round_size, 2 * config.envs * config.clip_spec.steps)
+        config = config.agent.steady_state(config)
+        config = config.with_settings("replay", capacity=capacity, warmup_steps=1)
+        self._in_a_round = max(config.updates_by(config.warmup_steps + config.round_size), 1)
+        self._rounds = 1 + self._in_a_round % 2  # an agent may do more at every other update
+        self.updates = self._rounds * self._in_a_round
+        self._store = store = SyntheticReplay(config, spec)
+        # As beside one collector, which is how the papers' off-policy recipes run.
+        options: dict[str, Any] = {"device": device, "threads": threads, "lends": config.envs == 1}
+        self.learner = Learner(config, spec, lambda: store.replay, **options)
+
+    def train(self) -> list[Trained]:
+        round_ = self._store.steps, self._in_a_round
+        return [self.learner.train(*round_)[1] for _ in range(self._rounds)]
 
 
 def _episode(config: RunConfig, spec: EnvSpec, steps: int) -> Chunk:

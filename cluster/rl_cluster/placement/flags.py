@@ -58,7 +58,12 @@ class Placement(Settings):
         ge=0,
         le=MOST_SECONDS,
     )
-    runs_per_gpu: int = _flag(1, "Let N learners share each GPU.", ge=1, le=100)
+    runs_per_gpu: int | None = _flag(
+        None,
+        "Let N learners share each GPU. The default is 1, but a sweep measures how many fit.",
+        ge=1,
+        le=100,
+    )
     metrics_port: int = _flag(
         0, "Serve Prometheus metrics on this port. 0 takes any free one.", ge=0, le=65535
     )

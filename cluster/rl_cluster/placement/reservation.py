@@ -80,7 +80,8 @@ def reserved(plan: Plan, say: Callable[[str], None]) -> Iterator[Reservation]:
     if device == "auto" and _total(nodes, "GPU"):
         device = "cuda"  # so that the learner fails, with the cause, if it cannot use the GPU
     wanted = device in ("cuda", "mps")
-    gpus = math.floor(10_000 / placement.runs_per_gpu) / 10_000 if wanted else 0  # Ray's precision
+    sharing = placement.runs_per_gpu or 1
+    gpus = math.floor(10_000 / sharing) / 10_000 if wanted else 0  # Ray's precision
     may_wait = bool(placement.wait) or (placement.wait is None and len(nodes) > len(living_nodes()))
     _check_room(plan, gpus, nodes, may_wait=may_wait)
     bundles, places = _lay_out(plan, gpus, nodes)

@@ -1,7 +1,6 @@
 """The process for one run of a sweep. The first line of its input says what to run."""
 
 import json
-import logging
 import os
 import signal
 import sys
@@ -19,15 +18,8 @@ assert sys.platform != "win32"  # where `sweep` is refused
 
 def main() -> None:
     job = json.loads(sys.stdin.readline())
-    directory, flags, home = Path(job["directory"]), job["placement"], job["private_home"]
-    # A private Ray dies with the sweep, and then nothing can be saved.
-    ending = signal.SIGKILL if home else signal.SIGTERM
-    threading.Thread(target=_end_with_the_sweep, args=[ending], daemon=True).start()
-    if home:
-        import ray
-
-        workers = {"env_vars": {"HOME": home}}
-        ray.init(flags["address"], runtime_env=workers, logging_level=logging.WARNING)
+    directory, flags = Path(job["directory"]), job["placement"]
+    threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
     with reporting_errors():
         request: NewRun | ResumedRun
         if (directory / "config.yaml").is_file():
@@ -38,9 +30,9 @@ def main() -> None:
         launch(request, Placement.from_flags(**flags))
 
 
-def _end_with_the_sweep(ending: int) -> None:
+def _stop_with_the_sweep() -> None:
     os.read(sys.stdin.fileno(), 1)  # returns when the sweep's end of the pipe closes
-    os.kill(os.getpid(), ending)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

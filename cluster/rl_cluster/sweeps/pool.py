@@ -1,7 +1,7 @@
 """Starting a sweep's runs as child processes, and collecting their outcomes.
 
-Each run's driver is a process on this machine, so run directories need no shared disk. It asks Ray
-for its own room, and waits there.
+Each run's driver is a process on this machine, so run directories need no shared disk. On a cluster
+it asks Ray for its own room, and waits there.
 """
 
 import json
@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,18 @@ _MOST_QUEUED = 2
 
 
 class Child:
-    """One run's driver. It has its own session, so Ctrl-C reaches only the sweep."""
+    """One run's driver. It has its own session, so Ctrl-C reaches only the sweep.
 
-    def __init__(self, job: Job, out: Path, instructions: Mapping[str, Any]) -> None:
-        self.job, self._directory, self._started = job, out / job.name, False
+    Attributes:
+        gpu: The id of the only GPU of this machine that it sees, if it was given one.
+    """
+
+    def __init__(
+        self, job: Job, out: Path, instructions: Mapping[str, Any], gpu: str | None
+    ) -> None:
+        self.job, self.gpu, self._directory, self._started = job, gpu, out / job.name, False
+        variables = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        variables |= {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
         self.log = out / "logs" / f"{job.name}.log"
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
@@ -38,7 +46,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | variables,
                 start_new_session=True,
             )
         own = {"directory": str(self._directory), "settings": schema.as_tree(job.config)}
@@ -72,12 +80,16 @@ class Child:
 
 @dataclass(frozen=True)
 class Pool:
-    """Runs up to `parallel` jobs at once. `instructions` gives what each needs beside settings."""
+    """Runs up to `parallel` jobs at once, each on the least busy of `gpus`.
+
+    `instructions` gives what a job needs beside its settings.
+    """
 
     out: Path
     instructions: Callable[[Job], Mapping[str, Any]]
     parallel: int
     wait: float
+    gpus: Sequence[str] = ()
 
     def run(
         self, jobs: list[Job], stop: Callable[[], bool]
@@ -98,7 +110,9 @@ class Pool:
                 queued = sum(not child.started() for child in children)
                 has_room = len(children) < self.parallel and queued < _MOST_QUEUED
                 if left and has_room and not stopping:
-                    children.append(Child(job := left.popleft(), self.out, self.instructions(job)))
+                    job, taken = left.popleft(), [child.gpu for child in children]
+                    gpu = min(self.gpus, key=taken.count, default=None)
+                    children.append(Child(job, self.out, self.instructions(job), gpu))
                     continue
                 if queued < len(children):
                     last_busy = time.monotonic()

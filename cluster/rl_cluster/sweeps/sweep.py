@@ -1,9 +1,8 @@
 """`sweep`, which trains a grid of runs and continues where it stopped when called again."""
 
-import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,11 @@ from rl_cluster.placement import ray_job
 from rl_cluster.placement.flags import MOST_SECONDS, WAIT, Placement
 from rl_cluster.placement.plan import Plan, make_plan
 from rl_cluster.sweeps import earlier_runs
+from rl_cluster.sweeps.gpu_sharing import Planned, runs_per_gpu
 from rl_cluster.sweeps.grid import Job, jobs_and_names, read_grid
 from rl_cluster.sweeps.pool import Pool
 from rl_repr.analysis import sweep_names
-from rl_repr.compute.devices import choose_device, gpu_count
+from rl_repr.compute.devices import choose_device, gpu_count, gpu_ids
 from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
@@ -144,26 +144,29 @@ def _run(
         shared = shared.model_copy(update={"device": device})
         if warning:
             display.warn(warning)
-    plans, results = _plans(left, shared), {}
-    parallel = min(parallel or _default_parallel(shared, list(plans.values())), len(left))
+    planned, results = _plans(left, shared), {}
+    wait = max(shared.wait or WAIT, 60)
     with (
         sweep_lock.held(out),
-        _cluster(shared, parallel * max(plan.cpus for plan in plans.values()), display) as joined,
-        listening_for_stop(quiet=quiet) as stop,
-        display.bar("sweep", len(left), "runs") as bar,
+        _cluster(shared, display) as (joined, has_gpus),
+        ExitStack() as cleanup,
     ):
         sweep_names.record(out, names)
+        per_gpu = shared.runs_per_gpu or 1
+        if has_gpus and not (shared.runs_per_gpu or shared.inline or 1 in (parallel, len(left))):
+            per_gpu = runs_per_gpu(planned, wait, display)
+        plans = [one.plan for one in planned.values()]
+        parallel = min(parallel or _default_parallel(shared, per_gpu, plans), len(left))
+        common = joined | {"redis": shared.redis, "runs_per_gpu": per_gpu}
 
         def instructions(job: Job) -> dict[str, Any]:
-            flags = plans[job.name].placement.model_dump() | joined | {"redis": shared.redis}
-            private = bool(joined) and shared.address is None
-            return {
-                "placement": flags,
-                "private_home": str(Path.home()) if private else None,
-                "allow_changed_code": allow_changed_code,
-            }
+            flags = planned[job.name].plan.placement.model_dump() | common
+            return {"placement": flags, "allow_changed_code": allow_changed_code}
 
-        pool = Pool(out, instructions, parallel, max(shared.wait or WAIT, 60))
+        stop = cleanup.enter_context(listening_for_stop(quiet=quiet))
+        bar = cleanup.enter_context(display.bar("sweep", len(left), "runs"))
+        gpus = [] if shared.address else gpu_ids(shared.device)
+        pool = Pool(out, instructions, parallel, wait, gpus)
         display.say(f"Up to {parallel} at a time. Follow them with: rl-repr status {out}")
         with closing(pool.run(left, lambda: bool(stop) or sweep_lock.asked_to_stop(out))) as ending:
             for child, outcome in ending:
@@ -177,7 +180,7 @@ def _run(
     return results
 
 
-def _plans(left: list[Job], shared: Placement) -> dict[str, Plan]:
+def _plans(left: list[Job], shared: Placement) -> dict[str, Planned]:
     """Plan every run, trying each environment and user's class only once."""
     specs, plans = dict[str, EnvSpec](), {}
     for name, config in left:
@@ -188,46 +191,44 @@ def _plans(left: list[Job], shared: Placement) -> dict[str, Plan]:
             if kind not in specs:
                 specs[kind] = checked_spec(config, shared.patience)
             own = {"collectors": min(shared.collectors or 1, config.groups)}  # the flag is a limit
-            plans[name] = make_plan(config, specs[kind], shared.model_copy(update=own))
+            plan = make_plan(config, specs[kind], shared.model_copy(update=own))
+            plans[name] = Planned(config, specs[kind], plan)
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
     return plans
 
 
-def _default_parallel(shared: Placement, plans: list[Plan]) -> int:
+def _default_parallel(shared: Placement, per_gpu: int, plans: list[Plan]) -> int:
     """Return how many runs fit. On a cluster this machine need only hold their drivers."""
     if shared.address is not None:
         return max(memory_limit() // _DRIVER_BYTES // 2, 1)
     if shared.inline:
         return 1
     by_memory = memory_limit() // (max(plan.replay_bytes for plan in plans) + 3 * _DRIVER_BYTES)
-    by_gpus = gpu_count(shared.device) * shared.runs_per_gpu
-    by_device = by_gpus or usable_cores() // (shared.threads or 1)
+    by_device = usable_cores() // (shared.threads or 1)
+    if gpus := gpu_count(shared.device):
+        by_device = gpus * per_gpu if shared.runs_per_gpu else min(gpus * per_gpu, by_device)
     return max(min(by_device, by_memory), 1)
 
 
 @contextmanager
-def _cluster(shared: Placement, cpus: float, display: Display) -> Iterator[dict[str, Any]]:
-    """Join the user's cluster or start a private Ray, and yield the flags by which runs join it."""
-    if shared.inline:
-        yield {}
+def _cluster(shared: Placement, display: Display) -> Iterator[tuple[dict[str, Any], bool]]:
+    """Join any cluster. Yield the flags by which runs join it, and whether they will use CUDA."""
+    if shared.address is None:
+        yield {}, shared.device == "cuda"
         return
     import ray
 
-    from rl_cluster.placement.nodes import unusable_gpus, wait_for_nodes
-    from rl_cluster.runtimes.ray_connection import existing_ray, private_ray
+    from rl_cluster.placement.nodes import nodes_at_most, unusable_gpus, wait_for_nodes
+    from rl_cluster.runtimes.ray_connection import existing_ray
 
-    cpus = math.ceil((shared.threads or 1) * cpus)  # no less than every learner's threads
-    with (
-        existing_ray(shared.address)
-        if shared.address
-        else private_ray(cpus, gpu_count(shared.device))
-    ):
+    with existing_ray(shared.address):
         wait_for_nodes(shared, display.say)
-        if shared.address:
-            unusable_gpus(shared.device, display.say)  # a run would say it only in its log
+        unusable = unusable_gpus(shared.device, display.say)  # a run would say it only in its log
+        has_gpus = any(node.get("GPU") for node in nodes_at_most(unusable))
         # Runs wait without limit, because only the sweep knows whether waiting is in vain.
-        yield {"address": ray.get_runtime_context().gcs_address, "nodes": 1, "wait": MOST_SECONDS}
+        flags = {"address": ray.get_runtime_context().gcs_address, "nodes": 1, "wait": MOST_SECONDS}
+        yield flags, has_gpus and shared.device in ("auto", "cuda")
 
 
 def _result(directory: Path, result: Mapping[str, Any]) -> dict[str, Any]:

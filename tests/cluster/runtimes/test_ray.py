@@ -128,6 +128,14 @@ def test_a_cluster_that_is_too_small_is_refused_with_both_numbers(two_cpu_cluste
     assert not Path("runs").exists()
 
 
+def test_a_sweeps_runs_take_turns_on_a_cluster_with_room_for_one(two_cpu_cluster):
+    arguments = "sweep der --env Catch --seeds 2 --preset smoke --steps 20 --out out --address"
+    result = run_command(*arguments.split(), two_cpu_cluster, timeout=300)
+    assert result.returncode == 0, result.stderr
+    runs = [json.loads(file.read_text()) for file in Path("out").rglob("summary.json")]
+    assert [(run["steps"], run["placement"]["runtime"]) for run in runs] == [(20, "ray")] * 2
+
+
 def test_a_run_on_a_cluster_equals_an_inline_one_and_leaves_the_cluster_up(two_cpu_cluster, train):
     arguments = "train der --env Catch --preset smoke --steps 220 --threads 1 --device cpu --json"
     result = run_command(*arguments.split(), "--address", two_cpu_cluster)

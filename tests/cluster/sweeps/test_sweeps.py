@@ -228,7 +228,8 @@ def test_a_setting_beats_eval_frames_and_a_path_keeps_its_commas(cli):
 
 @pytest.mark.slow
 def test_stop_ends_a_sweep_and_a_killed_sweep_leaves_no_run_behind(cli):
-    flags = "der --env Catch --seeds 3 --steps 1e6 --preset smoke --inline --out out log_every=10"
+    flags = "der --env Catch --seeds 3 --steps 1e6 --preset smoke --parallel 1 --out out"
+    flags += " log_every=10"
     sweep = sweeping(flags)
     wait_until(lambda: any(run["steps"] for run in summaries().values()), sweep)
     assert "Another sweep is running" in cli("sweep", *flags.split()).stderr
@@ -247,9 +248,9 @@ def test_stop_ends_a_sweep_and_a_killed_sweep_leaves_no_run_behind(cli):
 
 
 @pytest.mark.slow
-def test_an_interrupted_sweep_on_ray_ends_with_eight_finished_runs(train, monkeypatch):
+def test_an_interrupted_sweep_ends_with_every_run_finished(train, monkeypatch):
     monkeypatch.setenv("RL_REPR_TARGETS", "targets")
-    flags = "der,drq --env Pong,Breakout --seeds 2 --preset smoke --device cpu --parallel 2"
+    flags = "der,drq --env Breakout --seeds 2 --preset smoke --device cpu --parallel 2"
     flags += " --out out eval.episodes=1 env.max_episode_frames=400 log_every=10"
 
     def under_way():
@@ -274,7 +275,7 @@ def test_an_interrupted_sweep_on_ray_ends_with_eight_finished_runs(train, monkey
     again = run_command("sweep", *flags.split())
     assert again.returncode == 0, again.stderr
     after = summaries()
-    assert [(run["status"], run["steps"]) for run in after.values()] == [("finished", 300)] * 8
+    assert [(run["status"], run["steps"]) for run in after.values()] == [("finished", 300)] * 4
     for name, run in before.items():
         if run["status"] == "finished":
             assert after[name] == run
