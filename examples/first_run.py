@@ -1,4 +1,4 @@
-"""What `make run` does: train PSRL through Ray, then score it, film it and draw its flow.
+"""What `make run` does: train PSRL, then score it, film it and draw its flow.
 
 python examples/first_run.py                 # the Track toy, which it learns
 python examples/first_run.py KungFuMaster    # the first minutes of any other environment

@@ -22,6 +22,7 @@ from rl_repr.compute.machine import keep_freed_memory
 from rl_repr.compute.optimization import drop_faded_moments
 from rl_repr.compute.progress import report_progress
 from rl_repr.compute.seeding import draw_seed, stream
+from rl_repr.compute.spinning import spin_only_when_quiet
 from rl_repr.compute.weights import snapshot, views
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
@@ -69,6 +70,8 @@ class Learner:
         self._device = pick_device(device)
         use_threads(self._threads)
         keep_freed_memory()
+        if self._threads > 1 and self._device.type == "cpu":
+            spin_only_when_quiet(self)
         torch.manual_seed(draw_seed(stream(config.seed, "learner")))
         self._agent = agent = build_agent(config, spec, self._device)
         self._frozen = agent.freeze_encoders() if config.init and config.init.frozen else {}

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TypeVar
+from inspect import unwrap
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,38 @@ Module = TypeVar("Module", bound=nn.Module)
 # With β₁ = 0.9, a moment that survives one check is still a normal float at the next, even after it
 # is multiplied by the learning rate.
 _FADED, _STEPS_BETWEEN_DROPS = 1e-30, 50
+_ADAM_OPTIONS = ("lr", "eps", "weight_decay", "amsgrad", "maximize")
+
+
+class CpuAdam(torch.optim.Adam):
+    """torch's fused Adam, which clips the gradient in the same pass over the weights.
+
+    torch's own methods also import the compiler, which takes two seconds at every start.
+    """
+
+    add_param_group = unwrap(torch.optim.Adam.add_param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    @torch.no_grad()
+    def step(self, closure: Any = None, *, divisor: Tensor | None = None) -> Any:
+        """Take a step along the gradients, once they are divided by `divisor`."""
+        loss = closure and torch.enable_grad()(closure)()
+        for group in self.param_groups:
+            columns: list[list[Tensor]] = [[] for _ in range(6)]
+            self._init_group(group, *columns)  # the parameters, gradients, moments and steps
+            if not (steps := columns[-1]):
+                continue
+            torch._foreach_add_(steps, 1)
+            options = {name: group[name] for name in _ADAM_OPTIONS}
+            options["beta1"], options["beta2"] = group["betas"]
+            torch._fused_adam_(*columns, **options, grad_scale=divisor)  # type: ignore[arg-type]
+        return loss
 
 
 def fused_adam(
@@ -27,7 +60,8 @@ def fused_adam(
     keep their parameter's channels-last layout, or it silently mixes them up.
     """
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    return torch.optim.Adam(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
+    kind = CpuAdam if all(parameter.is_cpu for parameter in trained) else torch.optim.Adam
+    return kind(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
 
 
 def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
@@ -39,7 +73,7 @@ def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
     for state in adam.state.values():  # a user's agent may have optimisers of other kinds
         if "exp_avg_sq" in state and state["step"].item() % _STEPS_BETWEEN_DROPS == 0:
             for moment in (state["exp_avg"], state["exp_avg_sq"]):
-                moment.masked_fill_(moment.abs() < _FADED, 0)
+                torch.hardshrink(moment, _FADED, out=moment)
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None) -> Tensor:
@@ -52,11 +86,23 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
         return loss.new_zeros(())
     optimizer.zero_grad()
     loss.backward(inputs=parameters)
-    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    gradients = [p.grad for p in parameters if p.grad is not None]
+    if isinstance(optimizer, CpuAdam):
+        norm = sum(map(_squared_norm, gradients), loss.new_zeros(())).sqrt()
+        excess = None if max_norm is None else ((norm + 1e-6) / max_norm).clamp(min=1)
+        optimizer.step(divisor=excess)
+        return norm
+    norm = nn.utils.get_total_norm(gradients)
     if max_norm is not None:
         nn.utils.clip_grads_with_norm_(parameters, max_norm, norm)
     optimizer.step()
     return norm
+
+
+def _squared_norm(gradient: Tensor) -> Tensor:
+    """On a CPU, a dot product uses every thread, and `norm` only one."""
+    flat = gradient.flatten()
+    return flat.dot(flat)
 
 
 def frozen_copy(module: Module) -> Module:

@@ -4,10 +4,9 @@ import math
 from abc import ABC, abstractmethod
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, orthogonal
+from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, linear, orthogonal
 
 # A generator, or what `QHead.draw` took from one beforehand; None switches the noise off.
 Noise = torch.Generator | list[Tensor] | None
@@ -58,14 +57,14 @@ class NoisyLinear(nn.Linear):
 
     def forward(self, features: Tensor, noise: Noise = None) -> Tensor:
         """Map [B, inputs] to [B, outputs]. The whole batch shares one draw of noise."""
-        mean = super().forward(features)
+        mean = linear(features, self.weight, self.bias)
         if noise is None or not self.noisy:
             return mean
         sizes = [self.in_features, self.out_features]
         normal = noise.pop(0) if isinstance(noise, list) else self.draw(noise)
         noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split(sizes)
         # This equals using weight + weight_sigma·(noise_out ⊗ noise_in), without forming it.
-        return mean + F.linear(features * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
+        return mean + linear(features * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
 
 class Stream(nn.Module):

@@ -16,16 +16,17 @@ RELU_GAIN = math.sqrt(2)
 
 
 class FoldingConv2d(nn.Conv2d):
-    """An unpadded convolution, with a faster gradient on a CPU.
+    """An unpadded convolution of few channels, which would leave a CPU's vector units idle.
 
     In channels-last memory, s neighbouring pixels can be viewed as one pixel with s times the
-    channels. A stride of s along the width then becomes a stride of 1, which oneDNN does faster.
+    channels, and a stride of s along the width becomes a stride of 1. This is as fast as
+    space-to-depth along both axes, and copies nothing.
     """
 
     def forward(self, images: Tensor) -> Tensor:
         stride = self.stride[0]
         divides = stride > 1 and images.shape[3] % stride == self.kernel_size[1] % stride == 0
-        if not (divides and images.is_cpu and torch.is_grad_enabled()):
+        if not (divides and images.is_cpu) or torch.compiler.is_exporting():
             return super().forward(images)
         return F.conv2d(_fold(images, stride), _fold(self.weight, stride), self.bias, (stride, 1))
 
@@ -49,7 +50,8 @@ class Convolutions(nn.Sequential):
         super().__init__()
         self.layers, self.whole_image = tuple(layers), whole_image
         for channels, kernel, stride in self.layers:
-            self.append(FoldingConv2d(in_channels, channels, kernel, stride))
+            kind = nn.Conv2d if len(self) else FoldingConv2d
+            self.append(kind(in_channels, channels, kernel, stride))
             self.append(nn.ReLU(inplace=True))
             if dropout:
                 self.append(nn.Dropout(dropout))
@@ -113,6 +115,14 @@ def orthogonal(module: Module, gain: float, *, centre_only: bool = False) -> Mod
 def to_unit_range(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Convert bytes to floats in [0, 1]. States are floats already, and stay as they are."""
     return frames if frames.is_floating_point() else frames.to(dtype).div_(255)
+
+
+def linear(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.linear`. MKL multiplies a few rows by a wide layer three times as fast when transposed."""
+    eager = features.is_cpu and not torch.compiler.is_compiling()
+    if eager and features.ndim == 2 and 8 < len(features) <= 32 and len(weight) >= 512:
+        return torch.addmm(bias[:, None], weight, features.T).T
+    return F.linear(features, weight, bias)
 
 
 def gather_stacks(frames: Tensor, indices: Tensor) -> Tensor:

@@ -81,9 +81,9 @@ class Checkpoints:
     def finish(self) -> None:
         """Like `poll`, but wait."""
         if self._writing:
-            (written, *details), self._writing = self._writing, None
+            (written, position, digest, seconds), self._writing = self._writing, None
             written.result()
-            self._recorder.add_checkpoint(*details)
+            self._recorder.add_checkpoint(position, digest, seconds)
 
 
 def _held(files: Iterator[tuple[str, bytes]]) -> tuple[list[tuple[str, bytes]], bool]:

@@ -107,7 +107,8 @@ class Evaluations:
         if self._snapshot is None:
             return {}, {}
         entry = self._snapshot._asdict() | {"lines": self._metrics.held or []}
-        return {_SAVED_AS: entry}, {_SAVED_AS: entry.pop("networks")}
+        del entry["networks"]
+        return {_SAVED_AS: entry}, {_SAVED_AS: self._snapshot.networks}
 
     def restore(self, saved: Checkpoint) -> None:
         """Start again the one that `state` saved, unless it has been logged since."""

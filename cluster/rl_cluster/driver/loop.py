@@ -97,8 +97,8 @@ class Loop:
         collected, inserts = self._collect(round_.stop)
         weights, trained = self._published[-1], None
         if round_.updates:
-            call = "train", round_.stop, round_.updates, *inserts
-            weights, trained = self._learner.call_for_pair(*call)
+            work = round_.stop, round_.updates
+            weights, trained = self._learner.call_for_pair("train", *work, *inserts)
         self._published.append(weights)
         self._under_way.append(_Started(round_, collected, inserts, trained))
         self._position = self._position._replace(steps=round_.stop)

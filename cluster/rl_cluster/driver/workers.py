@@ -97,7 +97,7 @@ class Workers:
         """Build the `Loop`, once the workers are in the state that it starts from."""
         collectors = list(self.collectors.items())
         size = CREW_SIZE if self._plan.placement.address else len(collectors)
-        crews, self._crew_of = [], {}
+        crews, self._crew_of = list[Callee](), dict[range, Callee]()
         for first in range(0, len(collectors), size):
             members = dict(collectors[first : first + size])
             name, apart = f"crew {len(crews)}", size < len(collectors)
@@ -147,7 +147,7 @@ class Workers:
             for index, env_ids in enumerate(self._plan.shard_envs)
         }
         # By keyword, since a cluster's runtime replaces the device with the one it reserved.
-        hardware = {"device": self._plan.placement.device, "threads": self._plan.placement.threads}
+        hardware = self._plan.placement.model_dump(include={"device", "threads"})
         setup = config, spec, self.shards, self._provenance.precision
         lends = self._together and config.lag == 0
         self.learner = spawn("learner", make_learner, *setup, lends=lends, **hardware)

@@ -25,7 +25,8 @@ class Worker(Callee, Protocol):
     Passed to a worker in its own process, it is called there like a function.
     """
 
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def call_for_pair(self, method: str, *args: Any) -> tuple[Future, Future]:
         """Split a method's two results, so that the large one need not pass the driver."""
