@@ -1,6 +1,6 @@
-"""How long one checkpoint stalls a run on Ray, with 100,000 real Atari transitions in replay.
+"""How long one checkpoint stalls a run, with 100,000 real Atari transitions in replay.
 
-    scripts/loopback-only python benchmarks/checkpoint_stall.py [--env MsPacman]
+    python benchmarks/checkpoint_stall.py [--env MsPacman]
 
 The networks are the `psrl` recipe's, and Adam has its moments. Exits 1 at 2 seconds or more.
 """

@@ -1,4 +1,4 @@
-"""Memory and speed on Ray over a run ten times as long as its replay, and the cost of checkpoints.
+"""Memory and speed over a run ten times as long as its replay, and the cost of checkpoints.
 
     scripts/loopback-only python benchmarks/long_run.py [--capacity 10000]
 

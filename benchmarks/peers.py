@@ -1,9 +1,9 @@
 """Other libraries on our recipes' work. `speed.py` runs them; this prints one's steps a second.
 
-    python benchmarks/peers.py sb3-ppo|rllib-ppo|sb3-dqn|rllib-rainbow [--env Breakout]
+    python benchmarks/peers.py sb3-ppo|rllib-ppo|sb3-dqn|rllib-rainbow|sb3-sac [--env ID]
 
-Sizes come from the `ppo` and `drq` recipes. Each peer keeps its own Atari wrappers, uses the Nature
-network and has as many threads as our learner. Its first iteration is not timed.
+Sizes and networks come from the `ppo`, `drq` and `sac` recipes. Each peer keeps its own Atari
+wrappers, and has as many threads as our learner. Its first iteration is not timed.
 """
 
 import argparse
@@ -12,16 +12,20 @@ import math
 import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain, repeat
 
 import ale_py
 import gymnasium as gym
 import numpy as np
 import torch
+from torch import nn
 
 from rl_cluster.runtimes.ray_connection import private_ray
 from rl_repr.compute.hardware import default_threads
 from rl_repr.config import RunConfig
+from rl_repr.envs.standalone import StandaloneEnv
 from rl_repr.networks.encoders import CONVOLUTIONS
+from rl_repr.networks.layers import convolved_shape
 from rl_repr.recipes.resolution import resolve
 
 WARM_UP_STEPS = 100
@@ -44,6 +48,41 @@ def stable_baselines(config: RunConfig) -> Iterator[int]:
     while True:
         model.learn(max(config.round_size, 2 * WARM_UP_STEPS), reset_num_timesteps=False)
         yield model.num_timesteps
+
+
+def stable_baselines_sac(config: RunConfig) -> Iterator[int]:
+    """Likewise. The actor and the critic share one encoder, as ours do. That is its faster way."""
+    import stable_baselines3 as sb3
+    from stable_baselines3.common import torch_layers, vec_env
+
+    agent = config.agent
+
+    class Encoder(torch_layers.BaseFeaturesExtractor):
+        def __init__(self, space: gym.spaces.Box) -> None:
+            super().__init__(space, agent.feature_size)
+            self.layers, depth = nn.Sequential(), space.shape[0]
+            for channels, kernel, stride in (layers := CONVOLUTIONS[config.encoder.convolutions]):
+                self.layers.extend([nn.Conv2d(depth, channels, kernel, stride), nn.ReLU()])
+                depth = channels
+            inputs, size = math.prod(convolved_shape(space.shape[1], layers)), agent.feature_size
+            self.layers.extend([nn.Flatten(), nn.Linear(inputs, size), nn.LayerNorm(size)])
+
+        def forward(self, stacks: torch.Tensor) -> torch.Tensor:
+            return self.layers(stacks).tanh()
+
+    task = vec_env.DummyVecEnv([partial(StandaloneEnv, config.env)])
+    network = {"features_extractor_class": Encoder, "share_features_extractor": True}
+    model = sb3.SAC(
+        "CnnPolicy",
+        vec_env.VecFrameStack(task, config.env.frame_stack),
+        batch_size=agent.batch_size,
+        buffer_size=5000,
+        learning_starts=WARM_UP_STEPS,
+        policy_kwargs=network | {"net_arch": [agent.hidden_size] * 2},
+    )
+    torch.set_num_threads(default_threads())
+    for steps in chain([WARM_UP_STEPS + 2], repeat(2)):
+        yield model.learn(steps, reset_num_timesteps=False).num_timesteps
 
 
 def rllib(config: RunConfig) -> Iterator[int]:
@@ -88,13 +127,14 @@ PEERS = {
     "rllib-ppo": (rllib, "ppo"),
     "sb3-dqn": (stable_baselines, "drq"),
     "rllib-rainbow": (rllib, "drq"),
+    "sb3-sac": (stable_baselines_sac, "sac"),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("peer", choices=PEERS)
-    parser.add_argument("--env", default="Breakout")
+    parser.add_argument("--env", default="Seaquest")
     parser.add_argument("--seconds", type=float, default=20)
     arguments = parser.parse_args()
     library, recipe = PEERS[arguments.peer]

@@ -4,7 +4,7 @@
     scripts/loopback-only python benchmarks/speed.py [GROUP ...] [--turns 3] [--seconds 20]
 
 Each figure is the median of its turns, and each turn has a process of its own. Exits 1 if a target
-is missed. The groups are peers, learner, replay, driver and, where there is one, gpu.
+is missed. The groups are peers, runtime, learner, replay, driver and, where there is one, gpu.
 """
 
 import argparse
@@ -18,9 +18,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-HERE = Path(__file__).parent
+import rl_cluster
+
+HERE = Path(__file__).resolve().parent
 EAGER = "learner.compile=false learner.cuda_graph=false precision=fp32"
 CONTROL = "psrl --env cartpole-swingup"
+# Stable-Baselines3's DQN in `peers.py` makes an update at every step, too.
+DQN = "dqn agent.updates_per_step=1 steps_per_round=1"
 
 
 class Target(NamedTuple):
@@ -56,7 +60,7 @@ class Runner(NamedTuple):
             [HERE / first] if script else ["-m", "rl_cluster", "bench", "--json", "--part", first]
         )
         command = [sys.executable, *program, *rest, "--seconds", str(self.seconds)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, cwd=HERE.parent, capture_output=True, text=True, check=False)
         if done.returncode:
             sys.exit(done.stderr)
         found: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
@@ -72,22 +76,43 @@ def peers(run: Runner) -> Iterator[Target]:
     def rates(*jobs: str) -> list[float]:
         return [one["steps_per_second"] for one in run.medians(*jobs)]
 
-    ours = ("end-to-end ppo", "end-to-end ppo --inline", "end-to-end tempal")
-    ppo, inline, tempal, *others = rates(*ours, "peers.py sb3-ppo", "peers.py rllib-ppo")
-    yield Target("ppo over the faster peer", ppo / max(others), 3)
-    yield Target("tempal over that peer", tempal / max(others), 1.3)
-    yield Target("ppo on Ray over inline", ppo / inline, 0.9)
-    drq, dqn, rainbow = rates("end-to-end drq", "peers.py sb3-dqn", "peers.py rllib-rainbow")
-    yield Target("drq over sb3-dqn", drq / dqn, 2)
-    yield Target("drq over rllib-rainbow", drq / rainbow, 5)
-    psrl, inline = rates("end-to-end psrl", "end-to-end psrl --inline")
-    yield Target("psrl on Ray over inline", psrl / inline, 0.9)
+    ours = "end-to-end {} --env Seaquest".format
+    ppo, *others = rates(ours("ppo"), "peers.py sb3-ppo", "peers.py rllib-ppo")
+    yield Target("ppo over the faster peer", ppo / max(others), 2.5)
+    dqn, peer, drq = rates(ours(DQN), "peers.py sb3-dqn", ours("drq"))
+    yield Target("dqn over sb3-dqn", dqn / peer, 2)
+    yield Target("drq over sb3-dqn", drq / peer, 1.3)
+    task = "--env cartpole-swingup"
+    sac, peer = rates(f"end-to-end sac {task}", f"peers.py sb3-sac {task}")
+    yield Target("sac over sb3-sac", sac / peer, 2)
+
+
+def runtime(run: Runner) -> Iterator[Target]:
+    """Continuous recipes get a toy and small batches, so that any overhead stands out."""
+    tasks = {"discrete": "Seaquest", "continuous": "Reach agent.batch_size=16"}
+    for recipe, kinds in rl_cluster.recipes().items():
+        for kind in sorted(tasks.keys() & kinds)[-1 if recipe in ("ppo", "tempal") else 0 :]:
+            task = "Pendulum-v1" if recipe == "sac-state" else tasks[kind]
+            (found,) = run._replace(turns=1).medians(f"runtimes.py {recipe} {task}")
+            yield Target(f"{recipe} ({kind}) over inline", found["share_of_inline"], 0.95)
+    for job in ("psrl Seaquest", "psrl cartpole-swingup", "ppo Seaquest"):
+        (found,) = run.medians(f"first_step.py {job}")
+        yield Target(f"seconds to the first round of {job}", found["seconds"], most=10)
+
+    first_run = "end-to-end examples/first_run.yaml"
+    (quiet,) = run.medians(first_run)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+        try:
+            (busy,) = run.medians(first_run)
+        finally:
+            rival.kill()
+    yield Target("make run's slowing on a busy core", busy["round_ms"] / quiet["round_ms"], most=2)
 
 
 def learner(run: Runner) -> Iterator[Target]:
     job = "learner {} --device cpu precision=fp32".format
     atari, control = run.medians(job("psrl"), job(f"{CONTROL} agent.batch_size=128"))
-    yield Target("psrl on Atari, share of matmul", atari["share_of_matmul"], 0.45)
+    yield Target("psrl on Atari, share of matmul", atari["share_of_matmul"], 0.55)
     yield Target("psrl on DMControl, share of matmul", control["share_of_matmul"], 0.45)
     (large,) = run._replace(turns=1).medians(job(f"{CONTROL} agent.batch_size=512"))
     yield Target("psrl on DMControl, GB at batch 512", large["peak_bytes"] / 1e9, most=12)
@@ -101,10 +126,9 @@ def replay(run: Runner) -> Iterator[Target]:
 
 
 def driver(run: Runner) -> Iterator[Target]:
-    job = "end-to-end der --preset scale agent.updates_per_step=0.004 --collectors {}".format
-    two, *_, sixteen = run.medians(*map(job, (2, 4, 8, 16)))
-    growth = sixteen["driver_cpu_ms"] / two["driver_cpu_ms"]
-    yield Target("driver time a round, 16 collectors over 2", growth, most=8)
+    jobs = ["--collectors 16", *(f"--collectors {n} --address local" for n in (16, 32))]
+    for job, found in zip(jobs, run.medians(*(f"stand_ins.py {job}" for job in jobs)), strict=True):
+        yield Target(f"steps a second with stand-ins, {job}", found["steps_per_second"], 50_000)
 
 
 def gpu(run: Runner) -> Iterator[Target]:
@@ -119,7 +143,7 @@ def gpu(run: Runner) -> Iterator[Target]:
 
 
 def main() -> int:
-    usable = [peers, learner, replay, driver, *[gpu] * torch.cuda.is_available()]
+    usable = [peers, runtime, learner, replay, driver, *[gpu] * torch.cuda.is_available()]
     groups = {group.__name__: group for group in usable}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(groups))

@@ -3,7 +3,7 @@
     python benchmarks/state_tasks.py [--seeds 0 1 2]
 
 Each run is a fresh process, timed from its start to its final score. Both sides take the same
-steps and then play the same number of episodes. Ours has default settings, so it starts Ray.
+steps and then play the same number of episodes. Ours has default settings.
 This needs `pip install stable-baselines3`, and a quiet machine.
 """
 

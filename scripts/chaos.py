@@ -2,7 +2,7 @@
 
     scripts/loopback-only python scripts/chaos.py [--faults 50] [--seed 0]
 
-Rainbow, SAC and TempAl each run on Ray, and share the faults. Each run must finish its exact
+Rainbow, SAC and TempAl each have a local run, and share the faults. Each run must finish its exact
 budget, by itself or through `resume`, with every step stored once and no process left. The seed
 fixes the faults and their order, though not the instant at which each lands. Prints the totals as
 JSON.

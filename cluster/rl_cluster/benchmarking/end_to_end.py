@@ -1,11 +1,13 @@
 """Timing the real training loop on its real runtime, once warm-up is over."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rl_cluster.driver.bottleneck import Meter, bottleneck
 from rl_cluster.driver.loop import Stretch
-from rl_cluster.driver.schedule import Position, pretraining_slices
+from rl_cluster.driver.schedule import START, pretraining_slices
 from rl_cluster.driver.workers import Workers
 from rl_cluster.faults.errors import Fault
 from rl_cluster.monitoring.display import Display
@@ -19,57 +21,70 @@ from rl_repr.envs import EnvSpec
 def measure(
     config: RunConfig, spec: EnvSpec, plan: Plan, seconds: float, display: Display
 ) -> dict[str, Any]:
-    config, driver = config.agent.steady_state(config), Stopwatch()
-    with open_runtime(plan, display.say) as runtime, charged_to(driver):
-        workers = Workers(runtime, config, spec, plan)
-        try:
-            device = workers.describe(*workers)["learner"].device
-            rates, shares = _time_rounds(config, plan, workers, driver, seconds)
-            workers.close()
-        except Fault as fault:
-            raise fault.error from fault.error.__cause__
+    driver = Stopwatch()
+    with warm_loop(config, spec, plan, display.say) as loop, charged_to(driver):
+        device = loop.workers.describe(loop.workers.learner)["learner"].device
+        meter = Meter(loop.workers, driver, inline=plan.placement.inline)
+        rates, shares = loop.rates(seconds), meter.shares()
     return {
         "runtime": plan.placement.runtime,
-        "collectors": len(workers.collectors),
-        "shards": len(workers.shards),
+        "collectors": len(loop.workers.collectors),
+        "shards": len(loop.workers.shards),
         **rates,
         "bottleneck": bottleneck(shares, config, plan, device),
     }
 
 
-def _time_rounds(
-    config: RunConfig, plan: Plan, workers: Workers, driver: Stopwatch, seconds: float
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Time whole rounds, starting and ending when no work is in flight."""
-    loop, position = workers.start_loop(), Position()
+class WarmLoop:
+    """A loop that has made its first updates. It stands still between calls of `rates`."""
 
-    def play(*, pause: bool) -> Stretch:
-        nonlocal position
-        stretch: Stretch = loop.call("play", config.steps, 0 if pause else config.steps).result()
+    def __init__(self, config: RunConfig, workers: Workers) -> None:
+        workers.describe(*workers)
+        self._config, self.workers = config, workers
+        self._loop, self._position = workers.start_loop(), START
+        for _ in range(1 + (config.agent.sampling == "clips")):  # its updates may be of two kinds
+            while not any(one.trained for one in self._play(pause=True).finished):
+                pass
+
+    def rates(self, seconds: float) -> dict[str, float]:
+        """Time whole rounds, starting and ending when no work is in flight."""
+        timed, over = [], False
+        start, start_cpu = time.perf_counter(), time.process_time()
+        while not over and self._position.steps < self._config.steps:
+            over = time.perf_counter() > start + seconds
+            timed += [one.round for one in self._play(pause=over).finished]
+        took, took_cpu = time.perf_counter() - start, time.process_time() - start_cpu
+        steps = timed[-1].stop - timed[0].start
+        return {
+            "steps_per_second": steps / took,
+            "frames_per_second": steps * self._config.env.action_repeat / took,
+            "updates_per_second": sum(one.updates for one in timed) / took,
+            "round_ms": 1e3 * took / len(timed),
+            "driver_cpu_ms": 1e3 * took_cpu / len(timed),
+        }
+
+    def _play(self, *, pause: bool) -> Stretch:
+        budget = self._config.steps
+        stretch: Stretch = self._loop.call("play", budget, 0 if pause else budget).result()
         if stretch.fault is not None:
             raise stretch.fault
-        position = position._replace(steps=stretch.steps)
-        for one in pretraining_slices(config, position):
-            loop.call("pretrain", one).result()
+        position = self._position._replace(steps=stretch.steps)
+        for one in pretraining_slices(self._config, position):
+            self._loop.call("pretrain", one).result()
             position = position._replace(pretrained=position.pretrained + one.updates)
+        self._position = position
         return stretch
 
-    for _ in range(1 + (config.agent.sampling == "clips")):  # its updates may be of two kinds
-        while not any(one.trained for one in play(pause=True).finished):
-            pass
 
-    meter, timed, over = Meter(workers, driver, inline=plan.placement.inline), [], False
-    start, start_cpu = time.perf_counter(), time.process_time()
-    while not over and position.steps < config.steps:
-        over = time.perf_counter() > start + seconds
-        timed += [one.round for one in play(pause=over).finished]
-    took, took_cpu = time.perf_counter() - start, time.process_time() - start_cpu
-    steps = timed[-1].stop - timed[0].start
-    rates = {
-        "steps_per_second": steps / took,
-        "frames_per_second": steps * config.env.action_repeat / took,
-        "updates_per_second": sum(one.updates for one in timed) / took,
-        "round_ms": 1e3 * took / len(timed),
-        "driver_cpu_ms": 1e3 * took_cpu / len(timed),
-    }
-    return rates, meter.shares()
+@contextmanager
+def warm_loop(
+    config: RunConfig, spec: EnvSpec, plan: Plan, say: Callable[[str], None] = print
+) -> Iterator[WarmLoop]:
+    config = config.agent.steady_state(config)
+    with open_runtime(plan, say) as runtime:
+        workers = Workers(runtime, config, spec, plan)
+        try:
+            yield WarmLoop(config, workers)
+            workers.close()
+        except Fault as fault:
+            raise fault.error from fault.error.__cause__
