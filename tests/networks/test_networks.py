@@ -8,7 +8,7 @@ import torch
 from rl_repr.compute.hardware import has_bf16
 from rl_repr.networks.augment import AugmentationConfig, augment, random_shift
 from rl_repr.networks.encoders import EncoderConfig
-from rl_repr.networks.layers import FoldingConv2d, flatten, min_max, to_unit_range
+from rl_repr.networks.layers import FoldingConv2d, flatten, linear, min_max, to_unit_range
 
 SIZE = 44  # the smallest frame with a 2×2 latent
 
@@ -113,3 +113,9 @@ def test_folding_changes_neither_a_convolution_nor_its_gradients(channels, kerne
         )
         for one, other in zip(found, expected, strict=True):
             assert (one - other).norm() < max(4 * torch.finfo(dtype).eps, 1e-4) * other.norm(), size
+
+
+@pytest.mark.parametrize("rows", [1, 32, 33])
+def test_a_wide_layer_gives_the_same_whichever_way_it_multiplies(rows):
+    layer, features = torch.nn.Linear(20, 512), torch.randn(rows, 20)
+    torch.testing.assert_close(linear(features, layer.weight, layer.bias), layer(features))

@@ -42,7 +42,7 @@ def check(run: Resolved, placement: Placement, display: Display) -> tuple[EnvSpe
         provenance = Provenance(code_of(config))
     if asked and asked.precision:
         provenance.precision = asked.precision
-    if provenance.renderer and placement.address is None:
+    if provenance.renderer and not placement.joins_a_cluster:
         check_renderer(provenance.renderer)
     return spec, provenance
 

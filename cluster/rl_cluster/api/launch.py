@@ -60,6 +60,6 @@ def launch(
 
 def place(config: RunConfig, spec: EnvSpec, provenance: Provenance, placement: Placement) -> Plan:
     """Decide how many workers there are, and what each of them gets."""
-    if placement.address is None:  # on a cluster, only the learner can see its own hardware
+    if not placement.joins_a_cluster:  # on a cluster, only the learner can see its own hardware
         config = with_precision(config, provenance.precision, placement.device)
     return make_plan(config, spec, placement)

@@ -12,7 +12,6 @@ from rl_cluster.driver.recorder import Recorder
 from rl_cluster.driver.schedule import START, Position
 from rl_cluster.faults.errors import Fault, WorkerLost
 from rl_cluster.faults.supervision import Supervisor
-from rl_cluster.placement.flags import OWN_RAY
 from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes.base import Callee, Runtime, Worker
 from rl_cluster.runtimes.in_process import Direct
@@ -195,7 +194,7 @@ class Workers:
         self._supervisor.allow(fault)
         # A new process on this machine would import the user's files as they are now.
         placement = self._plan.placement
-        local = placement.runtime == "local" or placement.address == OWN_RAY
+        local = not (placement.inline or placement.joins_a_cluster)
         if local and (changed := changed_files(self._provenance.code, code_of(self._config))):
             raise changed_code(recorder.directory.path, changed)
         return recorder

@@ -86,6 +86,10 @@ class Placement(Settings):
     def runtime(self) -> str:
         return "inline" if self.inline else "local" if self.address is None else "ray"
 
+    @property
+    def joins_a_cluster(self) -> bool:
+        return self.address not in (None, OWN_RAY)
+
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
         """Check a user's flags, and fill in those that Windows or a Ray job implies."""
@@ -107,6 +111,6 @@ class Placement(Settings):
             raise ConfigError(f"--{flag} cannot be {fault['input']!r}: {fault['msg']}.") from None
         if placement.inline and placement.address is not None:
             raise ConfigError("--inline runs without Ray, so it cannot take --address. Keep one.")
-        if placement.nodes is not None and placement.address is None:
+        if placement.nodes is not None and not placement.joins_a_cluster:
             raise ConfigError("--nodes counts a cluster's nodes, so it needs --address.")
         return placement

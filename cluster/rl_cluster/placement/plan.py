@@ -76,7 +76,7 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
     if config.env.function is not None and not placement.inline:
         check_can_travel(config.env)
     warning = None
-    if placement.address is None:
+    if not placement.joins_a_cluster:
         device, warning = choose_device(placement.device)
         wants_bf16(config.precision, torch.device(device))
         placement = placement.model_copy(update={"device": device})
@@ -90,7 +90,7 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
         user_modules=_user_modules(config),
         device_warning=warning,
     )
-    if placement.address is None:
+    if not placement.joins_a_cluster:
         plan.check_memory(memory_limit(), "this machine")
     return plan
 

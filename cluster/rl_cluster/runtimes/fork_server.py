@@ -16,7 +16,7 @@ from rl_cluster.faults.errors import Fault
 from rl_cluster.runtimes.channel import Channel, Parcel, receive_descriptor
 from rl_cluster.runtimes.host import Host, Report
 
-_SHARED_MODULES = ("rl_actors", "rl_cluster.driver.learner_setup", "rl_repr.agents.rainbow.agent")
+_SHARED_MODULES = ("rl_actors", "rl_cluster.driver.learner_setup")
 
 
 def main(driver: socket.socket) -> None:

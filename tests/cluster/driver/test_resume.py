@@ -72,7 +72,8 @@ def test_ten_updates_after_saving_and_loading_equal_those_without(
     with inline_runtime() as runtime:
         workers = workers_on(runtime, config, shards=2)
         # Played without lag, the last rollout is young enough to be learnt from once more.
-        list(run_rounds(config.model_copy(update={"lag": 0}), workers))
+        monkeypatch.setattr(workers, "_config", config.model_copy(update={"lag": 0}))
+        list(run_rounds(config, workers))
         made = {"updates": config.updates_by(config.steps)}
         _, files = saving.snapshot(workers, config, Position(config.steps), made, {})
         save(Path("checkpoints/step-1"), files, keep=1)
