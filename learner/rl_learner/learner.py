@@ -166,6 +166,7 @@ class Learner:
         kind, upload = FEEDS[self._config.agent.sampling], self._transfers.upload
         return kind(self._config, self._replay, upload, steps, self._updates, version)
 
+    @torch.enable_grad()  # an environment in this process may have switched gradients off
     def _run(self, updates: Iterator[Metrics], steps: int) -> tuple[Weights, Trained]:
         use_threads(self._threads)
         scheduled = self._agent.follow_schedules(steps=steps, updates=self._updates)

@@ -24,10 +24,15 @@ class GlobalGenerators:
 
     def __enter__(self) -> None:
         self._callers_numpy = np.random.get_state(legacy=False)
+        # `torch.manual_seed` reaches the GPUs' generators too, once they are in use.
+        gpus = *torch.cuda.default_generators, torch.mps._default_mps_generator
+        self._callers_gpus = [(one, one.get_state()) for one in gpus if one is not None]
         self._swap()
 
     def __exit__(self, *_: object) -> None:
         self._swap()
+        for generator, state in self._callers_gpus:
+            generator.set_state(state)
         # numpy makes normal numbers in pairs, and a change of bit generator drops the spare one.
         if self._callers_numpy["has_gauss"]:
             np.random.set_state(self._callers_numpy)

@@ -88,7 +88,7 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
     loss.backward(inputs=parameters)
     gradients = [p.grad for p in parameters if p.grad is not None]
     if isinstance(optimizer, CpuAdam):
-        norm = sum(map(_squared_norm, gradients), loss.new_zeros(())).sqrt()
+        norm = sum(map(_squared_norm, gradients), torch.zeros(())).sqrt()
         excess = None if max_norm is None else ((norm + 1e-6) / max_norm).clamp(min=1)
         optimizer.step(divisor=excess)
         return norm

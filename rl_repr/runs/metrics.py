@@ -23,7 +23,7 @@ class MetricsLog:
         evaluated: The steps of the newest evaluation, or 0.
         latest: Each metric's newest value. It is replaced whole, so any thread may read it.
         held: While this is a list, `add` keeps its lines there, until `release`.
-        listeners: Each is called with the file's `size` whenever that has changed.
+        listeners: Each is called with `size` after a new line, and by `notify`.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -32,18 +32,22 @@ class MetricsLog:
         self.evaluated, self.latest = 0, dict[str, float]()
         self.held: list[Mapping[str, float]] | None = None
         self.listeners: list[Callable[[int], None]] = []
+        self._final_size: int | None = None
 
     @property
     def size(self) -> int:
+        """The file's bytes, without the lines of `release_for_now`."""
+        if self._final_size is not None:
+            return self._final_size
         return self._file.stat().st_size if self._file.exists() else 0
 
-    def rewind_to(self, steps: int, pretrained: int) -> None:
-        """Move the lines that came after a checkpoint to `metrics-lost.jsonl`."""
+    def rewind_to(self, steps: int, pretrained: int, *, set_aside: bool = True) -> None:
+        """Cut the lines that came after a checkpoint, and set them aside in `metrics-lost.jsonl`."""
         from torch.utils.tensorboard.writer import SummaryWriter  # `status` must not load torch
 
         self.close()
         self._file.touch()
-        self.evaluated, self.latest = 0, {}
+        self.evaluated, self.latest, self._final_size = 0, {}, None
         with self._file.open("r+b") as file:
             kept = 0
             for text in file:
@@ -56,10 +60,10 @@ class MetricsLog:
                     break
                 kept += len(text)
             file.seek(kept)
-            if lost := file.read():
+            if (lost := file.read()) and set_aside:
                 with self._file.with_name("metrics-lost.jsonl").open("ab") as aside:
                     aside.write(lost.rstrip(b"\n") + b"\n")
-                file.truncate(kept)
+            file.truncate(kept)
         # TensorBoard's files are written late and cannot be cut, so they are made anew.
         for events in self._file.parent.glob("events.out.tfevents.*"):
             despite_readers(events.unlink)
@@ -67,7 +71,6 @@ class MetricsLog:
         with self._file.open("rb") as file:
             for line in map(json.loads, file):
                 self._publish(line)
-        self._notify()
 
     def add(self, line: Mapping[str, float]) -> None:
         if self.held is None:
@@ -82,6 +85,16 @@ class MetricsLog:
         if lines := [first, *held] if first else held:
             self._write(lines)
 
+    def release_for_now(self) -> None:
+        """Like `release`, but unheard by listeners, since a resume puts a line before these."""
+        if self.held:
+            self._final_size = self.size
+        self.release()
+
+    def notify(self) -> None:
+        for listener in self.listeners:
+            listener(self.size)
+
     def close(self) -> None:
         events, self._events = self._events, None
         if events is not None:
@@ -93,7 +106,7 @@ class MetricsLog:
             file.write(b"".join(json.dumps(line).encode() + b"\n" for line in lines))
         for line in lines:
             self._publish(line)
-        self._notify()
+        self.notify()
 
     def _publish(self, line: Mapping[str, float]) -> None:
         self.latest = {**self.latest, **line}
@@ -102,10 +115,6 @@ class MetricsLog:
         step, values = curves(line)
         for name, value in values.items():
             self._events.add_scalar(name, value, step)
-
-    def _notify(self) -> None:
-        for listener in self.listeners:
-            listener(self.size)
 
 
 def curves(line: Mapping[str, float]) -> tuple[int, dict[str, float]]:

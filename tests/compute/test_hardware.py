@@ -204,6 +204,7 @@ def test_a_sweep_shares_the_visible_gpus_as_told_or_as_far_as_it_has_cores(
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, GPU-a1")
     assert (sweeps_pool().parallel, sweeps_pool().gpus) == (4, ["5", "GPU-a1"])
     assert sweeps_pool(runs_per_gpu=5).parallel == 10
+    assert sweeps_pool(parallel=50).parallel == 6
 
 
 def v1(group, quota):

@@ -27,3 +27,10 @@ def test_it_equals_clipping_and_then_plain_adam_in_every_group(max_norm, rate):
         assert_close(norm, nn.utils.clip_grad_norm_(theirs.parameters(), max_norm or torch.inf))
         plain.step()
         assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_loss_in_double_precision_is_clipped_too():
+    weight = nn.Parameter(torch.zeros(2))
+    loss = weight.double() @ torch.tensor([3.0, 4.0], dtype=torch.float64)
+    assert descend(fused_adam([weight], learning_rate=0.1), loss, max_norm=1) == 5
+    assert_close(weight.grad, torch.tensor([0.6, 0.8]))

@@ -121,7 +121,7 @@ def git_url():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_copy_trains_through_ray(tmp_path, source):
+def test_an_installed_copy_trains(tmp_path, source):
     # Borrowing the dependencies by a path file needs no network, and leaves the checkout out.
     prefix = tmp_path / "venv"
     venv.create(prefix)

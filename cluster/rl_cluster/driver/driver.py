@@ -136,6 +136,7 @@ class Driver:
             self._save()
         else:
             self._evaluations.restore(saved)
+        recorder.directory.metrics.notify()
         recorder.counters.start_clock()
         inline = self._plan.placement.inline
         self._meter = bottleneck.Meter(workers, recorder.progress.driver, inline=inline)

@@ -100,7 +100,7 @@ class Evaluations:
             wait([self._playing])
             self._abandoned.clear()
         self._snapshot = self._playing = None
-        self._metrics.release()
+        self._metrics.release_for_now()
 
     def state(self) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]]]:
         """What a checkpoint keeps of the one under way: an entry of its state, and arrays."""
@@ -113,12 +113,15 @@ class Evaluations:
     def restore(self, saved: Checkpoint) -> None:
         """Start again the one that `state` saved, unless it has been logged since."""
         entry = dict(saved.state.get(_SAVED_AS, {}))
-        if not entry or self._metrics.evaluated >= entry["totals"]["steps"]:
+        if not entry:
             return
-        lines = entry.pop("lines")
-        self._metrics.rewind_to(entry["totals"]["steps"], entry["pretrained"])
-        self._metrics.held = lines
-        self._launch(_Snapshot(**entry, networks=saved.arrays(_SAVED_AS)))
+        steps = entry["totals"]["steps"]
+        self._metrics.rewind_to(steps, entry["pretrained"], set_aside=False)
+        self._metrics.held = entry.pop("lines")
+        if self._metrics.evaluated == steps:
+            self._metrics.release()
+        else:
+            self._launch(_Snapshot(**entry, networks=saved.arrays(_SAVED_AS)))
 
     def _take_snapshot(self) -> _Snapshot:
         counters = self._recorder.counters

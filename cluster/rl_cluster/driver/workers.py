@@ -148,7 +148,8 @@ class Workers:
         # By keyword, since a cluster's runtime replaces the device with the one it reserved.
         hardware = self._plan.placement.model_dump(include={"device", "threads"})
         setup = config, spec, self.shards, self._provenance.precision
-        lends = self._together and config.lag == 0
+        # A user's network might write to its weights while it acts.
+        lends = self._together and config.lag == 0 and not config.users_classes
         self.learner = spawn("learner", make_learner, *setup, lends=lends, **hardware)
         steps = self._recorder.position.steps if self._recorder else 0
         self.collectors = {

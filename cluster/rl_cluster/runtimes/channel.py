@@ -84,6 +84,11 @@ class Channel:
             for pickled, spans in contents
         ]
 
+    def close(self) -> None:
+        """Let go of this end, which other processes may still hold."""
+        self._messages.close()
+        self._socket.close()
+
     def hang_up(self) -> None:
         """End every wait on either side."""
         with suppress(OSError):

@@ -2,6 +2,7 @@
 
 The driver cannot fork them itself, since its threads and its GPU context would not survive that.
 It sends a socket for each new process. When the driver is gone, the server ends them all.
+Given the role `worker`, the program is one such process instead.
 """
 
 import importlib
@@ -19,19 +20,17 @@ from rl_cluster.runtimes.host import Host, Report
 _SHARED_MODULES = ("rl_actors", "rl_cluster.driver.learner_setup")
 
 
-def main(driver: socket.socket) -> None:
-    # A scheduler may signal every process of a job, and the driver needs these ones to save.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+def serve(driver: socket.socket) -> None:
     # The only threads are those of libraries that prepare for a fork.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded")
-    if sys.platform == "linux":  # macOS's frameworks crash in a child if they were loaded before
-        for module in _SHARED_MODULES:
-            importlib.import_module(module)
+    for module in _SHARED_MODULES:
+        importlib.import_module(module)
     children = []  # They are never waited for, so no other process can take their ids.
     with suppress(EOFError, OSError):
         while True:
             with socket.socket(fileno=receive_descriptor(driver)) as end:
                 if not (pid := os.fork()):
+                    os.setsid()  # so that whatever an environment starts can be ended with it
                     driver.close()
                     _be_a_worker(Channel(end))
                 children.append(pid)
@@ -44,11 +43,18 @@ def main(driver: socket.socket) -> None:
 
 def _be_a_worker(driver: Channel) -> None:
     def post(report: Report) -> None:
-        with suppress(OSError):
+        try:
             driver.send(report)
+        except OSError:  # the driver is gone
+            os.killpg(0, signal.SIGKILL)
+
+    def in_a_child() -> None:
+        """An environment's own processes must end when it says so, and not pose as this one."""
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        driver.close()
 
     try:
-        os.setsid()  # so that whatever an environment starts can be ended with it
+        os.register_at_fork(after_in_child=in_a_child)
         driver.send(os.getpid())
         (name, key), _ = driver.receive()
         host = Host(name, key, post)
@@ -70,4 +76,11 @@ def _answer(driver: Channel, host: Host, name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+    # A scheduler may signal every process of a job, and the driver needs these ones to save.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    role, given = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
+    given.set_inheritable(False)
+    if role == "server":
+        serve(given)
+    else:
+        _be_a_worker(Channel(given))

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -21,33 +21,34 @@ from rl_cluster.runtimes.host import Report
 from rl_cluster.runtimes.remote import Process, RemoteRuntime
 
 _SECONDS_TO_END = 5
+_OPEN_FILES = 10_240  # the most that macOS allows
+_FORKS = sys.platform == "linux"  # macOS's frameworks do not work in a forked process
 
 Reference = Future[Parcel]
 
 
 @contextmanager
 def local_runtime(patience: float) -> Iterator[Runtime]:
-    with suppress(ValueError, OSError):  # each worker and each result under way is an open file
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2
-        )
-    with (
-        closing(_ForkServer()) as server,
-        closing(
-            RemoteRuntime(lambda name: _LocalProcess(name, patience, server.fork()))
-        ) as runtime,
-    ):
-        yield runtime
+    # Each worker and each result under way is an open file.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+    with ExitStack() as cleanup:
+        starter = _ForkServer() if _FORKS else _FreshProcesses()
+        cleanup.callback(starter.close)
+        runtime = RemoteRuntime(lambda name: _LocalProcess(name, patience, starter.start()))
+        yield cleanup.enter_context(closing(runtime))
 
 
 class _ForkServer:
     def __init__(self) -> None:
-        self._start()
+        self._process, self._socket = _launch("server")
 
-    def fork(self) -> Channel:
+    def start(self) -> Channel:
         if self._process.poll() is not None:
             self.close()
-            self._start()
+            self._process, self._socket = _launch("server")
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):  # if the server has just died, so has the worker
             theirs.setblocking(True)
@@ -61,19 +62,38 @@ class _ForkServer:
         self._process.kill()
         self._process.wait()
 
-    def _start(self) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            theirs.setblocking(True)
-            program = [sys.executable, "-P", "-u", "-m", "rl_cluster.runtimes.fork_server"]
-            self._process = subprocess.Popen(
-                [*program, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # standard output is for a command's result
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # Ctrl-C is for the driver
-            )
+
+class _FreshProcesses:
+    def __init__(self) -> None:
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def start(self) -> Channel:
+        process, ours = _launch("worker")
+        self._processes.append(process)
+        return Channel(ours)
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()
+            process.wait()
+
+
+def _launch(role: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    ours, theirs = socket.socketpair()
+    # Otherwise numpy would start a thread for each core, in every collector.
+    variables = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
+    with theirs:
+        theirs.setblocking(True)
+        program = [sys.executable, "-P", "-u", "-m", "rl_cluster.runtimes.fork_server"]
+        process = subprocess.Popen(
+            [*program, role, str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # standard output is for a command's result
+            pass_fds=[theirs.fileno()],
+            env=variables | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C is for the driver
+        )
+    return process, ours
 
 
 class _LocalProcess(Process):

@@ -157,6 +157,9 @@ def _run(
             per_gpu = runs_per_gpu(planned, wait, display)
         plans = [one.plan for one in planned.values()]
         parallel = min(parallel or _default_parallel(shared, per_gpu, plans), len(left))
+        gpus = [] if shared.address else gpu_ids(shared.device)
+        if gpus and not shared.inline:
+            parallel = min(parallel, len(gpus) * per_gpu)
         common = joined | {"redis": shared.redis, "runs_per_gpu": per_gpu}
 
         def instructions(job: Job) -> dict[str, Any]:
@@ -165,7 +168,6 @@ def _run(
 
         stop = cleanup.enter_context(listening_for_stop(quiet=quiet))
         bar = cleanup.enter_context(display.bar("sweep", len(left), "runs"))
-        gpus = [] if shared.address else gpu_ids(shared.device)
         pool = Pool(out, instructions, parallel, wait, gpus)
         display.say(f"Up to {parallel} at a time. Follow them with: rl-repr status {out}")
         with closing(pool.run(left, lambda: bool(stop) or sweep_lock.asked_to_stop(out))) as ending:
