@@ -16,7 +16,7 @@ RELU_GAIN = math.sqrt(2)
 
 
 class FoldingConv2d(nn.Conv2d):
-    """An unpadded convolution of few channels, which would leave a CPU's vector units idle.
+    """An unpadded, strided convolution, rearranged to fill a CPU's vector units.
 
     In channels-last memory, s neighbouring pixels can be viewed as one pixel with s times the
     channels, and a stride of s along the width becomes a stride of 1. This is as fast as
@@ -50,7 +50,9 @@ class Convolutions(nn.Sequential):
         super().__init__()
         self.layers, self.whole_image = tuple(layers), whole_image
         for channels, kernel, stride in self.layers:
-            kind = nn.Conv2d if len(self) else FoldingConv2d
+            # With AVX2's narrower vectors, folding slows a layer that has many channels already.
+            folds = not len(self) or torch.backends.cpu.get_cpu_capability() == "AVX512"
+            kind = FoldingConv2d if folds else nn.Conv2d
             self.append(kind(in_channels, channels, kernel, stride))
             self.append(nn.ReLU(inplace=True))
             if dropout:

@@ -42,7 +42,7 @@ class MetricsLog:
         return self._file.stat().st_size if self._file.exists() else 0
 
     def rewind_to(self, steps: int, pretrained: int, *, set_aside: bool = True) -> None:
-        """Cut the lines that came after a checkpoint, and set them aside in `metrics-lost.jsonl`."""
+        """Cut the lines after a checkpoint, and set them aside in `metrics-lost.jsonl`."""
         from torch.utils.tensorboard.writer import SummaryWriter  # `status` must not load torch
 
         self.close()

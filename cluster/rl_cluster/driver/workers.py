@@ -140,7 +140,9 @@ class Workers:
         config, spec, spawn = self._config, self.spec, self._runtime.spawn
         layout = {"frame_shape": spec.stored_shape, "frame_dtype": spec.frame_dtype}
         layout |= {"ring": config.ring_per_env, "clip": config.clip_spec}
-        beside = self._together or self._plan.placement.address is None
+        # On Ray, shards of their own gather batches during updates. Rollouts would only be copied.
+        on_ray = self._plan.placement.address is not None
+        beside = self._together or not on_ray or config.agent.sampling == "rollouts"
         self.shards = {
             env_ids: spawn(f"shard {index}", Shard, env_ids, beside_learner=beside, **layout)
             for index, env_ids in enumerate(self._plan.shard_envs)
