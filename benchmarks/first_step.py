@@ -1,4 +1,4 @@
-"""The seconds from starting `rl-repr train` until it has logged its first round.
+"""The seconds from starting `rl-repr train` until it has logged its first step.
 
 python benchmarks/first_step.py RECIPE ENV
 """
@@ -19,8 +19,9 @@ def main() -> None:
     given, _ = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "rl_cluster", "train", given.recipe, "--env", given.env]
+        settings = ["log_every=1", "steps_per_round=1", "envs=1"]  # so that a round is one step
         began, metrics = time.monotonic(), Path(out, "metrics.jsonl")
-        with subprocess.Popen([*command, "--out", out, "log_every=1"]) as run:
+        with subprocess.Popen([*command, "--out", out, *settings]) as run:
             while not (metrics.exists() and metrics.stat().st_size):
                 if run.poll() is not None:
                     sys.exit("The run ended before its first step.")

@@ -97,7 +97,7 @@ def runtime(run: Runner) -> Iterator[Target]:
             yield Target(f"{recipe} ({kind}) over inline", found["share_of_inline"], 0.95)
     for job in ("psrl Seaquest", "psrl cartpole-swingup", "ppo Seaquest"):
         (found,) = run.medians(f"first_step.py {job}")
-        yield Target(f"seconds to the first round of {job}", found["seconds"], most=10)
+        yield Target(f"seconds to the first step of {job}", found["seconds"], most=10)
 
     first_run = "end-to-end examples/first_run.yaml"
     (quiet,) = run.medians(first_run)

@@ -9,6 +9,7 @@ import rl_cluster
 from rl_cluster.cli import options
 from rl_cluster.cli.command import Result
 from rl_cluster.cli.options import count
+from rl_cluster.runtimes import head_start
 from rl_cluster.sweeps.shipped import tables
 from rl_repr.compute.choices import Precision
 from rl_repr.digits import score_text
@@ -42,21 +43,22 @@ def train(
     **placement: Any,
 ) -> Result:
     """Train an agent, score it, and write a run directory."""
-    run = rl_cluster.train(
-        recipe,
-        env=env,
-        out=out,
-        preset=preset,
-        seed=seed,
-        steps=steps,
-        frames=frames,
-        envs=envs,
-        eval_every=eval_every,
-        eval_episodes=eval_episodes,
-        checkpoint_every=checkpoint_every,
-        settings=documents.parse_overrides(settings or []),
-        **placement,
-    )
+    with head_start(placement):
+        run = rl_cluster.train(
+            recipe,
+            env=env,
+            out=out,
+            preset=preset,
+            seed=seed,
+            steps=steps,
+            frames=frames,
+            envs=envs,
+            eval_every=eval_every,
+            eval_episodes=eval_episodes,
+            checkpoint_every=checkpoint_every,
+            settings=documents.parse_overrides(settings or []),
+            **placement,
+        )
     return _finished(*run)
 
 
@@ -73,14 +75,15 @@ def resume(
     **placement: Any,
 ) -> Result:
     """Continue a run from its newest complete checkpoint."""
-    run = rl_cluster.resume(
-        directory,
-        steps=steps,
-        precision=precision,
-        new_renderer=new_renderer,
-        allow_changed_code=allow_changed_code,
-        **placement,
-    )
+    with head_start(placement):
+        run = rl_cluster.resume(
+            directory,
+            steps=steps,
+            precision=precision,
+            new_renderer=new_renderer,
+            allow_changed_code=allow_changed_code,
+            **placement,
+        )
     return _finished(*run)
 
 

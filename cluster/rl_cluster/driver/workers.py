@@ -84,9 +84,10 @@ class Workers:
     def describe(self, *workers: Worker) -> dict[str, Role]:
         """Ask some workers for their process and hardware, and record the answers."""
         roles, env_ids = {}, {shard.name: ids for ids, shard in self.shards.items()}
+        asked = {one.name: one.call("hardware") for one in workers if one.name not in env_ids}
         for worker in workers:
             process = worker.process().result()
-            hardware = {} if worker.name in env_ids else worker.call("hardware").result()
+            hardware = asked[worker.name].result() if worker.name in asked else {}
             roles[worker.name] = Role(**hardware, **process)
         if self._recorder:
             self._recorder.add_workers(workers, roles, env_ids)

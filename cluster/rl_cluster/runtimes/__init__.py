@@ -1,13 +1,23 @@
 """A runtime decides where a worker's calls execute: here, in a child process, or in a Ray actor."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from rl_cluster.runtimes.base import Runtime
 
 if TYPE_CHECKING:
     from rl_cluster.placement.plan import Plan
+
+
+def head_start(flags: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Get a local run's workers ready, if these placement flags ask for one and it saves time."""
+    if flags["inline"] or flags["address"] or sys.platform != "linux" or "torch" in sys.modules:
+        return nullcontext()
+    from rl_cluster.runtimes.local import early_fork_server
+
+    return early_fork_server()
 
 
 def open_runtime(

@@ -56,7 +56,7 @@ def _be_a_worker(driver: Channel) -> None:
     try:
         os.register_at_fork(after_in_child=in_a_child)
         driver.send(os.getpid())
-        (name, key), _ = driver.receive()
+        (name, key, sys.path[:]), _ = driver.receive()
         host = Host(name, key, post)
         while True:
             _answer(driver, host, name)

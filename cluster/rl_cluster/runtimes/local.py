@@ -27,15 +27,24 @@ _FORKS = sys.platform == "linux"  # macOS's frameworks do not work in a forked p
 Reference = Future[Parcel]
 
 
+_early: list["_ForkServer"] = []
+
+
+@contextmanager
+def early_fork_server() -> Iterator[None]:
+    """Start the next runtime's server now, so that it loads torch while this process does."""
+    _early.append(_ForkServer())
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop().close(seconds=0)
+
+
 @contextmanager
 def local_runtime(patience: float) -> Iterator[Runtime]:
-    # Each worker and each result under way is an open file.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
     with ExitStack() as cleanup:
-        starter = _ForkServer() if _FORKS else _FreshProcesses()
+        starter = _early.pop() if _early else _ForkServer() if _FORKS else _FreshProcesses()
         cleanup.callback(starter.close)
         runtime = RemoteRuntime(lambda name: _LocalProcess(name, patience, starter.start()))
         yield cleanup.enter_context(closing(runtime))
@@ -55,10 +64,10 @@ class _ForkServer:
             send_descriptor(self._socket, theirs.fileno())
         return Channel(ours)
 
-    def close(self) -> None:
+    def close(self, seconds: float = _SECONDS_TO_END) -> None:
         self._socket.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_SECONDS_TO_END)
+            self._process.wait(seconds)
         self._process.kill()
         self._process.wait()
 
@@ -79,6 +88,11 @@ class _FreshProcesses:
 
 
 def _launch(role: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    # Each worker and each result under way is an open file.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        most = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
     ours, theirs = socket.socketpair()
     # Otherwise numpy would start a thread for each core, in every collector.
     variables = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
@@ -135,7 +149,7 @@ class _LocalProcess(Process):
 
     def _send(self) -> None:
         with suppress(OSError):
-            self._channel.send((self.name, self.key))
+            self._channel.send((self.name, self.key, sys.path))
         for method, arguments, references in iter(self._unsent.get, None):
             try:
                 parcels = [one.result() if isinstance(one, Future) else one for one in arguments]
