@@ -19,7 +19,7 @@ def main() -> None:
     given, _ = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "rl_cluster", "train", given.recipe, "--env", given.env]
-        settings = ["log_every=1", "steps_per_round=1", "envs=1"]  # so that a round is one step
+        settings = ["log_every=1", "steps_per_round=1", "agent.batch_size=8"]  # a short first round
         began, metrics = time.monotonic(), Path(out, "metrics.jsonl")
         with subprocess.Popen([*command, "--out", out, *settings]) as run:
             while not (metrics.exists() and metrics.stat().st_size):

@@ -40,6 +40,7 @@ def smoke(recipe="der", **settings):
 @pytest.mark.slow
 def test_atari_weights_are_identical_wherever_the_roles_run(train):
     experiment = {"env": "Pong", "envs": 8, "steps": 243, "eval_episodes": 1}
+    experiment["settings"] = {"env.frame_size": 44, "env.max_episode_frames": 400}
     inline = train("psrl", **experiment)
     for placement in (ONE_OF_EACH, TWO_OF_EACH):
         run = train("psrl", **experiment, **placement)
@@ -52,6 +53,7 @@ def test_atari_weights_are_identical_wherever_the_roles_run(train):
 @pytest.mark.slow
 def test_lag_wrapped_replay_delays_and_evaluations_change_nothing(train):
     settings = {"lag": 2, "steps_per_round": 3, "agent.updates_per_step": 0.25}
+    settings |= {"env.frame_size": 44}
     settings |= {"replay": {"capacity": 120, "warmup_steps": 96, "prefetch": 2}}
     experiment = {"envs": 8, "steps": 605, "settings": settings}
     inline = train("psrl", **experiment)
@@ -67,10 +69,12 @@ def test_lag_wrapped_replay_delays_and_evaluations_change_nothing(train):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["ppo", "tempal"])
-def test_on_policy_weights_are_identical_inline_and_in_processes(train, recipe):
+@pytest.mark.parametrize(("recipe", "address"), [("ppo", "local"), ("tempal", None)])
+def test_on_policy_weights_are_identical_inline_and_in_processes(train, recipe, address):
     experiment = {"env": "Breakout", "steps": 403, "eval_episodes": 1}
-    inline, apart = train(recipe, **experiment), train(recipe, **experiment, **TWO_OF_EACH)
+    experiment["settings"] = {"env.frame_size": 44}
+    inline = train(recipe, **experiment)
+    apart = train(recipe, **experiment, **TWO_OF_EACH, address=address)
     assert digest(apart) == digest(inline)
     assert learning_curve(apart) == learning_curve(inline)
     assert digest(train(recipe, **experiment, seed=1)) != digest(inline)
