@@ -23,7 +23,7 @@ def test_it_learns_catch_across_a_resume_and_exports():
         shutil.copy(EXAMPLES / name, name)
     early = printed("train dqn.yaml --steps 600 --threads 1 --out run")
     assert early["score"]["mean"] < 9
-    summary = printed("resume run --steps 3000 --threads 1")
-    assert (summary["placement"]["runtime"], summary["updates"]) == ("local", 2500)
+    summary = printed("resume run --steps 3000 --threads 1 --address local")
+    assert (summary["placement"]["runtime"], summary["updates"]) == ("ray", 2500)
     assert summary["score"]["mean"] >= 9  # of 10; blind play gets 2
     assert [*printed("export run")["outputs"]] == ["action", "q_values", "next_stack"]
