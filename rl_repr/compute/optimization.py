@@ -36,14 +36,14 @@ class CpuAdam(torch.optim.Adam):
         """Take a step along the gradients, once they are divided by `divisor`."""
         loss = closure and torch.enable_grad()(closure)()
         for group in self.param_groups:
-            columns: list[list[Tensor]] = [[] for _ in range(6)]
-            self._init_group(group, *columns)  # the parameters, gradients, moments and steps
+            columns: list[list[Tensor]] = [[] for _ in range(6)]  # the kernel's lists of tensors
+            self._init_group(group, *columns)  # type: ignore[no-untyped-call]
             if not (steps := columns[-1]):
                 continue
             torch._foreach_add_(steps, 1)
             options = {name: group[name] for name in _ADAM_OPTIONS}
             options["beta1"], options["beta2"] = group["betas"]
-            torch._fused_adam_(*columns, **options, grad_scale=divisor)  # type: ignore[arg-type]
+            torch._fused_adam_(*columns, **options, grad_scale=divisor)
         return loss
 
 

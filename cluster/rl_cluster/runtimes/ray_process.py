@@ -34,7 +34,8 @@ class RayProcess(Process):
     def __init__(self, name: str, patience: float, options: dict[str, Any]) -> None:
         super().__init__(name, patience)
         # Ray's head would keep a record of each of the last 100,000 calls.
-        actor: Any = ray.remote(**options | {"enable_task_events": False})(_Actor)
+        options = options | {"enable_task_events": False}
+        actor: Any = ray.remote(**options)(_Actor)
         self.actor = actor.remote(name, self.key)
 
     def submit(self, method: str, *args: Any, results: int = 1) -> list[Any]:
