@@ -17,10 +17,7 @@ _ADAM_OPTIONS = ("lr", "eps", "weight_decay", "amsgrad", "maximize")
 
 
 class CpuAdam(torch.optim.Adam):
-    """torch's fused Adam, which clips the gradient in the same pass over the weights.
-
-    torch's own methods also import the compiler, which takes two seconds at every start.
-    """
+    """torch's fused Adam, but without importing the compiler, which takes two seconds."""
 
     add_param_group = unwrap(torch.optim.Adam.add_param_group)
 
@@ -32,8 +29,7 @@ class CpuAdam(torch.optim.Adam):
                 parameter.grad = None
 
     @torch.no_grad()
-    def step(self, closure: Any = None, *, divisor: Tensor | None = None) -> Any:
-        """Take a step along the gradients, once they are divided by `divisor`."""
+    def step(self, closure: Any = None) -> Any:
         loss = closure and torch.enable_grad()(closure)()
         for group in self.param_groups:
             columns: list[list[Tensor]] = [[] for _ in range(6)]  # the kernel's lists of tensors
@@ -43,7 +39,7 @@ class CpuAdam(torch.optim.Adam):
             torch._foreach_add_(steps, 1)
             options = {name: group[name] for name in _ADAM_OPTIONS}
             options["beta1"], options["beta2"] = group["betas"]
-            torch._fused_adam_(*columns, **options, grad_scale=divisor)
+            torch._fused_adam_(*columns, **options)
         return loss
 
 
@@ -86,23 +82,11 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
         return loss.new_zeros(())
     optimizer.zero_grad()
     loss.backward(inputs=parameters)
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    if isinstance(optimizer, CpuAdam):
-        norm = sum(map(_squared_norm, gradients), torch.zeros(())).sqrt()
-        excess = None if max_norm is None else ((norm + 1e-6) / max_norm).clamp(min=1)
-        optimizer.step(divisor=excess)
-        return norm
-    norm = nn.utils.get_total_norm(gradients)
+    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
     if max_norm is not None:
         nn.utils.clip_grads_with_norm_(parameters, max_norm, norm)
     optimizer.step()
     return norm
-
-
-def _squared_norm(gradient: Tensor) -> Tensor:
-    """On a CPU, a dot product uses every thread, and `norm` only one."""
-    flat = gradient.flatten()
-    return flat.dot(flat)
 
 
 def frozen_copy(module: Module) -> Module:

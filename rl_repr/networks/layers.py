@@ -16,17 +16,16 @@ RELU_GAIN = math.sqrt(2)
 
 
 class FoldingConv2d(nn.Conv2d):
-    """An unpadded, strided convolution, rearranged to fill a CPU's vector units.
+    """An unpadded convolution, with a faster gradient on a CPU.
 
     In channels-last memory, s neighbouring pixels can be viewed as one pixel with s times the
-    channels, and a stride of s along the width becomes a stride of 1. This is as fast as
-    space-to-depth along both axes, and copies nothing.
+    channels. A stride of s along the width then becomes a stride of 1, which oneDNN does faster.
     """
 
     def forward(self, images: Tensor) -> Tensor:
         stride = self.stride[0]
         divides = stride > 1 and images.shape[3] % stride == self.kernel_size[1] % stride == 0
-        if not (divides and images.is_cpu) or torch.compiler.is_exporting():
+        if not (divides and images.is_cpu and torch.is_grad_enabled()):
             return super().forward(images)
         return F.conv2d(_fold(images, stride), _fold(self.weight, stride), self.bias, (stride, 1))
 
@@ -50,10 +49,7 @@ class Convolutions(nn.Sequential):
         super().__init__()
         self.layers, self.whole_image = tuple(layers), whole_image
         for channels, kernel, stride in self.layers:
-            # With AVX2's narrower vectors, folding slows a layer that has many channels already.
-            folds = not len(self) or torch.backends.cpu.get_cpu_capability() == "AVX512"
-            kind = FoldingConv2d if folds else nn.Conv2d
-            self.append(kind(in_channels, channels, kernel, stride))
+            self.append(FoldingConv2d(in_channels, channels, kernel, stride))
             self.append(nn.ReLU(inplace=True))
             if dropout:
                 self.append(nn.Dropout(dropout))

@@ -77,7 +77,6 @@ class FlowNetwork(nn.Module):
     """
 
     cell: Tensor
-    places: Tensor
 
     def __init__(self, encoder: Encoder, radius: int) -> None:
         super().__init__()
@@ -96,11 +95,6 @@ class FlowNetwork(nn.Module):
         self.output.weight.data.mul_(0.1)
         cell = torch.tensor([columns.stride, rows.stride]).view(2, 1, 1)
         self.register_buffer("cell", cell, persistent=False)
-        # Where each number of each cell's patch lies in a flattened flow.
-        down, across = (grid.size for grid in self.grids)
-        places = torch.arange(2 * down * across).view(2, down, across)
-        places = places.unfold(1, kernel[0], stride[0]).unfold(2, kernel[1], stride[1])
-        self.register_buffer("places", places.movedim(0, 2).flatten(), persistent=False)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         """Estimate c(a→b) from [N, d, h, w] latents. It is in pixels, in fp32, on `grids`."""
@@ -117,16 +111,7 @@ class FlowNetwork(nn.Module):
             coarse = torch.cat([features, coarse_flow(features)], dim=1)
             unpooled = F.interpolate(coarse, skip.shape[2:], mode="nearest-exact")
             features = refine(torch.cat([unpooled, skip.to(unpooled.dtype)], dim=1)).relu()
-        return self._spread(features) * self.cell
-
-    def _spread(self, features: Tensor) -> Tensor:
-        """Apply `output`. With only two channels, oneDNN is ten times slower than this sum."""
-        if not features.is_cpu:
-            return self.output(features).float().contiguous()
-        patches = (features.permute(0, 2, 3, 1) @ self.output.weight.flatten(1)).flatten(1).float()
-        shape = len(features), 2, *(grid.size for grid in self.grids)
-        flows = patches.new_zeros(shape).flatten(1)
-        return flows.scatter_add(1, self.places.expand_as(patches), patches).view(shape)
+        return self.output(features).float().contiguous() * self.cell
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:

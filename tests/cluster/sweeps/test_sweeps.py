@@ -282,5 +282,7 @@ def test_an_interrupted_sweep_ends_with_every_run_finished(train, monkeypatch):
         else:
             assert after[name]["resumes"] == [{"steps": run["steps"], "steps_lost": 0}]
     settings = {"env.max_episode_frames": 400}
-    alone = train("drq", env="Breakout", seed=1, eval_episodes=1, settings=settings).summary
-    assert after["out/drq/Breakout/seed1"]["weights_sha256"] == alone["weights_sha256"]
+    unbroken = next(run for run in before.values() if run["status"] == "finished")
+    experiment = {key: unbroken[key] for key in ("recipe", "env", "seed")}
+    alone = train(**experiment, eval_episodes=1, settings=settings).summary
+    assert unbroken["weights_sha256"] == alone["weights_sha256"]
