@@ -90,8 +90,10 @@ def peers(run: Runner) -> Iterator[Target]:
 def runtime(run: Runner) -> Iterator[Target]:
     """Continuous recipes get a toy and small batches, so that any overhead stands out."""
     tasks = {"discrete": "Seaquest", "continuous": "Reach agent.batch_size=16"}
-    for recipe, kinds in rl_cluster.recipes().items():
-        for kind in sorted(tasks.keys() & kinds)[-1 if recipe in ("ppo", "tempal") else 0 :]:
+    for recipe, about in rl_cluster.recipes().items():
+        kinds = [kind for kind in tasks if kind in about]
+        assert kinds, about
+        for kind in kinds[:1] if recipe in ("ppo", "tempal") else kinds:
             task = "Pendulum-v1" if recipe == "sac-state" else tasks[kind]
             (found,) = run._replace(turns=1).medians(f"runtimes.py {recipe} {task}")
             yield Target(f"{recipe} ({kind}) over inline", found["share_of_inline"], 0.95)
