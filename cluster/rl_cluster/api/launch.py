@@ -46,14 +46,7 @@ def launch(
         inherited = None if run.saved else inheritance(run.config, spec)
         plan = place(run.config, spec, provenance, placement)
         path, summary = start(
-            run,
-            spec,
-            provenance,
-            inherited,
-            plan,
-            Callbacks() if callbacks is None else callbacks,
-            display,
-            quiet=quiet,
+            run, spec, provenance, inherited, plan, callbacks or Callbacks(), display, quiet=quiet
         )
     return Run(path, summary.as_dict())
 

@@ -60,7 +60,8 @@ class Callbacks:
         self._stops = False
         self._error: BaseException | None = None
 
-    def __bool__(self) -> bool:
+    @property
+    def given(self) -> bool:
         return bool(self._functions)
 
     def call(self, name: str, directory: Path, position: Position, **details: Any) -> None:

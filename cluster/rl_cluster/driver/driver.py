@@ -87,7 +87,7 @@ class Driver:
     def _train_despite_faults(self, saved: Checkpoint | None) -> dict[str, Any]:
         parts = self._config, self._workers, self._recorder
         # A callback may stop the run at its own step, so training must not have gone further.
-        beside = not (self._plan.placement.inline or self._recorder.callbacks)
+        beside = not (self._plan.placement.inline or self._recorder.callbacks.given)
         self._checkpoints = Checkpoints(*parts, beside=beside)
         self._evaluations = Evaluations(
             *parts, self._provenance, self._while_evaluating, beside=beside
