@@ -116,6 +116,9 @@ def learner(run: Runner) -> Iterator[Target]:
     atari, control = run.medians(job("psrl"), job(f"{CONTROL} agent.batch_size=128"))
     yield Target("psrl on Atari, share of matmul", atari["share_of_matmul"], 0.55)
     yield Target("psrl on DMControl, share of matmul", control["share_of_matmul"], 0.45)
+    for recipe in ("bbf", "bbf-psrl", "sr-spr", "drqv2 --env cartpole-swingup"):
+        (found,) = run._replace(turns=1).medians(f"learner {recipe} --device cpu")
+        yield Target(f"{recipe.split()[0]}, share of matmul", found["share_of_matmul"], 0.5)
     (large,) = run._replace(turns=1).medians(job(f"{CONTROL} agent.batch_size=512"))
     yield Target("psrl on DMControl, GB at batch 512", large["peak_bytes"] / 1e9, most=12)
 

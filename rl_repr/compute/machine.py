@@ -38,15 +38,16 @@ def memory_limit() -> int:
     return min(limits)
 
 
-def keep_freed_memory(*, largest: int = 32 * 2**20, total: int = 2**30) -> None:
+def keep_freed_memory(*, largest: int = 256 * 2**20, total: int = 2**31 - 1) -> None:
     """Make glibc keep freed memory, so that each batch's buffers cause no new page faults.
 
     Args:
-        largest: The largest buffer to keep, in bytes. The default is the most that glibc allows.
+        largest: The largest buffer to keep, in bytes.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, min(largest, 32 * 2**20))  # an older glibc refuses more
         libc.mallopt(mmap_threshold, largest)
         libc.mallopt(trim_threshold, total)
 

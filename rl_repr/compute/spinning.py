@@ -12,7 +12,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-_SECONDS_TO_LOOK, _SECONDS_CALM = 0.25, 10
+_SECONDS_TO_LOOK, _MOST_SECONDS_CALM = 0.25, 10
 _MOST_WAITING = 0.15  # the share of the time in which a thread is ready, but has no core
 
 
@@ -24,20 +24,25 @@ def spin_only_when_quiet(owner: object) -> None:
 
 
 def _watch(over: threading.Event) -> None:
+    """Each calm lasts twice as long as the last, so that a brief rival costs only a moment."""
+    seconds = _SECONDS_TO_LOOK
     while not over.is_set():
         before = _seconds_waited()
         over.wait(_SECONDS_TO_LOOK)
         if _seconds_waited() - before > _MOST_WAITING * _SECONDS_TO_LOOK:
-            calming = threading.Thread(target=_keep_idle_threads, args=[over], daemon=True)
+            seconds = min(2 * seconds, _MOST_SECONDS_CALM)
+            calming = threading.Thread(target=_keep_idle_threads, args=[over, seconds], daemon=True)
             calming.start()
             calming.join()
+        else:
+            seconds = _SECONDS_TO_LOOK
 
 
-def _keep_idle_threads(over: threading.Event) -> None:
+def _keep_idle_threads(over: threading.Event, seconds: float) -> None:
     """Start a team with nothing to do. It lives until the calling thread ends."""
     loaded = ctypes.CDLL(None)
     loaded.GOMP_parallel(loaded.getpid, None, loaded.omp_get_num_procs() + 1, 0)
-    over.wait(_SECONDS_CALM)
+    over.wait(seconds)
 
 
 def _seconds_waited() -> float:

@@ -28,6 +28,8 @@ _LIBRARIES = {
 }
 
 _preferred: str | None = None
+# Backends that were found to work. A local run hands these to its workers, who then try none.
+WORKING: dict[tuple[str | None, ...], dict[str, Any]] = {}
 
 
 def prefer(renderer: str | None) -> None:
@@ -89,6 +91,9 @@ def _try(backend: str) -> dict[str, Any] | str:
 
     A failed import cannot be undone, so this runs in a child process.
     """
+    key = backend, *map(os.environ.get, (*VARIABLES, "CUDA_VISIBLE_DEVICES"))
+    if key in WORKING:
+        return WORKING[key]
     child = subprocess.run(
         [sys.executable, "-P", __file__],
         env=os.environ | {"MUJOCO_GL": backend},
@@ -97,7 +102,8 @@ def _try(backend: str) -> dict[str, Any] | str:
         check=False,
     )
     if child.returncode == 0:  # A graphics driver may print other lines too.
-        return dict(json.loads(next(x for x in child.stdout.splitlines() if x.startswith("{"))))
+        WORKING[key] = json.loads(next(x for x in child.stdout.splitlines() if x.startswith("{")))
+        return WORKING[key]
     return (child.stderr.strip().splitlines() or [f"status {child.returncode}"])[-1].rstrip(".")
 
 

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, linear, orthogonal
+from rl_repr.networks.layers import RELU_GAIN, flatten, in_fp32, orthogonal
+from rl_repr.networks.linear import Linear, linear
 
 # A generator, or what `QHead.draw` took from one beforehand; None switches the noise off.
 Noise = torch.Generator | list[Tensor] | None
@@ -77,14 +78,21 @@ class Stream(nn.Module):
         self.vector = vector_input(vector, hidden)
 
     def forward(self, features: Tensor, noise: Noise, vector: Tensor | None) -> Tensor:
+        return self.output(self.activations(features, noise, vector), noise)
+
+    def activations(self, features: Tensor, noise: Noise, vector: Tensor | None) -> Tensor:
         hidden = self.hidden(features, noise)
-        if self.vector is not None:
-            hidden = hidden + self.vector(vector)
-        return self.output(hidden.relu(), noise)
+        return (hidden if self.vector is None else hidden + self.vector(vector)).relu()
 
 
 class QHead(Head):
-    """Gives the logits of each action's value distribution or, with one atom, its value."""
+    """Gives the logits of each action's value distribution or, with one atom, its value.
+
+    Args:
+        shared: The value has no hidden layer of its own, but reads that of the advantages.
+    """
+
+    value: Stream | NoisyLinear | None
 
     def __init__(
         self,
@@ -96,12 +104,24 @@ class QHead(Head):
         dueling: bool,
         sigma: float,
         vector: int = 0,
+        shared: bool = False,
     ) -> None:
         super().__init__()
         self.atoms = atoms
         self.advantage = Stream(inputs, hidden, actions * atoms, sigma, vector)
-        self.value = Stream(inputs, hidden, atoms, sigma, vector) if dueling else None
-        self.projection_size = hidden * (2 if dueling else 1)
+        if dueling and shared:
+            self.value = NoisyLinear(hidden, atoms, sigma)
+        else:
+            self.value = Stream(inputs, hidden, atoms, sigma, vector) if dueling else None
+        self.projection_size = hidden * len(self._streams())
+
+    def outputs(self) -> list[nn.Module]:
+        """The last layers."""
+        parts = filter(None, (self.value, self.advantage))
+        return [part.output if isinstance(part, Stream) else part for part in parts]
+
+    def _streams(self) -> list[Stream]:
+        return [part for part in (self.value, self.advantage) if isinstance(part, Stream)]
 
     def draw(self, generator: torch.Generator) -> list[Tensor]:
         """Draw one forward pass's noise in advance, since compiled code cannot use a generator."""
@@ -111,17 +131,18 @@ class QHead(Head):
     def forward(self, latent: Tensor, noise: Noise = None, vector: Tensor | None = None) -> Tensor:
         """Map [B, d, h, w], and the [B, n] vector if there is one, to [B, actions, atoms]."""
         features = flatten(latent)
-        advantage = self.advantage(features, noise, vector).unflatten(1, (-1, self.atoms))
+        hidden = self.advantage.activations(features, noise, vector)
+        advantage = self.advantage.output(hidden, noise).unflatten(1, (-1, self.atoms))
         if self.value is None:
             return advantage
-        value = self.value(features, noise, vector).unsqueeze(1)
-        return value + advantage - advantage.mean(dim=1, keepdim=True)
+        own = isinstance(self.value, Stream)
+        value = self.value(features, noise, vector) if own else self.value(hidden, noise)
+        return value.unsqueeze(1) + advantage - advantage.mean(dim=1, keepdim=True)
 
     def project(self, latent: Tensor) -> Tensor:
         """Apply the streams' first layers, without noise or a ReLU."""
         features = flatten(latent)
-        streams = (stream for stream in (self.value, self.advantage) if stream is not None)
-        return torch.cat([stream.hidden(features) for stream in streams], dim=1)
+        return torch.cat([stream.hidden(features) for stream in self._streams()], dim=1)
 
 
 class ActorCriticHead(Head):
@@ -136,7 +157,7 @@ class ActorCriticHead(Head):
         self, *, inputs: int, hidden: int, actions: int, vector: int = 0, memory: int = 0
     ) -> None:
         super().__init__()
-        self.hidden = orthogonal(nn.Linear(inputs, hidden), RELU_GAIN)
+        self.hidden = orthogonal(Linear(inputs, hidden), RELU_GAIN)
         self.policy = orthogonal(nn.Linear(hidden + memory, actions), 0.01)
         self.value = orthogonal(nn.Linear(hidden + memory, 1), 1)
         self.vector = vector_input(vector, hidden)

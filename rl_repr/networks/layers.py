@@ -60,15 +60,22 @@ class Convolutions(nn.Sequential):
         return covering_size(size, self.layers) if self.whole_image else size
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels = images.permute(0, 2, 3, 1)
         below, beside = (self.padded_size(size) - size for size in images.shape[2:])
-        if below or beside:
-            pixels = F.pad(pixels, (0, 0, 0, beside, 0, below))
-        # Unlike `to(memory_format=...)`, this copies nothing when there is one channel.
-        features = pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2)
+        features = as_channels_last(images, below=below, beside=beside)
         for layer in self:
             features = layer(features)
         return features
+
+
+def as_channels_last(images: Tensor, *, below: int = 0, beside: int = 0) -> Tensor:
+    """Lay out [N, C, H, W] images for a first convolution, with that many more rows and columns."""
+    if images.is_cpu and torch.is_autocast_enabled("cpu"):  # half as many bytes to rearrange
+        images = images.to(torch.get_autocast_dtype("cpu"))
+    pixels = images.permute(0, 2, 3, 1)
+    if below or beside:
+        pixels = F.pad(pixels, (0, 0, 0, beside, 0, below))
+    # Unlike `to(memory_format=...)`, this copies nothing when there is one channel.
+    return pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2)
 
 
 def receptive_field(layers: Layers) -> tuple[int, int]:
@@ -110,17 +117,19 @@ def orthogonal(module: Module, gain: float, *, centre_only: bool = False) -> Mod
     return module
 
 
+def xavier(module: Module) -> Module:
+    """Give every layer in `module` uniform weights (Glorot and Bengio 2010) and zero biases."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            assert layer.bias is not None
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+    return module
+
+
 def to_unit_range(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Convert bytes to floats in [0, 1]. States are floats already, and stay as they are."""
     return frames if frames.is_floating_point() else frames.to(dtype).div_(255)
-
-
-def linear(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.linear`. MKL multiplies a few rows by a wide layer three times as fast when transposed."""
-    eager = features.is_cpu and not torch.compiler.is_compiling()
-    if eager and features.ndim == 2 and 8 < len(features) <= 32 and len(weight) >= 512:
-        return torch.addmm(bias[:, None], weight, features.T).T
-    return F.linear(features, weight, bias)
 
 
 def gather_stacks(frames: Tensor, indices: Tensor) -> Tensor:
@@ -142,7 +151,7 @@ def min_max(latent: Tensor) -> Tensor:
     latent = latent.float()
     low = latent.amin(dim=(1, 2, 3), keepdim=True)
     high = latent.amax(dim=(1, 2, 3), keepdim=True)
-    return (latent - low) / (high - low + 1e-5)
+    return (latent - low) * (high - low + 1e-5).reciprocal()  # a quotient's gradient costs more
 
 
 def flatten(latent: Tensor) -> Tensor:

@@ -9,13 +9,15 @@ from rl_repr.networks.layers import min_max
 class Transition(nn.Module):
     """Predicts the next latent from this one and the action."""
 
-    def __init__(self, depth: int, action_size: int) -> None:
+    at_reset = "shrunk"
+
+    def __init__(self, depth: int, action_size: int, *, batch_norm: bool = True) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             nn.Conv2d(depth + action_size, depth, 3, padding=1),
             nn.ReLU(),
             # G only ever runs on training batches, so running statistics would go unread.
-            nn.BatchNorm2d(depth, track_running_stats=False),
+            nn.BatchNorm2d(depth, track_running_stats=False) if batch_norm else nn.Identity(),
             nn.Conv2d(depth, depth, 3, padding=1),
             nn.ReLU(),
         )

@@ -1,6 +1,7 @@
 """The regularised autoencoder of SAC+AE (Yarats et al. 2019)."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from pydantic import Field
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 
 from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.layers import RELU_GAIN, Convolutions, orthogonal
+from rl_repr.networks.linear import Linear
+from rl_repr.networks.padded import Impala, PaddedNature
 from rl_repr.objectives.base import Objective
 from rl_repr.objectives.host import Context, Host
 
@@ -42,11 +45,14 @@ class Autoencoder(Objective):
         super().__init__(config, host)
         frames, channels, *sides = host.encoder.stack_shape
         shape = host.encoder.latent_shape
-        self.expand = orthogonal(nn.Linear(host.head.projection_size, math.prod(shape)), 1)
+        self.expand = orthogonal(Linear(host.head.projection_size, math.prod(shape)), 1)
         convolutions = host.encoder.convolutions
-        assert isinstance(convolutions, Convolutions)
-        sides = list(map(convolutions.padded_size, sides))
-        self.decoder = _mirror(convolutions, frames * channels, sides)
+        if isinstance(convolutions, Impala | PaddedNature):
+            self.decoder = _enlarge(shape[0], frames * channels, convolutions.windows)
+        else:
+            assert isinstance(convolutions, Convolutions)
+            sides = list(map(convolutions.padded_size, sides))
+            self.decoder = _mirror(convolutions, frames * channels, sides)
         orthogonal(self.decoder, RELU_GAIN, centre_only=host.encoder.centre_only)
 
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
@@ -76,3 +82,14 @@ def _mirror(convolutions: nn.Module, out_channels: int, sides: list[int]) -> nn.
             undo = nn.ConvTranspose2d(channels, out_channels, kernel, stride, 0, dropped)
             layers[:0], out_channels = [nn.ReLU(), undo], channels
     return nn.Sequential(*layers)
+
+
+def _enlarge(depth: int, out_channels: int, windows: Sequence[tuple[int, int]]) -> nn.Sequential:
+    """Like `_mirror`, for a padded network. Each layer undoes one stride, and halves the depth."""
+    layers = nn.Sequential()
+    for left, (_, stride) in reversed([*enumerate(windows)]):
+        channels = depth // 2 if left else out_channels
+        layers.append(nn.ReLU())
+        layers.append(nn.ConvTranspose2d(depth, channels, 2 * stride, stride, stride // 2))
+        depth = channels
+    return layers

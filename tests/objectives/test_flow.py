@@ -7,7 +7,7 @@ from torch import nn
 from rl_repr.networks.encoders import EncoderConfig
 from rl_repr.objectives.psrl.correlation import Correlation
 from rl_repr.objectives.psrl.flow import FlowNetwork, Grid, Resample, _gathered, latent_grids, warp
-from rl_repr.objectives.psrl.photometric import photometric_errors, roughness
+from rl_repr.objectives.psrl.photometric import halved, photometric_errors, roughness
 
 IMAGE = torch.tensor([[[[0.0, 1, 2], [10, 11, 12]]]])
 
@@ -181,3 +181,12 @@ def test_a_new_flow_covers_the_frame_and_is_small_but_zero_only_between_equal_fr
     assert network(a, b).shape == (2, 2, vectors, vectors)
     assert 0 < network(a, b).abs().max() < 1
     assert not network(a, a).any()
+
+
+@pytest.mark.parametrize(("convolutions", "size"), [("nature", (84, 52)), ("control", (20, 23))])
+def test_a_cpus_shortcuts_equal_the_layers_that_a_gpu_uses(convolutions, size):
+    encoder = EncoderConfig(fusion="late", convolutions=convolutions).build((2, 3, *size))
+    network, features = FlowNetwork(encoder, radius=1), torch.randn(2, *encoder.latent_shape)
+    torch.testing.assert_close(network._spread(features), network.output(features))
+    frames = torch.rand(2, 3, *size)
+    torch.testing.assert_close(halved(frames), nn.functional.avg_pool2d(frames, 6, 2))

@@ -34,10 +34,16 @@ def sprites(count):
 
 
 @pytest.mark.slow
-def test_each_sprites_direction_and_speed_are_recovered_and_nothing_else_moves():
+@pytest.mark.parametrize(
+    ("recipe", "stray"),
+    # Each of Impala's cells sees the whole frame, so a little of the motion reaches them all.
+    [("psrl", 0.25), pytest.param("bbf-psrl", 0.5, marks=pytest.mark.long)],
+)
+def test_each_sprites_direction_and_speed_are_recovered_and_nothing_else_moves(recipe, stray):
     settings = {"env.id": "Pong", "env.frame_size": SIZE, "env.frame_stack": 2, "precision": "fp32"}
-    config = resolve("psrl", preset="cpu", settings=settings)
-    assert (config.augmentation.shift, config.augmentation.intensity) == (4, 0.05)
+    config = resolve(recipe, preset="cpu", settings=settings)
+    assert config.augmentation.shift >= 3
+    assert config.augmentation.intensity == 0.05
     torch.manual_seed(0)
     agent = build_agent(config, EnvSpec((1, SIZE, SIZE), 1), torch.device("cpu"))
     psrl, ones = agent.objectives["psrl"], torch.ones(16, 1)
@@ -48,7 +54,7 @@ def test_each_sprites_direction_and_speed_are_recovered_and_nothing_else_moves()
     clips, corners, velocities = sprites(256)
     with torch.no_grad():
         earlier, later = clips[:, 1] / 255, clips[:, 2] / 255
-        before, after = map(agent.policy.encoder.convolve, (earlier, later))
+        before, after = map(agent.host.encoder.convolve, (earlier, later))
         pairs = Pairs(earlier, later, psrl.flow(after, before), psrl.flow.grids)
         assert not psrl.flow(after, after).any()
     motion = -pairs.pixel_flow()
@@ -67,5 +73,5 @@ def test_each_sprites_direction_and_speed_are_recovered_and_nothing_else_moves()
     assert 0.6 < slow < 1.4
     assert 0.6 < fast < 1.4
     far = F.max_pool2d((later != earlier).float(), 17, stride=1, padding=8)[:, 0] == 0
-    assert motion.norm(dim=1)[far].mean() < 0.25  # pixels
+    assert motion.norm(dim=1)[far].mean() < stray  # pixels
     assert photometric_ratio(pairs) < 0.6

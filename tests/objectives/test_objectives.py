@@ -41,8 +41,8 @@ def test_sprs_error_is_the_squared_distance_between_directions():
 def test_spr_averages_its_steps_and_masks_those_past_the_episode(env, last):
     run = Pairing("spr", {"objectives.spr.steps": 3}, env=f"scripted:{env}-v0")
     spr = run.agent.objectives["spr"]
-    answer(spr.predictor, [[3.0, 4]] * 2, [[0.0, 1]] * 2, [[-1.0, 0]] * 2)  # errors 0.8, 2 and 4
-    spr._target = lambda *_: tensor([[1.0, 0]] * 2)
+    answer(spr.predictor, [[3.0, 4]] * 2 + [[0.0, 1]] * 2 + [[-1.0, 0]] * 2)  # errors 0.8, 2 and 4
+    spr._targets = lambda _: tensor([[1.0, 0]] * 6)
     losses, _ = run.agent.objectives.add_to(torch.zeros(2), run.context([0, 4]))
     assert losses.tolist() == pytest.approx([5 * (0.8 + 2 + 4) / 3, 5 * last])
 
@@ -56,7 +56,7 @@ def test_spr_rolls_its_own_predictions_on_with_the_recorded_actions_towards_late
         target = host.project(min_max(host.encoder(frames[:, step + 1 : step + 4]).latent))
         expected += 2 - 2 * torch.cosine_similarity(spr.predictor(host.project(latent)), target)
     assert_close(spr(context)[0], expected / 5, atol=1e-3, rtol=0)
-    assert not spr._target(context, 1).requires_grad
+    assert not spr._targets(context).requires_grad
 
 
 def test_sprs_target_is_the_online_network_with_augmentation_and_a_slow_copy_without():

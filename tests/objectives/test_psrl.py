@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -21,11 +22,12 @@ def without_rl_loss(agent):
     return agent
 
 
-def gradients(agent, clips, weights=WEIGHTS):
+def gradients(agent, clips, weights=WEIGHTS, draws=1):
     """Each parameter's gradient, always under the same draws of the augmentation."""
     torch.manual_seed(2)
     agent.zero_grad()
-    agent.loss(clips, weights)[0].backward()
+    for _ in range(draws):
+        agent.loss(clips, weights)[0].backward()
     return {
         name: torch.zeros_like(p) if p.grad is None else p.grad.clone()
         for name, p in agent.named_parameters()
@@ -258,6 +260,10 @@ def test_bf16_is_refused_where_it_would_be_emulated(monkeypatch):
         make_agent(settings={"precision": "bf16"})
 
 
+# In one draw, a maximum that rounding moves can outweigh the rest of so small a batch.
+gradients_over_draws = partial(gradients, draws=4)
+
+
 @pytest.mark.skipif(not hardware.has_bf16(CPU), reason="this CPU has no native bf16")
 def test_bf16_losses_and_gradients_stay_close_to_fp32():
     exact, fast = make_agent(), make_agent(settings={"precision": "bf16"})
@@ -265,7 +271,7 @@ def test_bf16_losses_and_gradients_stay_close_to_fp32():
     assert ours != theirs
     assert ours == pytest.approx(theirs, rel=0.01, abs=0.005)
 
-    ours, theirs = gradients(fast, make_clips()), gradients(exact, make_clips())
+    ours, theirs = (gradients_over_draws(agent, make_clips()) for agent in (fast, exact))
     for name, gradient in theirs.items():
         cosine = (ours[name] * gradient).sum() / (ours[name].norm() * gradient.norm())
         assert cosine > 0.95, name
@@ -275,7 +281,7 @@ def test_bf16_losses_and_gradients_stay_close_to_fp32():
 @pytest.mark.parametrize("size", [44, 52, 64, 68, 100])
 def test_bf16_gradients_are_sound_at_any_frame_size(size):
     exact, fast = (
-        gradients(
+        gradients_over_draws(
             make_agent(settings={"env.frame_size": size, "precision": precision}),
             make_clips(size=size),
         )

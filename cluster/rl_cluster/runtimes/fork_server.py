@@ -16,6 +16,7 @@ from contextlib import suppress
 from rl_cluster.faults.errors import Fault
 from rl_cluster.runtimes.channel import Channel, Parcel, receive_descriptor
 from rl_cluster.runtimes.host import Host, Report
+from rl_repr.envs import rendering
 
 _SHARED_MODULES = ("rl_actors", "rl_cluster.driver.learner_setup")
 
@@ -56,7 +57,8 @@ def _be_a_worker(driver: Channel) -> None:
     try:
         os.register_at_fork(after_in_child=in_a_child)
         driver.send(os.getpid())
-        (name, key, sys.path[:]), _ = driver.receive()
+        (name, key, sys.path[:], backends), _ = driver.receive()
+        rendering.WORKING.update(backends)
         host = Host(name, key, post)
         while True:
             _answer(driver, host, name)

@@ -19,6 +19,7 @@ from rl_cluster.runtimes.base import Runtime
 from rl_cluster.runtimes.channel import Channel, Parcel, send_descriptor
 from rl_cluster.runtimes.host import Report
 from rl_cluster.runtimes.remote import Process, RemoteRuntime
+from rl_repr.envs import rendering
 
 _SECONDS_TO_END = 5
 _OPEN_FILES = 10_240  # the most that macOS allows
@@ -149,7 +150,7 @@ class _LocalProcess(Process):
 
     def _send(self) -> None:
         with suppress(OSError):
-            self._channel.send((self.name, self.key, sys.path))
+            self._channel.send((self.name, self.key, sys.path, rendering.WORKING))
         for method, arguments, references in iter(self._unsent.get, None):
             try:
                 parcels = [one.result() if isinstance(one, Future) else one for one in arguments]

@@ -32,6 +32,7 @@ class Embedder(nn.Module):
 
     # The Nature convolutions, except that the last has 32 channels, as in the authors' code.
     LAYERS = ((32, 8, 4), (64, 4, 2), (32, 3, 1))
+    at_reset = "kept"  # its pretraining would not be repeated
 
     version: Tensor
 

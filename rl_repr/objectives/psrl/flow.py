@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rl_repr.compute import mps
 from rl_repr.networks.encoders import Encoder
 from rl_repr.networks.layers import Convolutions, receptive_field
+from rl_repr.networks.padded import Impala, PaddedNature, first_centre_and_stride
 from rl_repr.objectives.psrl.correlation import Correlation
 
 _PIXELS_BETWEEN_VECTORS = 4
@@ -36,6 +37,9 @@ def latent_grids(encoder: Encoder) -> tuple[Grid, Grid]:
     convolutions = encoder.get_submodule("convolutions")
 
     def grid(cells: int, pixels: int) -> Grid:
+        if type(convolutions) in (Impala, PaddedNature):
+            centre, stride = first_centre_and_stride(pixels, convolutions.windows)  # type: ignore[arg-type]
+            return Grid(cells, stride, 2 * centre + 1)
         if type(convolutions) is not Convolutions:  # a subclass may have more layers
             return Grid(cells, pixels / cells, pixels / cells)
         field, stride = receptive_field(convolutions.layers)
@@ -76,7 +80,9 @@ class FlowNetwork(nn.Module):
             its receptive field, so the flow is finer than the latent and reaches the edges.
     """
 
+    at_reset = "shrunk"
     cell: Tensor
+    places: Tensor
 
     def __init__(self, encoder: Encoder, radius: int) -> None:
         super().__init__()
@@ -95,6 +101,11 @@ class FlowNetwork(nn.Module):
         self.output.weight.data.mul_(0.1)
         cell = torch.tensor([columns.stride, rows.stride]).view(2, 1, 1)
         self.register_buffer("cell", cell, persistent=False)
+        # Where each number of each cell's patch lies in a flattened flow.
+        down, across = (grid.size for grid in self.grids)
+        places = torch.arange(2 * down * across).view(2, down, across)
+        places = places.unfold(1, kernel[0], stride[0]).unfold(2, kernel[1], stride[1])
+        self.register_buffer("places", places.movedim(0, 2).flatten(), persistent=False)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         """Estimate c(a→b) from [N, d, h, w] latents. It is in pixels, in fp32, on `grids`."""
@@ -111,7 +122,16 @@ class FlowNetwork(nn.Module):
             coarse = torch.cat([features, coarse_flow(features)], dim=1)
             unpooled = F.interpolate(coarse, skip.shape[2:], mode="nearest-exact")
             features = refine(torch.cat([unpooled, skip.to(unpooled.dtype)], dim=1)).relu()
-        return self.output(features).float().contiguous() * self.cell
+        return self._spread(features) * self.cell
+
+    def _spread(self, features: Tensor) -> Tensor:
+        """Apply `output`. With only two channels, oneDNN is ten times slower than this sum."""
+        if not features.is_cpu:
+            return self.output(features).float().contiguous()
+        patches = (features.permute(0, 2, 3, 1) @ self.output.weight.flatten(1)).flatten(1).float()
+        shape = len(features), 2, *(grid.size for grid in self.grids)
+        flows = patches.new_zeros(shape).flatten(1)
+        return flows.scatter_add(1, self.places.expand_as(patches), patches).view(shape)
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:

@@ -5,12 +5,13 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.networks.augment import augment
 from rl_repr.networks.encoders import FrameEncoder
+from rl_repr.networks.linear import Linear
 from rl_repr.networks.transition import Transition
 from rl_repr.objectives.base import Objective, masked_mean, spread
 from rl_repr.objectives.host import Context, Host, View
@@ -116,7 +117,7 @@ class PSRL(Objective):
         if "P" in config.terms:
             self.transition = Transition(depth, host.spec.actions)
         if config.has_similarity:
-            self.predictor = nn.Linear(host.head.projection_size, host.head.projection_size)
+            self.predictor = Linear(host.head.projection_size, host.head.projection_size)
 
     def forward(self, context: Context) -> tuple[Tensor, dict[str, Tensor]]:
         query, terms = context.query, self.config.terms

@@ -31,7 +31,19 @@ class Errors(NamedTuple):
 
 def halved(frames: Tensor) -> Tensor:
     """Blur and halve [..., C, H, W] frames, by averaging over the windows of `halved_grids`."""
-    return F.avg_pool2d(frames.flatten(0, -4), _WINDOW, _STRIDE).unflatten(0, frames.shape[:-3])
+    if not frames.is_cpu:  # TF32 would blur the least changes
+        pooled = F.avg_pool2d(frames.flatten(0, -4), _WINDOW, _STRIDE)
+        return pooled.unflatten(0, frames.shape[:-3])
+    # Two matrix products are several times faster than pooling.
+    down, across = (_window_means(size, frames.device) for size in frames.shape[-2:])
+    return down @ (frames @ across.T)
+
+
+def _window_means(size: int, device: torch.device) -> Tensor:
+    """Return the [windows, size] matrix that averages each window along one axis."""
+    starts = torch.arange(0, size - _WINDOW + 1, _STRIDE, device=device)
+    offsets = torch.arange(size, device=device) - starts[:, None]
+    return ((offsets >= 0) & (offsets < _WINDOW)) / _WINDOW
 
 
 def halved_grids(height: int, width: int) -> tuple[Grid, Grid]:

@@ -14,6 +14,7 @@ agent:
   updates_per_step: 2
   target_period: 1
   priority: kl
+  initialisation: orthogonal  # from PyTorch's, all latents start alike, and the L1 terms keep them so
 objectives:
   psrl: {}
 replay:
