@@ -12,7 +12,7 @@ PYTEST := OMP_WAIT_POLICY=PASSIVE scripts/loopback-only $(BIN)/pytest
 # A file's tests share their runs and their Ray, so they stay together, in conftest.py's order.
 ON_TWO_CORES := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test test-slow test-cluster test-all lint docs install
+.PHONY: run test test-slow test-long test-cluster test-all lint docs install
 
 run: $(INSTALLED)
 	$(BIN)/python examples/first_run.py '$(ENV)'
@@ -23,7 +23,10 @@ test: $(INTEGRATED)
 
 test-slow: $(INTEGRATED)
 	scripts/install-test-programs ip pdflatex prometheus redis-server
-	$(PYTEST) -m "slow and not cluster" $(ON_TWO_CORES)
+	$(PYTEST) -m "slow and not long and not cluster" $(ON_TWO_CORES)
+
+test-long: $(INTEGRATED)
+	$(PYTEST) -m long --numprocesses 2
 
 # Needs root, to make its machines.
 test-cluster: $(INSTALLED)

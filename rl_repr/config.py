@@ -32,7 +32,13 @@ from rl_repr.networks.layers import Layers, convolved_shape
 from rl_repr.plugins import load_class
 from rl_repr.settings import Limit, Settings
 from rl_repr.settings.schedules import AS_TEXT, Schedule, value_at
-from rl_repr.settings.sections import CheckpointConfig, EvalConfig, InitConfig, ReplayConfig
+from rl_repr.settings.sections import (
+    CheckpointConfig,
+    EvalConfig,
+    InitConfig,
+    ReplayConfig,
+    ResetsConfig,
+)
 
 
 @dataclass(frozen=True)
@@ -200,6 +206,7 @@ class RunConfig(Settings):
     agent: SerializeAsAny[AgentConfig]
     objectives: dict[str, SerializeAsAny[ObjectiveConfig] | None] = Field(default_factory=dict)
     init: InitConfig | None = Field(None, exclude_if=not_)
+    resets: ResetsConfig | None = None
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
     eval: EvalConfig = EvalConfig()
@@ -275,6 +282,25 @@ class RunConfig(Settings):
         return self.agent.updates_in(self, max(steps - self.warmup_steps, 0))
 
     @property
+    def reset_updates(self) -> range:
+        """The updates, counted from 0, that a reset is due before.
+
+        As in BBF, the warm-up counts as if it had made updates, and a reset is due only if a whole
+        interval follows it.
+        """
+        if self.resets is None:
+            return range(0)
+        period, head_start = self.resets.every, self.agent.updates_in(self, self.warmup_steps)
+        last = self.agent.updates_in(self, self.steps) - head_start - period
+        return range(period - head_start % period, last + 1, period)
+
+    def resets_before(self, updates: range) -> bool:
+        """Whether a reset comes before the round that makes those updates."""
+        if self.resets is None:
+            return False
+        return bool(set(filter(self.reset_updates.__contains__, updates)) - {*self.resets.left_out})
+
+    @property
     def clip_spec(self) -> ClipSpec:
         return self.agent.clip_spec(self)
 
@@ -300,10 +326,14 @@ class RunConfig(Settings):
         return replay.beta_start + progress * (replay.beta_end - replay.beta_start)
 
     def with_schedules_of(self, earlier: Self) -> Self:
-        """The same run under another budget, where β goes on as it began."""
+        """The same run under another budget, where β and the resets go on as they began."""
         if self.steps == earlier.steps or earlier.steps <= self.replay.warmup_steps:
             return self
-        return self.with_settings("replay", beta_steps=earlier.replay.beta_steps or earlier.steps)
+        run, added = self, self.reset_updates[len(earlier.reset_updates) :]
+        if self.resets and earlier.resets:
+            missed = [one for one in added[:1] if one < earlier.updates_by(earlier.steps)]
+            run = self.with_settings("resets", left_out=[*earlier.resets.left_out, *missed])
+        return run.with_settings("replay", beta_steps=earlier.replay.beta_steps or earlier.steps)
 
     def unused(self) -> dict[str, str]:
         of_pixels = ("encoder", "augmentation") if self.env.observation == "state" else ()
@@ -354,7 +384,7 @@ class RunConfig(Settings):
                 f"learner.cuda_graph replays kernels without Python, so a counter or schedule in "
                 f"{self.users_classes[0]} would silently stand still. Use learner.compile alone."
             )
-        if self.encoder.type is None and not state:
+        if self.encoder.unpadded and not state:
             cells = max((one.least_cells for one in objectives.values()), default=1)
             self.check_frame_size(CONVOLUTIONS[self.encoder.convolutions], cells)
         return self
@@ -363,7 +393,8 @@ class RunConfig(Settings):
     def _learning_lasts(self) -> Self:
         steps = max(self.steps - self.round_size, 0)
         for name, schedule in self.agent.schedules().items():
-            value = value_at(schedule, steps=steps, updates=self.updates_by(steps))
+            now = {"updates": self.updates_by(steps), "reset_at": (self.reset_updates or [0])[-1]}
+            value = value_at(schedule, steps=steps, **now)
             if name.endswith("learning_rate") and schedule.end == value == 0:
                 raise ValueError(
                     f"agent.{name} reaches 0 after {schedule.length:,} {schedule.unit}, so the "

@@ -59,6 +59,12 @@ def train(tmp_path_factory):
 
 
 @pytest.fixture
+def compiled_kernels(monkeypatch):
+    """Eager layers multiply as compiled ones do, so that the two round alike on any CPU."""
+    monkeypatch.setattr("rl_repr.networks.linear.ONEDNN_IS_FASTER", False)
+
+
+@pytest.fixture
 def cli(monkeypatch, capsys):
     """The command line, in this process. Returns its exit status, output and errors."""
 

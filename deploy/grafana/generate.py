@@ -157,7 +157,7 @@ def learning() -> dict[str, list[Any]]:
             named("Gradient norm", "Before clipping.", "diagnostic", 'name="gradient_norm"'),
         ],
         "Diagnostics": [
-            named("Values", "Of Rainbow and SAC.", "diagnostic", 'name="q_value"'),
+            named("Values", "Of the off-policy agents.", "diagnostic", 'name="q_value"'),
             named(
                 "Representation",
                 "A spread near 0 is a collapse; a photometric ratio of 1 or more is a dead flow.",

@@ -20,6 +20,7 @@ class Feed:
         replay: A `ShardedReplay` for clips, or `Streams` for rollouts.
         updates: The learner's updates when the round begins.
         version: A rollout must have been played by these weights, to within `lag`.
+        reset_at: The updates that came before the latest reset.
     """
 
     config: RunConfig
@@ -28,6 +29,7 @@ class Feed:
     steps: int
     updates: int
     version: int
+    reset_at: int = 0
 
 
 @dataclass
@@ -44,7 +46,8 @@ class ClipFeed(Feed):
         """
         config, replay, prefetch = self.config, self.replay, self.config.replay.prefetch
         size, beta = config.agent.batch_size, config.beta(self.steps)
-        horizon = value_at(config.agent.horizon, steps=self.steps, updates=self.updates)  # type: ignore[attr-defined]
+        now = {"steps": self.steps, "updates": self.updates, "reset_at": self.reset_at}
+        horizon = value_at(config.agent.horizon, **now)  # type: ignore[attr-defined]
         replay.advance(config.stream_lengths(self.steps))
         requests: list[tuple[list[Draw], Any]] = []
         while count or requests:

@@ -13,6 +13,7 @@ import torch
 from rl_learner import agent_state
 from rl_learner.fast_path import accelerate
 from rl_learner.feeds import FEEDS, Feed
+from rl_learner.resets import reset
 from rl_learner.transfers import transfers_to
 from rl_repr.agents.registry import build_agent
 from rl_repr.compute.choices import Device
@@ -82,7 +83,7 @@ class Learner:
         self._config, self._replay = config, make_replay()
         self._transfers = transfers_to(self._device, overlap=config.learner.overlap)
         self._lends = lends and self._device.type == "cpu"
-        self._version = self._updates = 0
+        self._version = self._updates = self._reset_at = 0
 
     def hardware(self) -> dict[str, str | int]:
         """What this role computes with. The path turns eager if the guard rejects an update."""
@@ -122,6 +123,7 @@ class Learner:
                 )
         sampling = self._replay.state()
         rest = {"version": self._version, "sampling_rng": sampling.pop("rng")}
+        rest["reset_at"] = self._reset_at
         rest["param_groups"] = agent_state.parameter_groups(self._agent)
         return networks, arrays | {f"index/{name}": x for name, x in sampling.items()}, rest
 
@@ -135,6 +137,7 @@ class Learner:
         agent_state.restore_groups(self._agent, rest.get("param_groups", {}))
         self._note_frozen()
         self._version, self._updates = rest["version"], rest["updates"]
+        self._reset_at = rest.get("reset_at", 0)
         index = {
             key.removeprefix("index/"): x for key, x in arrays.items() if key.startswith("index/")
         }
@@ -147,9 +150,19 @@ class Learner:
         Args:
             _inserts: The shards' receipts. Taking them makes this call wait for its data.
         """
-        result = self._run(
-            self._agent.train_round(self._feed(steps, self._version), updates), steps
-        )
+        # By the steps, since a resume without replay leaves out some updates.
+        due, on_policy = self._config.updates_by(steps), self._config.agent.sampling == "rollouts"
+        # This is as late as it can be, so that an evaluation still sees the old weights.
+        if not on_policy and self._config.resets_before(range(due - updates, due)):
+            self._reset(self._updates)
+
+        def round_() -> Iterator[Metrics]:
+            yield from self._agent.train_round(self._feed(steps, self._version), updates)
+            # The next rollout must come from the weights that learn from it.
+            if on_policy and self._config.resets_before(range(due, due + updates)):
+                self._reset(self._updates + updates)
+
+        result = self._run(round_(), steps)
         self._updates += updates
         return result
 
@@ -159,17 +172,27 @@ class Learner:
         made = self._agent.pretrain(phase, self._feed(steps, version=0), updates)
         return self._run(({f"pretraining/{k}": x for k, x in one.items()} for one in made), steps)
 
+    def _reset(self, updates: int) -> None:
+        use_threads(self._threads)  # an orthogonal matrix's rounding depends on them
+        reset(self._agent, updates)
+        self._reset_at = updates
+
     def _note_frozen(self) -> None:
         self._frozen_digests = {name: sha256(snapshot(one)) for name, one in self._frozen.items()}
 
     def _feed(self, steps: int, version: int) -> Feed:
         kind, upload = FEEDS[self._config.agent.sampling], self._transfers.upload
-        return kind(self._config, self._replay, upload, steps, self._updates, version)
+        return kind(
+            self._config, self._replay, upload, steps, self._updates, version, self._reset_at
+        )
 
     @torch.enable_grad()  # an environment in this process may have switched gradients off
     def _run(self, updates: Iterator[Metrics], steps: int) -> tuple[Weights, Trained]:
         use_threads(self._threads)
-        scheduled = self._agent.follow_schedules(steps=steps, updates=self._updates)
+        done, reset_at = self._updates, self._reset_at
+        scheduled = self._agent.follow_schedules(steps=steps, updates=done, reset_at=reset_at)
+        if self._config.resets:
+            scheduled["updates_since_reset"] = torch.tensor(done - reset_at, device=self._device)
         logged = defaultdict(list, {f"schedule/{k}": [x.float()] for k, x in scheduled.items()})
         with gpu_kernels(self._device, deterministic=self._config.learner.deterministic):
             for metrics in updates:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -57,10 +58,11 @@ class Agent(nn.Module, ABC):
         """Like `train_round`, for some of the updates of a phase that its settings declare."""
         raise NotImplementedError(f"{type(self).__name__} has no `pretrain` for its {phase} phase.")
 
-    def follow_schedules(self, *, steps: int, updates: int) -> dict[str, Tensor]:
+    def follow_schedules(self, *, steps: int, updates: int, reset_at: int = 0) -> dict[str, Tensor]:
         """Set each scheduled setting for the coming round, and return their values."""
+        now = partial(value_at, steps=steps, updates=updates, reset_at=reset_at)
         return {
-            name: getattr(self.config, name).fill_(value_at(one, steps=steps, updates=updates))
+            name: getattr(self.config, name).fill_(now(one))
             for name, one in self.run.agent.schedules().items()
         }
 
@@ -89,6 +91,10 @@ class Agent(nn.Module, ABC):
             for group in optimizer.param_groups:
                 group["params"] = [one for one in group["params"] if one not in frozen]
         return encoders
+
+    def reset_apart(self) -> list[nn.Module]:
+        """Copies that get new weights of their own at a reset, instead of their original's."""
+        return []
 
     def generators(self) -> dict[str, torch.Generator]:
         """Its random generators besides torch's global one."""

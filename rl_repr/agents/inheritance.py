@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rl_repr.agents.base import Agent
+from rl_repr.agents.copies import find_copies
 from rl_repr.agents.registry import build_agent
 from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.compute.weights import snapshot
@@ -32,13 +32,6 @@ class Inheritance(NamedTuple):
     source: Source
 
 
-class _Copy(NamedTuple):
-    """The array that another was built as a copy of, and whether that other one is trained."""
-
-    original: str
-    trained: bool
-
-
 def inheritance(run: RunConfig, spec: EnvSpec) -> Inheritance | None:
     """Read the run that `init.run` names, and refuse it unless its networks fit."""
     if (init := run.init) is None:
@@ -53,12 +46,19 @@ def inheritance(run: RunConfig, spec: EnvSpec) -> Inheritance | None:
 
     with GlobalGenerators(run.seed, "inheritance"):
         agent = build_agent(run.model_copy(update={"precision": "fp32"}), spec, torch.device("cpu"))
-    ours, copies = snapshot(agent), _copies(agent)
+    ours, copies = snapshot(agent), find_copies(agent)
     encoders = tuple(f"{name}." for name in agent.encoders())
     if not encoders and (init.part == "encoder" or init.frozen):
         raise ConfigError(
             "This run's policy has no encoder with weights, so there is none to copy or freeze. "
             "Leave init.part and init.frozen out, to copy all its networks."
+        )
+
+    centred = saved.state["settings"].get("encoder", {}).get("zero_centred", False)
+    if encoders and run.env.main != "state" and centred != run.encoder.zero_centred:
+        raise ConfigError(
+            f"init.run: the encoder of {init.run} learnt from another range of pixels. Set "
+            f"encoder.zero_centred={str(centred).lower()}."
         )
 
     if encoders and run.env.main == "state":  # they were trained on states in these units
@@ -84,23 +84,6 @@ def inheritance(run: RunConfig, spec: EnvSpec) -> Inheritance | None:
             arrays[name] = arrays[original]
     source = Source(run=init.run, steps=saved.state["steps"], weights_sha256=sha256(theirs))
     return Inheritance(arrays, source)
-
-
-def _copies(agent: Agent) -> dict[str, _Copy]:
-    """Find a new agent's target networks and moving averages, however it made them.
-
-    Initial weights are random, so a module that equals an earlier one was copied from it. A module
-    of constants, such as a normalisation, counts only as a part of a larger one.
-    """
-    originals, copies = dict[str, str](), dict[str, _Copy]()
-    for name, module in agent.named_modules(remove_duplicate=False):
-        parameters, arrays = list(module.parameters()), snapshot(module)
-        if not any(one.numel() > 1 and one.min() != one.max() for one in parameters):
-            continue
-        if (original := originals.setdefault(sha256(arrays), name)) != name:
-            trained = any(one.requires_grad for one in parameters)
-            copies |= {f"{name}.{key}": _Copy(f"{original}.{key}", trained) for key in arrays}
-    return copies
 
 
 def _misfits(

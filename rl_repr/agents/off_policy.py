@@ -138,6 +138,11 @@ class OffPolicyAgent(Agent):
         )
 
 
+def bootstrap_vector(clips: Clips[Tensor]) -> Tensor | None:
+    """The [B, F·D] vectors that come with the bootstrap stacks, or None if there are none."""
+    return None if clips.bootstrap_vectors is None else clips.bootstrap_vectors.flatten(1)
+
+
 def discounted_return(
     *, rewards: Tensor, terminal: Tensor, valid: Tensor, discount: float
 ) -> tuple[Tensor, Tensor]:

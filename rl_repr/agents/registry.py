@@ -3,6 +3,7 @@
 import torch
 
 from rl_repr.agents.base import Agent
+from rl_repr.agents.drqv2.agent import DrQV2
 from rl_repr.agents.policy import Policy
 from rl_repr.agents.ppo.agent import PPO
 from rl_repr.agents.rainbow.agent import Rainbow
@@ -15,7 +16,13 @@ from rl_repr.networks.encoders import Encoder
 from rl_repr.objectives import Host
 from rl_repr.plugins import load_class
 
-AGENTS: dict[str, type[Agent]] = {"rainbow": Rainbow, "sac": SAC, "ppo": PPO, "tempal": TempAl}
+AGENTS: dict[str, type[Agent]] = {
+    "rainbow": Rainbow,
+    "sac": SAC,
+    "ppo": PPO,
+    "tempal": TempAl,
+    "drqv2": DrQV2,
+}
 
 
 def agent_class(kind: object, type_name: object = None) -> type[Agent]:

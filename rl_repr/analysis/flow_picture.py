@@ -1,5 +1,6 @@
 """PSRL's flow between consecutive frames, and what warping by it predicts."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from rl_repr.runs.migration import has_earlier_flow_loss
 from rl_repr.trained.policy import Moment
 from rl_repr.trained.saved_run import SavedRun
 
+_ONLINE = "online.encoder."
 _WEIGHTS = "objectives.psrl.flow."
 _ROWS = 3
 _MOST_ARROWS_A_SIDE = 24
@@ -76,6 +78,11 @@ def estimate(run: SavedRun, earlier: Tensor, later: Tensor) -> Pairs:
     with torch.random.fork_rng(devices=[]):
         network = FlowNetwork(encoder, run.settings["objectives.psrl.radius"])
     arrays = run.checkpoint.arrays("networks")
+    if run.settings.get("agent.act_with_target"):  # the flow has learnt from the other encoder
+        encoder = copy.deepcopy(encoder)
+        encoder.load_state_dict(
+            {k: torch.tensor(arrays[_ONLINE + k]) for k in encoder.state_dict()}
+        )
     network.load_state_dict({k: torch.tensor(arrays[_WEIGHTS + k]) for k in network.state_dict()})
     pieces = zip(later.split(_PAIRS_AT_ONCE), earlier.split(_PAIRS_AT_ONCE), strict=True)
     flows = [network(*map(encoder.convolve, piece)) for piece in pieces]

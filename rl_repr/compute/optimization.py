@@ -17,7 +17,10 @@ _ADAM_OPTIONS = ("lr", "eps", "weight_decay", "amsgrad", "maximize")
 
 
 class CpuAdam(torch.optim.Adam):
-    """torch's fused Adam, but without importing the compiler, which takes two seconds."""
+    """torch's fused Adam, which clips the gradient in the same pass over the weights.
+
+    torch's own methods also import the compiler, which takes two seconds at every start.
+    """
 
     add_param_group = unwrap(torch.optim.Adam.add_param_group)
 
@@ -29,7 +32,8 @@ class CpuAdam(torch.optim.Adam):
                 parameter.grad = None
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
+    def step(self, closure: Any = None, *, divisor: Tensor | None = None) -> Any:
+        """Take a step along the gradients, once they are divided by `divisor`."""
         loss = closure and torch.enable_grad()(closure)()
         for group in self.param_groups:
             columns: list[list[Tensor]] = [[] for _ in range(6)]  # the kernel's lists of tensors
@@ -39,7 +43,8 @@ class CpuAdam(torch.optim.Adam):
             torch._foreach_add_(steps, 1)
             options = {name: group[name] for name in _ADAM_OPTIONS}
             options["beta1"], options["beta2"] = group["betas"]
-            torch._fused_adam_(*columns, **options)
+            kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
+            kernel(*columns, **options, grad_scale=divisor)
         return loss
 
 
@@ -49,15 +54,24 @@ def fused_adam(
     learning_rate: float | Tensor,
     epsilon: float = 1e-8,
     beta1: float = 0.9,
+    weight_decay: float = 0,
 ) -> torch.optim.Adam:
     """Build Adam for the trainable parameters, which must have their final device and layout.
 
     The fused step pairs elements by their place in memory, unchecked. Gradients and moments must
     keep their parameter's channels-last layout, or it silently mixes them up.
+
+    Args:
+        weight_decay: AdamW's (Loshchilov and Hutter 2019), of matrices and kernels only.
     """
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     kind = CpuAdam if all(parameter.is_cpu for parameter in trained) else torch.optim.Adam
-    return kind(trained, learning_rate, (beta1, 0.999), epsilon, fused=True)
+    groups: list[dict[str, Any]] = [{"params": trained}]
+    if weight_decay:
+        decay = {"weight_decay": weight_decay, "decoupled_weight_decay": True}
+        groups = [{"params": [one for one in trained if one.ndim < 2]}]
+        groups += [{"params": [one for one in trained if one.ndim >= 2], **decay}]
+    return kind(groups, learning_rate, (beta1, 0.999), epsilon, fused=True)
 
 
 def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
@@ -82,11 +96,23 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
         return loss.new_zeros(())
     optimizer.zero_grad()
     loss.backward(inputs=parameters)
-    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    gradients = [p.grad for p in parameters if p.grad is not None]
+    if isinstance(optimizer, CpuAdam):
+        norm = sum(map(_squared_norm, gradients), torch.zeros(())).sqrt()
+        excess = None if max_norm is None else ((norm + 1e-6) / max_norm).clamp(min=1)
+        optimizer.step(divisor=excess)
+        return norm
+    norm = nn.utils.get_total_norm(gradients)
     if max_norm is not None:
         nn.utils.clip_grads_with_norm_(parameters, max_norm, norm)
     optimizer.step()
     return norm
+
+
+def _squared_norm(gradient: Tensor) -> Tensor:
+    """On a CPU, a dot product uses every thread, and `norm` only one."""
+    flat = gradient.flatten()
+    return flat.dot(flat)
 
 
 def frozen_copy(module: Module) -> Module:
@@ -97,7 +123,7 @@ def frozen_copy(module: Module) -> Module:
 @torch.no_grad()
 def move_towards(target: nn.Module, online: nn.Module, rate: float) -> None:
     """Move the target's parameters towards the online ones by `rate`, and copy its buffers."""
-    for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
-        slow.lerp_(fast, rate)
+    if slow := tuple(target.parameters()):
+        torch._foreach_lerp_(slow, tuple(online.parameters()), rate)
     for slow_buffer, buffer in zip(target.buffers(), online.buffers(), strict=True):
         slow_buffer.copy_(buffer)

@@ -54,7 +54,8 @@ class EnvConfig(Settings):
     noop_max: Annotated[int, Limit(10_000)] = Field(
         0,
         ge=0,
-        description="Each game starts with a random number of no-op frames, at most this many.",
+        description="Each game starts with a random number of no-op frames: at most this many, "
+        "and on Atari fewer.",
     )
     max_episode_frames: int = Field(
         108_000, ge=1, lt=2**31 - 1, description="A game is truncated after this many frames."

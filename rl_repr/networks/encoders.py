@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rl_repr.errors import ConfigError
 from rl_repr.networks.layers import RELU_GAIN, Convolutions, min_max, orthogonal
+from rl_repr.networks.padded import Impala, PaddedNature
 from rl_repr.plugins import load_class
 from rl_repr.settings import Settings
 
@@ -31,11 +32,19 @@ class EncoderConfig(Settings):
     type: str | None = Field(
         None, description="Your own network, as module:Class, replaces the built-in convolutions."
     )
-    convolutions: Literal["nature", "small", "control", "compact", "grid"] = Field(
+    convolutions: Literal[
+        "nature", "small", "control", "compact", "grid", "impala", "padded-nature"
+    ] = Field(
         "nature",
         description="The convolutional layers come from DQN (nature), Data-Efficient Rainbow "
-        "(small) or SAC+AE (control). The compact layers are a lighter version of control, and "
-        "grid is one 3×3 layer, as in MinAtar's paper.",
+        "(small), SAC+AE (control), BBF (impala) or SR-SPR (padded-nature). The compact layers are "
+        "a lighter version of control, and grid is one 3×3 layer, as in MinAtar's paper.",
+    )
+    impala_width: int = Field(
+        1, ge=1, le=16, description="The impala layers have this many times 16, 32 and 32 channels."
+    )
+    zero_centred: bool = Field(
+        False, description="The encoder sees pixels from −½ to ½, instead of from 0 to 1."
     )
     whole_image: bool = Field(
         True,
@@ -57,12 +66,31 @@ class EncoderConfig(Settings):
         False, description="Each latent is rescaled to [0, 1]. Late fusion always does this."
     )
 
+    @property
+    def unpadded(self) -> bool:
+        """Whether the network is one of `CONVOLUTIONS`."""
+        return self.type is None and self.convolutions in CONVOLUTIONS
+
     def unused(self) -> dict[str, str]:
         unused = {"rescale": "late fusion always rescales"} if self.fusion == "late" else {}
-        if self.type is None:
-            return unused
-        built_in = ("convolutions", "whole_image", "dropout")
-        return unused | dict.fromkeys(built_in, "encoder.type names a network")
+        if self.type is not None:
+            built_in = ("convolutions", "whole_image", "dropout", "impala_width")
+            return unused | dict.fromkeys(built_in, "encoder.type names a network")
+        if self.convolutions != "impala":
+            unused["impala_width"] = "encoder.convolutions is not impala"
+        if not self.unpadded:
+            unused["whole_image"] = f"the {self.convolutions} convolutions skip no pixel anyway"
+        return unused
+
+    def build_convolutions(self, channels: int) -> nn.Module:
+        if self.type is not None:
+            return load_class(self.type)(self, channels)
+        if self.convolutions == "impala":
+            return Impala(channels, self.impala_width, self.dropout)
+        if self.convolutions == "padded-nature":
+            return PaddedNature(channels, self.dropout)
+        layers = CONVOLUTIONS[self.convolutions]
+        return Convolutions(channels, layers, self.dropout, whole_image=self.whole_image)
 
     def build(self, stack_shape: tuple[int, ...], state_width: int = 0) -> "Encoder":
         """Build an encoder for [F, C, H, W] stacks or [F, D] states."""
@@ -97,9 +125,15 @@ class Encoder(nn.Module):
     stack_shape: tuple[int, ...]
     latent_shape: tuple[int, int, int]
     centre_only = False
+    rescales = False  # whether each latent spans [0, 1]
+    at_reset = "shrunk"
 
     def make_orthogonal(self, *, centre_only: bool = False) -> None:
         """Reinitialise orthogonally. `centre_only` zeroes all but each kernel's middle tap."""
+
+    def built_in_parts(self) -> nn.ModuleList:
+        """The layers that an agent may initialise in its own way."""
+        return nn.ModuleList(self.children())
 
 
 class StateEncoder(Encoder):
@@ -119,14 +153,7 @@ class _PixelEncoder(Encoder):
     def __init__(self, config: EncoderConfig, stack_shape: tuple[int, ...], channels: int) -> None:
         super().__init__()
         self.config, self.stack_shape = config, stack_shape
-        self.convolutions: nn.Module
-        if config.type is None:
-            layers = CONVOLUTIONS[config.convolutions]
-            self.convolutions = Convolutions(
-                channels, layers, config.dropout, whole_image=config.whole_image
-            )
-        else:
-            self.convolutions = load_class(config.type)(config, channels)
+        self.convolutions = config.build_convolutions(channels)
         with torch.no_grad():
             found = self.convolutions.eval()(torch.zeros(2, channels, *stack_shape[2:]))
         self.convolutions.train()
@@ -136,15 +163,16 @@ class _PixelEncoder(Encoder):
 
     def convolve(self, images: Tensor) -> Tensor:
         """Map [N, channels, H, W] images in [0, 1] to [N, d, h, w]."""
-        features = self.convolutions(images)
+        features = self.convolutions(images - 0.5 if self.config.zero_centred else images)
         return features if features.ndim == 4 else features[..., None, None]
 
     def make_orthogonal(self, *, centre_only: bool = False) -> None:
         self.centre_only = centre_only
-        for part in self.children():
-            # A user's network keeps its own initialisation.
-            if part is not self.convolutions or self.config.type is None:
-                orthogonal(part, RELU_GAIN, centre_only=centre_only)
+        orthogonal(self.built_in_parts(), RELU_GAIN, centre_only=centre_only)
+
+    def built_in_parts(self) -> nn.ModuleList:
+        users = self.convolutions if self.config.type else None
+        return nn.ModuleList(part for part in self.children() if part is not users)
 
 
 class StackEncoder(_PixelEncoder):
@@ -152,14 +180,17 @@ class StackEncoder(_PixelEncoder):
 
     def __init__(self, config: EncoderConfig, stack_shape: tuple[int, ...]) -> None:
         super().__init__(config, stack_shape, stack_shape[0] * stack_shape[1])
+        self.rescales = config.rescale
 
     def forward(self, stacks: Tensor) -> Encoding:
         latent = self.convolve(stacks.flatten(1, 2)).float()
-        return Encoding(min_max(latent) if self.config.rescale else latent)
+        return Encoding(min_max(latent) if self.rescales else latent)
 
 
 class FrameEncoder(_PixelEncoder):
     """Late fusion (PSRL, section 3.1): encode each frame alone, then mix by a 1×1 convolution."""
+
+    rescales = True
 
     def __init__(self, config: EncoderConfig, stack_shape: tuple[int, ...]) -> None:
         super().__init__(config, stack_shape, stack_shape[1])

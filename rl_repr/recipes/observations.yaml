@@ -81,3 +81,5 @@ grid:
       drq: *one-cell
       rad: *one-cell
       curl: *one-cell
+    drqv2:
+      drqv2: *one-cell

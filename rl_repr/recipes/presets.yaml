@@ -15,6 +15,9 @@ scale:
     sac:
       steps_per_round: 16
       replay: {prefetch: 8}
+    drqv2:
+      steps_per_round: 25  # so that rounds end at the published budgets
+      replay: {prefetch: 8}
     tempal:
       tempal: {updates_per_rollout: 2}  # a rollout is twice as large
 
@@ -34,6 +37,22 @@ cpu:
       encoder: {convolutions: compact, whole_image: true}
       agent: {batch_size: 64, hidden_size: 256, updates_per_step: 2}
       replay: {capacity: 100_000, warmup_steps: 500}
+    drqv2:
+      steps: 30_000
+      env: {frame_size: 64, render_quality: fast}
+      encoder: {convolutions: compact, whole_image: true}
+      augmentation: {shift: 3}
+      agent:
+        batch_size: 64
+        hidden_size: 256
+        learning_rate: 5e-4
+        updates_per_step: 1
+        noise: linear 1 to 0.1 over 20k steps
+      replay: {capacity: 100_000}
+      eval: {every: 0}
+      dmc: {env: {action_repeat: 4}}
+      tasks:
+        cartpole-swingup: {env: {action_repeat: 8}}  # as for SAC
     ppo: &shorter
       steps: 2_000_000
       eval: {episodes: 20}
@@ -46,6 +65,18 @@ cpu:
         agent: {batch_size: 16}
       spr:
         agent: {batch_size: 16}
+      sr-spr: &fewer-updates
+        steps: 30_000
+        env: {frame_size: 64}
+        augmentation: {shift: 3}
+        # So few updates neither explore by themselves nor meet rare rewards often enough.
+        agent: {batch_size: 16, hidden_size: 512, updates_per_step: 1, target_rate: 0.02, noisy_sigma: 0.5}
+        replay: {priority_exponent: 0.5}
+        resets: {every: 15_000}
+      bbf: &narrow
+        <<: *fewer-updates
+        encoder: {impala_width: 1}
+      bbf-psrl: *narrow
       der: &data-efficient
         agent: {updates_per_step: 1, target_period: 500}
       curl: *data-efficient
@@ -77,10 +108,11 @@ smoke:
     rainbow:
       agent: {batch_size: 8, n_step: 3, eval_noise: true}
       replay: {capacity: 2000, warmup_steps: 200}
-    sac:
+    sac: &small-frames
       env: {frame_size: 32, render_quality: fast}
       agent: {batch_size: 8}
       replay: {capacity: 2000, warmup_steps: 200}
+    drqv2: *small-frames
     ppo: &short-rollouts
       steps_per_round: 8
       agent: {batch_size: 32}
@@ -89,6 +121,14 @@ smoke:
       tempal: {random_steps: 128, pretraining_updates: 8, pairs: 32}
   recipes:
     rainbow:
+      sr-spr: &reset-once
+        env: {frame_size: 32}
+        agent: {updates_per_step: 1}
+        resets: {every: 40}
+      bbf: &narrow-and-reset
+        <<: *reset-once
+        encoder: {impala_width: 1}
+      bbf-psrl: *narrow-and-reset
       der: &copied-soon
         agent: {target_period: 20}
       curl: *copied-soon

@@ -15,6 +15,8 @@ _SHAPES = {
         "env.frame_stack",
         "encoder.convolutions",
         "encoder.whole_image",
+        "encoder.impala_width",
+        "encoder.zero_centred",
         "encoder.type",
     ),
     "tempal": ("env.frame_size", "tempal.embedding_size", "tempal.whole_image"),

@@ -8,6 +8,19 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 
 _EARLIER_FLOW, _FLOW = "objectives.psrl.flow_network.", "objectives.psrl.flow."
+_EARLIER_CONVOLUTIONS = ("nature", "small", "control", "compact")
+# What 0.1.0 did in place of later settings, by a stored key that shows them to be in effect.
+_IMPLIED_BY: dict[str, dict[str, Any]] = {
+    "agent.kind": {"agent.weight_decay": 0.0},
+    "agent.double_q": {
+        "agent.initialisation": "pytorch",
+        "agent.target_rate": 1.0,
+        "agent.act_with_target": False,
+    },
+    "agent.actor_period": {"agent.n_step": 1},
+    "encoder.fusion": {"encoder.zero_centred": False},
+    "objectives.spr.steps": {"objectives.spr.form": "spr"},
+}
 
 
 def is_of_an_earlier_run(file: dict[str, Any]) -> bool:
@@ -22,12 +35,17 @@ def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     if "agent.type" in stored:  # 0.1.0 had no agents of a user's own
         return stored
     earlier = {
-        "encoder.whole_image": "encoder.convolutions" in stored,
+        "encoder.whole_image": stored.get("encoder.convolutions") in _EARLIER_CONVOLUTIONS,
         "tempal.whole_image": "tempal.embedding_size" in stored,
         "agent.scale_rewards": "agent.kind" in stored and "agent.value_min" not in stored,
+        "agent.shared_hidden": bool(stored.get("agent.dueling")),
         "agent.eval_noise": bool(stored.get("agent.noisy_sigma")),
     }
     added: dict[str, Any] = {key: False for key, applies in earlier.items() if applies}
+    for sign, implied in _IMPLIED_BY.items():
+        added |= implied if sign in stored else {}
+    if "agent.kind" in stored and "resets.every" not in stored:
+        added["resets"] = None
     if ":" in str(stored.get("env.id")):
         added |= {"env.masks": False}
         if "env.frame_size" in stored:

@@ -1,5 +1,6 @@
 """The groups of a run's settings that depend on no agent, objective or network."""
 
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,6 +54,30 @@ class CheckpointConfig(Settings):
         0, ge=0, description="The run is saved at this interval of steps. At 0, the clock decides."
     )
     keep: int = Field(3, ge=2, description="This many of the newest checkpoints are kept.")
+
+
+class ResetsConfig(Settings):
+    """Periodic resets, which keep a network able to learn (D'Oro et al. 2023)."""
+
+    every: int = Field(
+        40_000, ge=1, description="The networks are reset at this interval of updates."
+    )
+    kept: Probability = Field(
+        0.5,
+        description="The encoder and any transition or flow model keep this share of their "
+        "weights. Every other layer starts afresh.",
+    )
+    left_out: list[int] = Field(
+        [],
+        exclude_if=not_,
+        description="No reset comes before these updates. Extending a run records here a reset "
+        "that its earlier budget had no room for.",
+    )
+
+    @field_validator("left_out", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return value if isinstance(value, list) else [value]
 
 
 class InitConfig(Settings):

@@ -59,7 +59,7 @@ def test_it_trains_resumes_and_exports_and_placement_changes_nothing(train, name
 def test_ppo_learns_from_the_very_policy_that_acted(train, inputs):
     """A stale memory, mask or normalisation would move the ratio off 1 before any update."""
     recipe, settings = inputs
-    sharp = {"agent.learning_rate": 0.001, "log_every": 64}
+    sharp = {"agent.learning_rate": 0.001, "log_every": 64, "precision": "fp32"}  # as when acting
     lines = read_metrics(train(recipe, env=None, settings=settings | sharp).directory)[1:-1]
     assert max(line["ppo/initial_kl"] for line in lines) < 1e-9
     assert min(line["ppo/kl"] for line in lines) > 1e-7

@@ -30,7 +30,13 @@ RECIPES = [
     (recipe, "Pendulum-v1" if recipe == "sac-state" else env, {})
     for recipe, env in every_recipe("Catch", "Reach")
 ]
-_ONE_OF_EACH = [("der", "Catch"), ("sac", "Reach"), ("ppo", "Catch"), ("tempal", "Catch")]
+_ONE_OF_EACH = [
+    ("der", "Catch"),
+    ("sac", "Reach"),
+    ("ppo", "Catch"),
+    ("tempal", "Catch"),
+    ("drqv2", "Reach"),
+]
 ONE_OF_EACH = [case for case in RECIPES if case[:2] in _ONE_OF_EACH] + OWN
 
 
@@ -39,7 +45,7 @@ def small(recipe, env, settings):
     settings = settings | {"env.id": env, "steps": 160, "eval.episodes": 3}
     config = resolve(recipe, preset="smoke", settings=settings)
     if config.env.observation == "pixels":
-        settings["env.frame_size"] = 24 if config.agent.kind == "sac" else 50
+        settings["env.frame_size"] = 24 if "continuous" in config.agent.actions[:1] else 50
     return settings | ({"replay.warmup_steps": 140} if config.agent.sampling == "clips" else {})
 
 

@@ -15,16 +15,74 @@ def test_the_toy_task_is_learnt_within_5000_steps(train, recipe):
     assert run.summary["score"]["mean"] >= 9  # of 10; blind play gets 2
 
 
-def reach_score(train, **arguments):
+def on_three_seeds(*recipes, in_ci):
+    """Only seed 0 of the recipes `in_ci` is part of `make test-all`."""
+    return [
+        pytest.param(one, seed, marks=() if one in in_ci and not seed else pytest.mark.long)
+        for one in recipes
+        for seed in range(3)
+    ]
+
+
+# The shift shrinks with the frames, or it would hide which column the ball is in.
+SMALL_CATCH = {"env.frame_size": 40, "augmentation.shift": 2}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("recipe", "seed"), on_three_seeds("bbf", "bbf-psrl", in_ci=["bbf"]))
+def test_bbf_learns_catch_across_a_reset(train, recipe, seed):
+    settings = SMALL_CATCH | {"resets.every": 1500, "log_every": 100}
+    steps = 3000 if recipe == "bbf" else 4400  # PSRL takes longer to recover from the reset
+    run = train(recipe, preset="cpu", steps=steps, seed=seed, settings=settings)
+    ages = [line.get("schedule/updates_since_reset", 0) for line in read_metrics(run.directory)]
+    print(f"{recipe}, seed {seed}: {run.summary['score']['mean']}")
+    assert ages[14] > 400 > 100 > ages[15]  # it is reset after step 1,500
+    assert run.summary["score"]["mean"] >= 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "settings", "least"),
+    [
+        # Its latents are slow to spread apart.
+        pytest.param("spr", SMALL_CATCH | {"steps": 8000}, 9, marks=pytest.mark.long),
+        pytest.param(
+            "curl", {"env.frame_size": 40, "objectives.curl.margin": 2}, 9, marks=pytest.mark.long
+        ),
+        ("drq", SMALL_CATCH, 8.5),  # one action in twenty is random in its evaluation
+    ],
+    ids=["spr", "curl", "drq"],
+)
+def test_the_baselines_learn_catch(train, recipe, settings, least):
+    run = train(recipe, preset="cpu", settings={"steps": 5000} | settings)
+    print(f"{recipe}: {run.summary['score']['mean']}")
+    assert run.summary["score"]["mean"] >= least
+
+
+def reach_score(train, recipe="psrl", steps=1500, **arguments):
     """Of about 19; blind play gets 5. The frames are small, to save time."""
-    experiment = {"env": "Reach", "preset": "cpu", "steps": 1500, "eval_episodes": 50}
-    run = train("psrl", **experiment, **arguments, settings={"env.frame_size": 40})
+    experiment = {"env": "Reach", "preset": "cpu", "steps": steps, "eval_episodes": 50}
+    run = train(recipe, **experiment, **arguments, settings={"env.frame_size": 40})
+    print(f"{recipe}, {arguments}: {run.summary['score']['mean']}")
     return run.summary["score"]["mean"]
 
 
 @pytest.mark.slow
 def test_psrl_learns_the_continuous_toy_task_from_pixels(train):
     assert reach_score(train) >= 15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("recipe", "seed"), on_three_seeds("drqv2", in_ci=["drqv2"]))
+def test_drqv2_learns_the_continuous_toy_task(train, recipe, seed):
+    assert reach_score(train, recipe, steps=4500, seed=seed) >= 15
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("recipe", ["spr", "curl", "drq"])
+def test_the_baselines_learn_the_continuous_toy_task(train, recipe):
+    assert reach_score(train, recipe) >= 15
 
 
 def recall_score(train, recipe, **arguments):

@@ -355,7 +355,7 @@ def test_a_step_takes_this_batchs_gradient_scaled_down_to_the_cap(cap):
     agent.update(*random_batch())  # leaves a gradient that must not add to the next
     raw = flat(torch.autograd.grad(agent.loss(*batch)[0], trained(agent)))
     stepped = []
-    agent.optimizer.register_step_pre_hook(
+    agent.optimizer.register_step_post_hook(  # the fused step writes back what it used
         lambda *_: stepped.append(flat(parameter.grad for parameter in trained(agent)))
     )
 

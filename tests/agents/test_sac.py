@@ -120,7 +120,7 @@ def test_the_first_frame_fills_the_stack_when_acting_and_in_replay():
 
 def test_the_actors_step_moves_nothing_but_the_actor_and_the_temperature():
     run = Pairing("sac", RAW)
-    run.agent.critic_optimizer.step = lambda: None
+    run.agent.critic_optimizer.step = lambda **_: None
     run.agent.update_target = lambda: None
     assert run.parts_moved_by_an_update() == {"policy.actor", "log_temperature"}
 

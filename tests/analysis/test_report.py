@@ -379,3 +379,36 @@ def test_unfinished_runs_alone_give_a_report_that_says_so(cli):
 def test_a_place_without_runs_is_refused(cli, directory, cause):
     done = cli("report", directory)
     assert (done.returncode, cause in done.stderr, Path("report").exists()) == (2, True, False)
+
+
+def test_bbf_is_compared_with_every_published_run():
+    theirs = published.atari100k_runs("BBF-RR8")["Pong"]
+    for seed, score in enumerate([min(theirs) - 1, *[max(theirs) + 1] * 3]):
+        invent(f"runs/{seed}", "bbf", "Pong", seed, score, settings={"agent.updates_per_step": 8})
+    invent("runs/sticky", "bbf", "Pong", 0, 21, settings={"env.sticky_actions": 0.25})
+    report = read()
+    found = {one.name: one for one in report._items(*report.sections) if hasattr(one, "rows")}
+
+    assert rows(found["atari-100000-scores"])["Pong"]["BBF (published)"] == "16.7"
+    assert [one["among"] for one in report.as_json()["standings"]].count("BBF-RR8") == 4
+    beside = {row[0]: row for row in found["atari-100000-aggregates-published"].rows}
+    assert len(beside) == 1 + 9  # sticky actions are another benchmark
+    _, runs, mean, *_ = beside["BBF-RR8 (published runs)"]
+    random, human = published.random_and_human()["Pong"]
+    assert runs.value == len(theirs)
+    assert mean.value == pytest.approx((sum(theirs) / len(theirs) - random) / (human - random))
+    assert mean.low < mean.value < mean.high
+    chances = {row[1]: row[2] for row in found["atari-100000-probability-published"].rows}
+    assert chances["BBF-RR8 (published runs)"].value == 0.75
+
+
+def test_drqv2_is_compared_with_its_published_curves():
+    lines = [{"steps": x // 2, "frames": x, "eval/mean": 7} for x in (100_000, 500_000, 1_000_000)]
+    invent("runs/a", "drqv2", "finger-spin", 0, 9, lines=lines)
+    invent("runs/b", "drqv2", "cheetah-run", 0, 9, lines=lines)  # its budget is longer
+    sections = read().sections[:3]
+    assert {label: [*one] for label, one in sections[0].scores.items()} == {
+        "drqv2, on the way to 1,100,000 or more": ["cheetah-run", "finger-spin"]
+    }
+    found = [rows(tables.score_table(one))["finger-spin"] for one in sections]
+    assert [one["DrQ-v2 (published)"] for one in found] == ["325.2", "788.6", "860.3"]

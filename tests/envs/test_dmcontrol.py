@@ -124,8 +124,11 @@ def test_every_spelling_means_one_task(name):
     ("arguments", "cause"),
     [
         ("drq --env cartpole-swinup", "nearest is 'cartpole-swingup'"),
-        ("der --env cartpole-swingup", "continuous actions, .* Use one of curl, drq, ppo, psrl"),
-        ("rad --env Pong", "discrete actions, .* Use one of curl, der"),
+        (
+            "der --env cartpole-swingup",
+            "continuous actions, .* Use one of curl, drq, drqv2, ppo, psrl",
+        ),
+        ("rad --env Pong", "discrete actions, .* Use one of bbf, bbf-psrl, curl, der"),
         ("drq --env cartpole-swingup env.camera=5", "cameras 0 to 1"),
         ("drq --env cartpole-swingup env.noop_max=5", "env.noop_max does not apply"),
     ],

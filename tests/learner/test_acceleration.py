@@ -58,6 +58,7 @@ def test_the_tape_freezes_what_python_decides_as_a_graph_would():
         pytest.param("ppo with everything", 2, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.usefixtures("compiled_kernels")
 def test_each_loss_is_one_graph_that_is_traced_once_and_matches_eager(case, graphs):
     traced = []
 

@@ -41,5 +41,6 @@ def test_one_recording_follows_the_schedules(recipe):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", SCHEDULES)
+@pytest.mark.usefixtures("compiled_kernels")
 def test_a_compiled_loss_follows_the_schedules_without_compiling_again(recipe):
     assert_close(trained(recipe, compiler=partial(compiled, backend="eager")), trained(recipe))

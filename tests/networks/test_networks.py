@@ -8,7 +8,8 @@ import torch
 from rl_repr.compute.hardware import has_bf16
 from rl_repr.networks.augment import AugmentationConfig, augment, random_shift
 from rl_repr.networks.encoders import EncoderConfig
-from rl_repr.networks.layers import FoldingConv2d, flatten, linear, min_max, to_unit_range
+from rl_repr.networks.layers import FoldingConv2d, flatten, min_max, to_unit_range
+from rl_repr.networks.linear import linear
 
 SIZE = 44  # the smallest frame with a 2×2 latent
 
@@ -115,7 +116,17 @@ def test_folding_changes_neither_a_convolution_nor_its_gradients(channels, kerne
             assert (one - other).norm() < max(4 * torch.finfo(dtype).eps, 1e-4) * other.norm(), size
 
 
-@pytest.mark.parametrize("rows", [1, 32, 33])
-def test_a_wide_layer_gives_the_same_whichever_way_it_multiplies(rows):
-    layer, features = torch.nn.Linear(20, 512), torch.randn(rows, 20)
-    torch.testing.assert_close(linear(features, layer.weight, layer.bias), layer(features))
+@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize("rows", [4, 32, 600])
+def test_a_wide_layer_gives_the_same_whichever_way_it_multiplies(rows, onednn, monkeypatch):
+    monkeypatch.setattr("rl_repr.networks.linear.ONEDNN_IS_FASTER", onednn)
+    layer, features = torch.nn.Linear(700, 512), torch.randn(rows, 1400)[:, ::2].requires_grad_()
+
+    def with_gradients(outputs):
+        inputs = features, layer.weight, layer.bias
+        slopes = torch.autograd.grad(outputs.square().mean(), inputs, create_graph=True)
+        return outputs, *slopes, *torch.autograd.grad(slopes[0].square().sum(), layer.weight)
+
+    found = with_gradients(linear(features, layer.weight, layer.bias))
+    for ours, expected in zip(found, with_gradients(layer(features)), strict=True):
+        assert (ours - expected).norm() < 1e-5 * expected.norm()

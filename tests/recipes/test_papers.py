@@ -173,7 +173,79 @@ DQN = {
     "replay.priority_exponent": 0,
 }
 
+N_STEP = "exponential 10 to 3 over 10000 updates after each reset"
+DISCOUNT = "asymptotic 0.97 to 0.997 over 10000 updates after each reset"
+BBF = {
+    "recipe": ("bbf", "bbf-psrl", "sr-spr"),
+    "encoder.convolutions": ("impala", "impala", "padded-nature"),
+    "encoder.impala_width": (4, 4, _),
+    "encoder.fusion": ("early", "late", "early"),
+    "agent.hidden_size": (2048, 2048, 512),
+    "agent.updates_per_step": (2, 2, 8),
+    "agent.n_step": (N_STEP, N_STEP, 10),
+    "agent.discount": (DISCOUNT, DISCOUNT, 0.99),
+    "agent.weight_decay": (0.1, 0.1, 0),
+    "resets.kept": (0.5, 0.5, 0.8),
+    "objectives.spr.weight": (5, _, 5),
+    "objectives.spr.steps": (5, _, 5),
+    "objectives.psrl.terms": (_, "C+T+P", _),
+    "env.id": "Seaquest",
+    "env.noop_max": 4 * 29 + 1,
+    "env.fire_on_reset": False,
+    "env.max_episode_frames": 4 * 27_000,
+    "steps": 100_000,
+    "envs": 1,
+    "resets.every": 40_000,
+    "encoder.whole_image": _,
+    "augmentation.shift": 4,
+    "augmentation.intensity": 0.05,
+    "agent.batch_size": 32,
+    "agent.learning_rate": 1e-4,
+    "agent.adam_epsilon": 1.5e-4,
+    "agent.max_gradient_norm": None,
+    "agent.noisy_sigma": 0,
+    "agent.target_rate": 0.005,
+    "agent.target_period": 1,
+    "agent.act_with_target": True,
+    "agent.initialisation": "xavier",
+    "agent.epsilon_start": 1,
+    "agent.epsilon_end": 0,
+    "agent.epsilon_decay_steps": 2001,
+    "agent.eval_epsilon": 0.001,
+    "replay.capacity": 200_000,
+    "replay.warmup_steps": 2000,
+    "replay.priority_exponent": 0,
+}
+
+DRQV2 = {
+    "env.id": ("cartpole-swingup", "walker-walk", "walker-run", "quadruped-run", "humanoid-run"),
+    "recipe": ("drqv2",) * 5,
+    "steps": tuple(frames // 2 for frames in (1_100_000,) * 2 + (3_100_000,) * 2 + (30_100_000,)),
+    "agent.noise": tuple(f"linear 1.0 to 0.1 over {n}00000 steps" for n in (1, 1, 5, 5, 20)),
+    "agent.batch_size": (256, 512, 512, 256, 256),
+    "agent.n_step": (3, 1, 1, 3, 3),
+    "agent.learning_rate": (1e-4, 1e-4, 1e-4, 1e-4, 8e-5),
+    "agent.feature_size": (50, 50, 50, 50, 100),
+    "replay.capacity": (10**6, 10**6, 10**6, 10**5, 10**6),
+    "env.camera": (0, 0, 0, 2, 0),
+    "env.action_repeat": 2,
+    "env.frame_stack": 3,
+    "env.padding": "repeat",
+    "encoder.whole_image": False,
+    "augmentation.shift": 4,
+    "agent.hidden_size": 1024,
+    "agent.updates_per_step": 0.5,
+    "agent.target_rate": 0.01,
+    "agent.noise_clip": 0.3,
+    "agent.scale_rewards": False,
+    "replay.warmup_steps": 2000,
+    "replay.priority_exponent": 0,
+    "eval.every": 10_000 / 2,
+    "eval.episodes": 10,
+}
+
 CASES = columns(RAINBOW | ATARI) + columns(PPO | ATARI) + columns(SAC) + [DQN | ATARI]
+CASES += columns(ATARI | BBF) + columns(DRQV2)
 for task, repeat, rate, crop, translate in [
     ("finger-spin", 2, 1e-3, 0, 4),
     ("walker-walk", 2, 1e-3, 16, 0),
@@ -194,9 +266,8 @@ for game in ("Pong", "Boxing", "PrivateEye", "Freeway"):
 @pytest.mark.parametrize("expected", CASES, ids=lambda case: f"{case['recipe']} {case['env.id']}")
 def test_the_paper_preset_has_the_papers_settings(expected):
     config = resolve(expected["recipe"], settings={"env.id": expected["env.id"]})
-    found = schema.in_effect(config)
+    found, expected = schema.in_effect(config), {"lag": 0, "agent.discount": 0.99} | expected
     assert {key: found.get(key, _) for key in expected} == expected
-    assert (config.lag, config.agent.discount) == (0, 0.99)
 
 
 def test_the_tables_cover_every_recipe():

@@ -179,9 +179,8 @@ def test_a_budget_in_frames_counts_action_repeats():
 @pytest.mark.parametrize(("recipe", "env"), every_recipe("Pong", "walker-walk"))
 def test_every_preset_fits_every_recipe_and_names_its_departures(recipe, env, preset):
     config = resolve(recipe, preset=preset, settings={"env.id": env})
-    rebuilt = resolve(
-        recipe, settings={"env.id": env, "log_every": config.log_every} | departures(config)
-    )
+    bookkeeping = {"log_every": config.log_every, "eval.every": config.eval.every}
+    rebuilt = resolve(recipe, settings={"env.id": env} | bookkeeping | departures(config))
     assert bool(departures(config)) == (preset != "paper")
     assert schema.in_effect(rebuilt) | {"preset": preset} == schema.in_effect(config)
     assert schema.as_tree(from_file(dump(schema.as_tree(config)).encode())) == schema.as_tree(

@@ -202,7 +202,8 @@ def test_the_examples_run(stack, capsys):
 
 
 @pytest.mark.parametrize(
-    ("method", "env", "size"), [("psrl", "Catch", 44), ("tempal", "Recall", 36)]
+    ("method", "env", "size"),
+    [pytest.param("psrl", "Catch", 44, marks=pytest.mark.long), ("tempal", "Recall", 36)],
 )
 def test_ppo_solves_the_toy_task(method, env, size):
     """Of 10, within 40,960 steps. Blind play gets 2 on Catch, and a stack of frames 5 on Recall."""

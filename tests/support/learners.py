@@ -19,6 +19,8 @@ CASES = {
     "drq": ("drq", {}),
     "psrl": ("psrl", {}),
     "sac": ("sac", {"agent.target_period": 1}),
+    "drqv2": ("drqv2", {}),
+    "bbf": ("bbf", {"env.frame_size": 16, "objectives.spr.steps": 2}),
     "ppo": ("ppo", {}),
     "tempal": ("tempal", {}),
     "rainbow with everything": ("der", EVERYTHING | {"encoder.dropout": 0.1}),

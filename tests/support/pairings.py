@@ -15,14 +15,20 @@ from rl_repr.experience import Weights
 from rl_repr.objectives import Context
 from rl_repr.recipes.resolution import resolve
 
-SIZES = {"rainbow": 50, "sac": 36, "ppo": 44, "tempal": 44}  # each leaves PSRL 2×2 cells or more
+SIZES = {
+    "rainbow": 50,
+    "sac": 36,
+    "drqv2": 36,
+    "ppo": 44,
+    "tempal": 44,
+}  # each leaves PSRL 2×2 cells or more
 
 
 class Pairing:
     """One environment's first `steps` steps, and an agent. `env` suits the recipe by default."""
 
     def __init__(self, recipe, settings=None, *, env=None, steps=24, device="cpu"):
-        env = env or ("Reach" if recipe.startswith("sac") else "Catch")
+        env = env or ("Reach" if recipe.startswith(("sac", "drqv2")) else "Catch")
         agent = resolve(recipe, settings={"env.id": env}).agent
         fixed = {"env.id": env, "env.frame_size": SIZES[agent.kind], "precision": "fp32", "envs": 1}
         if agent.sampling == "rollouts":

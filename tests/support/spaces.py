@@ -107,6 +107,8 @@ CASES = {
     "psrl with SAC, cameras": case("psrl", "Robot", "Box"),
     "sac-ae, cameras": case("sac-ae", "Robot", "Box"),
     "sac, vector": case("sac", "Vector", "Box"),
+    "drqv2, cameras": case("drqv2", "Robot", "Box"),
+    "bbf, cameras, mask": case("bbf", "Robot", masks="method", **{"resets.every": 4}),
     "ppo, vector, Box": case("ppo", "Vector", "Box"),
     "ppo with an LSTM, codes, MultiDiscrete, mask": case("ppo", "Codes", "Multi", "info", **LSTM),
     "ppo with SPR, grid, MultiBinary, mask": case(

@@ -42,7 +42,7 @@ class _Listener(TorchDispatchMode):
             assert not _READS_BACK & set(kernel.tags), f"{kernel} would wait for the device"
         assert kernel is not torch.ops.aten.lift_fresh.default, "a value would come from the host"
         results = kernel(*args, **kwargs or {})
-        if kernel.namespace == "aten" and torch.Tag.inplace_view not in kernel.tags:
+        if kernel.namespace in ("aten", "mkldnn") and torch.Tag.inplace_view not in kernel.tags:
             self.calls.append((kernel, args, kwargs or {}, _tensors(results)))
         return results
 

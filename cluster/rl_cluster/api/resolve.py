@@ -19,7 +19,8 @@ from rl_repr.settings.documents import flatten, nest
 from rl_repr.user_code import forget_edited_modules
 
 # The settings that a checkpoint does not depend on.
-_FREE = ("steps", "log_every", "eval", "checkpoint", "learner", "replay.beta_steps")
+_OF_EXTENDING = ("replay.beta_steps", "resets.left_out")
+_FREE = ("steps", "log_every", "eval", "checkpoint", "learner", *_OF_EXTENDING)
 
 
 class NewRun(NamedTuple):

@@ -15,6 +15,7 @@ from rl_repr.compute.acceleration import LearnerConfig
 from rl_repr.compute.hardware import use_tf32
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
+from rl_repr.networks.linear import ONEDNN_IS_FASTER, onednn_product
 
 
 def measure(
@@ -45,9 +46,14 @@ def measure(
 
 def _count_flop(work: Callable[[], object]) -> int:
     """Count the operations of convolutions and matrix products, forward and backward."""
-    with FlopCounterMode(display=False) as counter:
+    onednn = {torch.ops.mkldnn._linear_pointwise: _product_flop} if ONEDNN_IS_FASTER else None
+    with FlopCounterMode(display=False, custom_mapping=onednn) as counter:
         work()
     return counter.get_total_flops()
+
+
+def _product_flop(a: torch.Size, b: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * a.numel() * b[0]
 
 
 def _matmul_rate(device: torch.device, seconds: float) -> float:
@@ -57,6 +63,8 @@ def _matmul_rate(device: torch.device, seconds: float) -> float:
     a, b, product = torch.rand(3, side, side, device=device)
 
     def multiply() -> float:
+        if ONEDNN_IS_FASTER and device.type == "cpu":
+            return onednn_product(a, b)[0, 0].item()
         return torch.mm(a, b, out=product)[0, 0].item()  # reading it waits for a GPU
 
     return 2 * side**3 / min(seconds_each(multiply, seconds / 5) for _ in range(5))

@@ -37,7 +37,7 @@ def sweep(
     ] = None,
     env: Annotated[
         list[str] | None,
-        typer.Option(help="Train on these, such as Pong,Breakout, atari100k, atari49 or dmc6."),
+        typer.Option(help="Train on these, such as Pong,Breakout, or a suite such as atari100k."),
     ] = None,
     seeds: Annotated[
         str | None,

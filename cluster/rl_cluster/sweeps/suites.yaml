@@ -15,3 +15,10 @@ atari49: [
 ]
 # Hafner et al. 2019
 dmc6: [finger-spin, cartpole-swingup, reacher-easy, cheetah-run, walker-walk, ball_in_cup-catch]
+# Yarats et al. 2021, without reach_duplo, which is not in dm_control's suite
+dmc23: [
+  acrobot-swingup, ball_in_cup-catch, cartpole-balance, cartpole-balance_sparse, cartpole-swingup,
+  cartpole-swingup_sparse, cheetah-run, finger-spin, finger-turn_easy, finger-turn_hard, hopper-hop,
+  hopper-stand, humanoid-run, humanoid-stand, humanoid-walk, pendulum-swingup, quadruped-run,
+  quadruped-walk, reacher-easy, reacher-hard, walker-run, walker-stand, walker-walk,
+]

@@ -93,6 +93,7 @@ class PPO(OnPolicyAgent):
             [*networks.parameters(), *self.objectives.joint_parameters()],
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
+            weight_decay=self.config.weight_decay,
         )
 
     def learn(self, rollout: Rollout[Tensor]) -> Iterator[dict[str, Tensor]]:

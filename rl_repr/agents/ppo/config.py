@@ -25,6 +25,7 @@ class PPOConfig(OnPolicyConfig):
     )
     learning_rate: Scheduled[float] = Field(2e-4, gt=0, description="This is Adam's learning rate.")
     adam_epsilon: float = Field(1e-8, gt=0, description="This is Adam's ε.")
+    weight_decay: float = Field(0, ge=0, description="This is AdamW's decay. Biases have none.")
     max_gradient_norm: float | None = Field(
         None, gt=0, description="Gradients are clipped to this norm. Null never clips."
     )

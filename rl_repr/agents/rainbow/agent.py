@@ -1,15 +1,17 @@
 """Rainbow's update."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from rl_repr.agents.off_policy import OffPolicyAgent, Update
+from rl_repr.agents.off_policy import OffPolicyAgent, Update, bootstrap_vector
 from rl_repr.agents.rainbow.config import RainbowConfig
 from rl_repr.agents.rainbow.losses import project_distribution
 from rl_repr.agents.rainbow.policy import RainbowPolicy
 from rl_repr.compute.acceleration import compilable, recordable
-from rl_repr.compute.optimization import descend, frozen_copy, fused_adam
+from rl_repr.compute.optimization import descend, frozen_copy, fused_adam, move_towards
 from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
@@ -20,8 +22,18 @@ from rl_repr.objectives import Context, Host, View, spread
 from rl_repr.objectives.combined import Objectives
 
 
+class Networks(NamedTuple):
+    """The network that learns, and the one that gives its targets, which may be the same."""
+
+    online: RainbowPolicy
+    target: RainbowPolicy
+
+
 class Rainbow(OffPolicyAgent):
-    """One optimiser trains the encoder, the head and the objectives that join its loss."""
+    """One optimiser trains the encoder, the head and the objectives that join its loss.
+
+    `policy` is whichever of the `networks` plays. The other is saved as `target` or `online`.
+    """
 
     Config = RainbowConfig
     Policy = RainbowPolicy
@@ -29,34 +41,50 @@ class Rainbow(OffPolicyAgent):
     def __init__(self, run: RunConfig, spec: EnvSpec, device: torch.device) -> None:
         super().__init__(run, spec, device)
         self.noise = torch.Generator(device).manual_seed(draw_seed(stream(run.seed, "noise")))
-        policy = self.policy
-        self.host = Host(policy.encoder, policy.head, spec, run.augmentation, self.autocast)
-        # A target that is copied after every update is the online network itself.
-        self.target = frozen_copy(policy) if self.config.target_period > 1 else None
-        if self.target is not None:
-            self.host = self.host.with_target(self.target.encoder, self.target.head)
+        online = target = self.policy
+        self.target = None
+        if self.config.has_target:
+            target = frozen_copy(online)
+            if self.config.act_with_target:
+                self.policy, self.online = target, online
+                online.normalizer = target.normalizer  # only the policy's takes measurements
+                if run.init and run.init.frozen:
+                    online.encoder = target.encoder
+            else:
+                self.target = target
+        self.networks = Networks(online, target)
+        self.host = Host(online.encoder, online.head, spec, run.augmentation, self.autocast)
+        if target is not online:
+            self.host = self.host.with_target(target.encoder, target.head)
         self.objectives = Objectives(run.enabled_objectives, self.host, device)
 
         self.optimizer = fused_adam(
-            [*policy.parameters(), *self.objectives.joint_parameters()],
+            [*online.parameters(), *self.objectives.joint_parameters()],
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
+            weight_decay=self.config.weight_decay,
         )
 
     def update(self, clips: Clips[Tensor], weights: Tensor) -> Update:
         update = self.step(clips, weights)
         self.updates += 1
-        if self.target is not None and self.updates % self.config.target_period == 0:
-            self.target.load_state_dict(self.policy.state_dict())
+        if self.config.has_target and self.updates % self.config.target_period == 0:
+            move_towards(self.networks.target, self.networks.online, self.config.target_rate)
         return update
+
+    def reset_apart(self) -> list[nn.Module]:
+        return [self.networks.target] if self.config.target_rate < 1 else []  # as in BBF's code
 
     @recordable
     def step(self, clips: Clips[Tensor], weights: Tensor) -> Update:
-        if self.policy.scale.measured:
+        online = self.networks.online
+        if online.scale.measured:
             returns, factors = self.n_step_return(clips, reward_clip=self.config.reward_clip)
-            self.policy.measure(returns=returns, factors=factors)
+            # An average of two networks makes sense only if they share their unit.
+            for network in self.networks if self.config.target_rate < 1 else [online]:
+                network.measure(returns=returns, factors=factors)
         passes = 3 if self.config.double_q else 2  # through a head, each with its own noise
-        noise = [normal for _ in range(passes) for normal in self.policy.head.draw(self.noise)]
+        noise = [normal for _ in range(passes) for normal in online.head.draw(self.noise)]
         loss, (priorities, metrics) = self.loss(clips, weights, noise)
         metrics["gradient_norm"] = descend(self.optimizer, loss, self.config.max_gradient_norm)
         if self.objectives:
@@ -69,11 +97,11 @@ class Rainbow(OffPolicyAgent):
     ) -> tuple[Tensor, Update]:
         """The scalar to minimise. The RL loss and every objective train the encoder."""
         noise = self.noise if noise is None else noise
-        context = Context.of_clips(self.host, clips)
+        online, context = self.networks.online, Context.of_clips(self.host, clips)
         latent = context.query.latent
         if (scale := self.config.encoder_gradient_scale) != 1:
             latent = latent.detach().lerp(latent, scale)
-        outputs = _choose(self.policy.head(latent, noise, context.vector()), clips.actions[:, 0])
+        outputs = _choose(online.head(latent, noise, context.vector()), clips.actions[:, 0])
         losses, priorities = self.td_loss(outputs, self.td_target(clips, context.query, noise))
 
         total, metrics = self.objectives.add_to(losses, context)
@@ -83,7 +111,7 @@ class Rainbow(OffPolicyAgent):
         metrics |= {
             "loss/rl": losses.detach().mean(),
             "loss/total": loss.detach(),
-            "q_value": (self.policy.values(outputs.detach()) * self.policy.scale.unit).mean(),
+            "q_value": (online.values(outputs.detach()) * online.scale.unit).mean(),
             "latent_spread": spread(latent),
         }
         return loss, Update(priorities, metrics)
@@ -93,12 +121,10 @@ class Rainbow(OffPolicyAgent):
         self, clips: Clips[Tensor], query: View | None = None, noise: Noise = None
     ) -> Tensor:
         """[B, atoms] the n-step target in the online unit: a distribution, or one atom's value."""
-        config, online = self.config, self.policy
+        config, (online, target) = self.config, self.networks
         noise = self.noise if noise is None else noise
-        target = online if self.target is None else self.target
         view = (self.host.target or self.host).view(clips.bootstrap, like=query)
-        latent, vectors = view.latent, clips.bootstrap_vectors
-        vector = None if vectors is None else vectors.flatten(1)
+        latent, vector = view.latent, bootstrap_vector(clips)
         outputs = chooser = target.head(latent, noise, vector)
         if config.double_q and target is not online:
             chooser = online.head(self.host.encode(view.inputs).latent, noise, vector)
@@ -124,7 +150,7 @@ class Rainbow(OffPolicyAgent):
         """[B] losses and [B] priorities, from [B, atoms] outputs and targets."""
         if self.config.loss == "huber":
             # Huber's linear part suits clipped rewards. It would discount a rare large one.
-            if self.policy.scale.measured:
+            if self.config.measures_returns:
                 losses = (outputs - target).square().squeeze(1) / 2
             else:
                 losses = F.huber_loss(outputs, target, reduction="none").squeeze(1)

@@ -18,6 +18,7 @@ class RainbowConfig(OffPolicyConfig):
 
     learning_rate: Scheduled[float] = Field(1e-4, gt=0, description="This is Adam's learning rate.")
     adam_epsilon: float = Field(1.5e-4, gt=0, description="This is Adam's ε.")
+    weight_decay: float = Field(0, ge=0, description="This is AdamW's decay. Biases have none.")
     max_gradient_norm: float | None = Field(
         10, gt=0, description="Gradients are clipped to this norm. Null never clips."
     )
@@ -30,11 +31,23 @@ class RainbowConfig(OffPolicyConfig):
     scale_rewards: bool = Field(True, description="Values are learnt in a unit fitted to returns.")
     double_q: bool = Field(True, description="The online network picks the bootstrap action.")
     target_period: int = Field(
-        1, ge=1, description="The target network is copied at this interval of updates."
+        1, ge=1, description="The target network moves at this interval of updates."
+    )
+    target_rate: float = Field(
+        1, gt=0, le=1, description="It then moves this share of the way to the online network."
+    )
+    act_with_target: bool = Field(
+        False, description="The target network plays, in training and in evaluation."
     )
 
     hidden_size: int = Field(256, ge=1, le=8192, description="Each hidden layer is this wide.")
     dueling: bool = Field(True, description="The head has value and advantage streams.")
+    shared_hidden: bool = Field(False, description="Both streams read one hidden layer.")
+    initialisation: Literal["pytorch", "orthogonal", "xavier"] = Field(
+        "pytorch",
+        description="The weights start as PyTorch's, as orthogonal ones in the encoder, or as "
+        "Xavier's throughout. With the last two, those layers' biases start at 0.",
+    )
     encoder_gradient_scale: float = Field(
         1,
         ge=0,
@@ -68,6 +81,11 @@ class RainbowConfig(OffPolicyConfig):
         return self.n_step
 
     @property
+    def has_target(self) -> bool:
+        """A target that is copied after every update would be the online network itself."""
+        return self.target_period > 1 or self.target_rate < 1
+
+    @property
     def measures_returns(self) -> bool:
         """Whether values are learnt in a measured unit, and not in the environment's."""
         if self.loss == "c51":
@@ -76,6 +94,7 @@ class RainbowConfig(OffPolicyConfig):
 
     def unused(self) -> dict[str, str]:
         idle = {} if self.noisy_sigma else {"eval_noise": "agent.noisy_sigma is 0"}
+        idle |= {} if self.dueling else {"shared_hidden": "agent.dueling is false"}
         if self.loss == "c51":
             return idle | {"scale_rewards": "C51's scale is set by agent.value_min and value_max"}
         c51_only = ("atoms", "value_min", "value_max", "priority")
@@ -90,6 +109,15 @@ class RainbowConfig(OffPolicyConfig):
             return self.epsilon_end
         progress = steps_after_warmup / self.epsilon_decay_steps if steps_after_warmup > 0 else 0
         return self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
+
+    @model_validator(mode="after")
+    def _there_is_a_target_to_act_with(self) -> Self:
+        if self.act_with_target and not self.has_target:
+            raise ValueError(
+                "agent.act_with_target needs a target network that trails the online one. Set "
+                "agent.target_rate=0.005, as BBF does, or set agent.act_with_target=false."
+            )
+        return self
 
     @model_validator(mode="after")
     def _support_is_ordered(self) -> Self:

@@ -12,6 +12,7 @@ from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.distributions import EpsilonGreedy, best_actions
 from rl_repr.networks.heads import QHead
+from rl_repr.networks.layers import RELU_GAIN, orthogonal, xavier
 
 
 class RainbowPolicy(Policy):
@@ -37,7 +38,12 @@ class RainbowPolicy(Policy):
             dueling=agent.dueling,
             sigma=agent.noisy_sigma,
             vector=self.vector_size,
+            shared=agent.shared_hidden,
         )
+        if agent.initialisation == "orthogonal":
+            orthogonal(self.encoder.built_in_parts(), RELU_GAIN)
+        elif agent.initialisation == "xavier":
+            xavier(self.encoder.built_in_parts().append(self.head))
         self.scale = RewardScale(measured=agent.measures_returns)
         moves = agent.loss == "c51" and agent.measures_returns
         self.register_buffer("reach", torch.zeros(1), persistent=moves)
@@ -51,8 +57,7 @@ class RainbowPolicy(Policy):
     def measure(self, *, returns: Tensor, factors: Tensor) -> None:
         """Fit the unit, and C51's atoms, to [B] more returns and factors from `n_step_return`."""
         if self.config.loss == "huber":
-            streams = filter(None, (self.head.value, self.head.advantage))
-            self.scale.measure(returns, [stream.output for stream in streams])
+            self.scale.measure(returns, self.head.outputs())
         else:
             self.scale.measure(returns)
             self.reach.clamp_(min=largest_value(returns=returns, factors=factors))

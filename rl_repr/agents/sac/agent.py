@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rl_repr.agents.off_policy import OffPolicyAgent, Update
+from rl_repr.agents.off_policy import OffPolicyAgent, Update, bootstrap_vector
 from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.agents.sac.config import SACConfig
 from rl_repr.agents.sac.losses import critic_loss, soft_value, temperature_loss
@@ -40,13 +40,12 @@ class SAC(OffPolicyAgent):
         self.host = host.with_target(self.target_encoder, self.target_critic)
         self.objectives = Objectives(run.enabled_objectives, self.host, device)
 
+        rates = {"learning_rate": agent.learning_rate, "weight_decay": agent.weight_decay}
         self.critic_optimizer = fused_adam(
             [*encoder.parameters(), *self.critic.parameters(), *self.objectives.joint_parameters()],
-            learning_rate=agent.learning_rate,
+            **rates,
         )
-        self.actor_optimizer = fused_adam(
-            self.policy.actor.parameters(), learning_rate=agent.learning_rate
-        )
+        self.actor_optimizer = fused_adam(self.policy.actor.parameters(), **rates)
         self.temperature_optimizer = fused_adam(
             [self.log_temperature],
             learning_rate=agent.temperature_learning_rate,
@@ -64,10 +63,11 @@ class SAC(OffPolicyAgent):
         self, clips: Clips[Tensor], weights: Tensor, actor_due: bool, target_due: bool
     ) -> Update:
         context = Context.of_clips(self.host, clips)
+        longer = clips if clips.bootstrap.shape[1] else None  # one-step returns need no such stack
         if self.scale.measured:
             outputs = self.critic.outputs() + self.target_critic.outputs()
-            self.scale.measure(context.rewards[:, 0], outputs)
-        loss, (priorities, metrics) = self.loss(context, weights)
+            self.scale.measure(self.returns(context, longer)[0], outputs)
+        loss, (priorities, metrics) = self.loss(context, weights, longer)
         metrics["gradient_norm"] = descend(self.critic_optimizer, loss, max_norm=None)
         if actor_due:
             # The latent is one critic step old, which saves encoding the stack again.
@@ -78,19 +78,30 @@ class SAC(OffPolicyAgent):
         return Update(priorities, metrics)
 
     @compilable
-    def loss(self, context: Context, weights: Tensor) -> tuple[Tensor, Update]:
-        """The critic's scalar to minimise. Several views give DrQ's eqs. 1 and 3."""
-        queries, followers = [context.query], [context.following()]
-        for _ in range(1, self.config.views):
-            queries.append(self.host.view(context.stack()))
-            with torch.no_grad():
-                followers.append(self.host.view(context.stack(1), like=queries[-1]))
+    def loss(
+        self, context: Context, weights: Tensor, longer: Clips[Tensor] | None = None
+    ) -> tuple[Tensor, Update]:
+        """The critic's scalar to minimise. Several views give DrQ's eqs. 1 and 3.
 
-        vector, next_vector = context.vector(), context.vector(1)
+        Args:
+            longer: The batch's clips, if returns can span more than one step.
+        """
+        queries, vector = [context.query], context.vector()
+        if longer is None:
+            later, next_vector = context.stack(1), context.vector(1)
+            followers = [context.following()]  # objectives share this view
+        else:
+            later, next_vector, followers = longer.bootstrap, bootstrap_vector(longer), []
+        for view in range(self.config.views):
+            if view:
+                queries.append(self.host.view(context.stack()))
+            if view or not followers:
+                with torch.no_grad():
+                    followers.append(self.host.view(later, like=queries[-1]))
+
         next_value = torch.stack([self.next_value(x, next_vector) for x in followers]).mean(dim=0)
-        rewards = context.rewards[:, 0] / self.scale.divisor
-        # A time limit leaves the step valid, and the next stack ends on the true last frame.
-        target = rewards + self.config.discount * context.valid[:, 0] * next_value
+        returns, factors = self.returns(context, longer)
+        target = returns / self.scale.divisor + factors * next_value
         q_values = [self.critic(view.latent, context.actions[:, 0], vector) for view in queries]
         losses = torch.stack([critic_loss(q_values=q, target=target) for q in q_values]).sum(dim=0)
 
@@ -103,6 +114,13 @@ class SAC(OffPolicyAgent):
             "latent_spread": spread(context.query.latent),
         }
         return loss, Update((q_values[0].detach() - target.unsqueeze(1)).abs().mean(dim=1), metrics)
+
+    def returns(self, context: Context, longer: Clips[Tensor] | None) -> tuple[Tensor, Tensor]:
+        """[B] sums of rewards, and the [B] factors of the values that follow them."""
+        if longer is not None:
+            return self.n_step_return(longer)
+        # A time limit leaves the step valid, and the next stack ends on the true last frame.
+        return context.rewards[:, 0], self.config.discount * context.valid[:, 0]
 
     @torch.no_grad()
     def next_value(self, view: View, vector: Tensor | None = None) -> Tensor:

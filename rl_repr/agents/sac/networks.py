@@ -5,21 +5,24 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rl_repr.agents.sac.config import SACConfig
+from rl_repr.agents.sac.config import SACConfig, TwinCriticConfig
 from rl_repr.networks.distributions import SquashedGaussian
 from rl_repr.networks.encoders import Encoder, StateEncoder
 from rl_repr.networks.heads import Head
 from rl_repr.networks.layers import flatten, orthogonal
+from rl_repr.networks.linear import Linear
 
 
-class _ProjectingHead(Head):
-    def __init__(self, config: SACConfig, encoder: Encoder) -> None:
+class ProjectingHead(Head):
+    """Its projection is a linear layer and a LayerNorm. States need none."""
+
+    def __init__(self, config: TwinCriticConfig, encoder: Encoder) -> None:
         super().__init__()
         self.projection_size = inputs = math.prod(encoder.latent_shape)
         self.projection = nn.Sequential()
         if not isinstance(encoder, StateEncoder):
             self.projection_size = config.feature_size
-            self.projection.append(orthogonal(nn.Linear(inputs, config.feature_size), 1))
+            self.projection.append(orthogonal(Linear(inputs, config.feature_size), 1))
             self.projection.append(nn.LayerNorm(config.feature_size))
             self.projection.append(nn.Tanh() if config.feature_tanh else nn.Identity())
 
@@ -32,13 +35,13 @@ class _ProjectingHead(Head):
         return torch.cat([self.project(latent), *present], dim=1)
 
 
-class Actor(_ProjectingHead):
+class Actor(ProjectingHead):
     """The policy's network after the encoder."""
 
     def __init__(self, config: SACConfig, encoder: Encoder, actions: int, vector: int = 0) -> None:
         super().__init__(config, encoder)
         self.config = config
-        self.layers = _perceptron(self.projection_size + vector, config.hidden_size, 2 * actions)
+        self.layers = perceptron(self.projection_size + vector, config.hidden_size, 2 * actions)
 
     def forward(self, latent: Tensor, vector: Tensor | None = None) -> SquashedGaussian:
         """[B, d, h, w] and any [B, n] vector to a distribution of [B, A] actions."""
@@ -47,13 +50,15 @@ class Actor(_ProjectingHead):
         return SquashedGaussian(mean, low + (high - low) * (unbounded.tanh() + 1) / 2)
 
 
-class Critic(_ProjectingHead):
+class Critic(ProjectingHead):
     """Twin Q networks."""
 
-    def __init__(self, config: SACConfig, encoder: Encoder, actions: int, vector: int = 0) -> None:
+    def __init__(
+        self, config: TwinCriticConfig, encoder: Encoder, actions: int, vector: int = 0
+    ) -> None:
         super().__init__(config, encoder)
         inputs = self.projection_size + actions + vector
-        self.twins = nn.ModuleList(_perceptron(inputs, config.hidden_size, 1) for _ in range(2))
+        self.twins = nn.ModuleList(perceptron(inputs, config.hidden_size, 1) for _ in range(2))
 
     def outputs(self) -> list[nn.Module]:
         """Each twin's last layer."""
@@ -65,12 +70,13 @@ class Critic(_ProjectingHead):
         return torch.cat([twin(inputs) for twin in self.twins], dim=1)
 
 
-def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """Two hidden layers, with orthogonal weights."""
     layers = nn.Sequential(
-        nn.Linear(inputs, hidden),
+        Linear(inputs, hidden),
         nn.ReLU(),
-        nn.Linear(hidden, hidden),
+        Linear(hidden, hidden),
         nn.ReLU(),
-        nn.Linear(hidden, outputs),
+        Linear(hidden, outputs),
     )
     return orthogonal(layers, 1)

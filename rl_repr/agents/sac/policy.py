@@ -9,6 +9,11 @@ from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 
 
+def uniform_decision(exploration: Exploration, rows: int, actions: int) -> Decision:
+    """The warm-up's [rows, actions] numbers, uniform in [−1, 1]."""
+    return Decision(torch.from_numpy(exploration.rng.uniform(-1, 1, (rows, actions))).float(), {})
+
+
 class SACPolicy(Policy):
     """Its actions lie in [−1, 1]; environments map them onto their own bounds."""
 
@@ -25,8 +30,7 @@ class SACPolicy(Policy):
     ) -> tuple[Decision, State]:
         """Training acts uniformly during the warm-up, then samples. Evaluation takes the mode."""
         if exploration and exploration.training and exploration.steps < self.warmup_steps:
-            actions = exploration.rng.uniform(-1, 1, (len(first), self.spec.actions))
-            return Decision(torch.from_numpy(actions).float(), {}), state
+            return uniform_decision(exploration, len(first), self.spec.actions), state
         latent, state = self.encode(observation, state, first)
         distribution = self.actor(latent, observation.vector)
         if exploration and exploration.training:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 MODEL_BASED = ("SimPLe", "PlaNet", "Dreamer")
 ATARI_100K_STEPS = 100_000
 TEMPAL_STEPS = 10_000_000
-DMC_FRAMES = (100_000, 500_000)
+DMC_FRAMES = (100_000, 500_000, 1_000_000)
 
 
 class Figure(NamedTuple):
@@ -23,8 +23,13 @@ Figures = dict[str, dict[str, Figure]]
 
 
 def atari100k() -> Figures:
-    """Return PSRL's Table 1, including `human` and `random`."""
-    return _figures("atari100k", "method", "game")
+    """Return PSRL's Table 1, including `human` and `random`, and then SR-SPR's and BBF's means."""
+    return _figures("atari100k", "method", "game") | _figures("atari100k_bbf", "method", "game")
+
+
+def methods_with_runs() -> list[str]:
+    """Name the methods that `atari100k_runs` knows."""
+    return list(dict.fromkeys(row["method"] for row in _rows("atari100k_runs")))
 
 
 @cache
@@ -43,8 +48,11 @@ def tempal() -> Figures:
 
 
 def dmc(frames: int) -> Figures:
-    """Return PSRL's Table 2 at that budget. It is empty if the paper has no such budget."""
-    return _figures("dmc", "method", "task", steps=str(frames))
+    """Return PSRL's Table 2 and DrQ-v2's scores at that budget, as far as they have it."""
+    drqv2 = _figures("dmc_drqv2", "method", "task", steps=str(frames))
+    if frames == 1_000_000:  # some of its curves end just short
+        drqv2["DrQ-v2"] |= _figures("dmc_drqv2", "method", "task", steps="980000")["DrQ-v2"]
+    return _figures("dmc", "method", "task", steps=str(frames)) | drqv2
 
 
 def psrl_ablation(study: str) -> Figures:

@@ -14,6 +14,7 @@ from rl_repr.analysis.report.charts import Chart
 from rl_repr.analysis.report.formats import Table
 from rl_repr.analysis.report.groups import group_runs, methods_of
 from rl_repr.analysis.report.look import Look
+from rl_repr.analysis.report.published_runs import published_run_tables
 from rl_repr.analysis.report.references import Reference
 from rl_repr.analysis.report.runs import read_runs
 from rl_repr.analysis.report.scales import Player, references_by_task
@@ -132,6 +133,7 @@ class Report:
             yield charts.interval_chart(section, comparison, self._look)
             if any(len(one) > 1 or len(*one.values()) > 1 for one in comparison.scores.values()):
                 yield charts.profile_chart(section, comparison, self._look)
+            yield from published_run_tables(section, comparison)
         yield from tables.improvement_chances(section)
         if gains := tables.relative_improvements(section):
             yield tables.relative_improvement_table(section, gains)

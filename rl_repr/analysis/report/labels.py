@@ -9,7 +9,7 @@ from rl_repr.settings.documents import Layer
 
 # Each of these brings further settings with it, which a label need not repeat.
 _PARTS = ("agent.type", "encoder.type", "init.run")
-_VAGUE_ALONE = ("type", "kind", "run", "part", "keys", "episodes", "envs")
+_VAGUE_ALONE = ("type", "kind", "run", "part", "keys", "episodes", "envs", "every", "kept")
 
 
 def label(method: Method, among: Sequence[Method]) -> str:

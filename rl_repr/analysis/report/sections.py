@@ -12,6 +12,7 @@ from rl_repr.analysis import published
 from rl_repr.analysis.report import labels
 from rl_repr.analysis.report.groups import Method
 from rl_repr.analysis.report.references import Reference
+from rl_repr.analysis.report.spelling import as_key
 from rl_repr.analysis.statistics import human_normalised, relative_improvement
 
 Suite = Literal["atari", "atari-ppo", "dmc", "other"]
@@ -166,19 +167,41 @@ def sections_of(methods: Sequence[Method], references: Mapping[str, Reference]) 
     sections = []
     for (suite, budget), candidates in sorted(members.items(), key=lambda item: item[0]):
         section, seen = Section(suite, budget, references), Counter[str]()
+        candidates = _joined(candidates, budget)
         scored = {one: scores for one in candidates if (scores := _scores(one, section))}
         for method, scores in scored.items():
             among = list(scored)
             if len(among) == 1 and not method.example.name:
                 # A control that is alone at its budget must not pass for the method itself.
                 among = [one for one in methods if _kind(one) == _kind(method)]
-            label, end = labels.label(method, among), method.example.budget
-            label += f", on the way to {end:,}" * (end != budget)
+            end, *others = sorted({group.budget for group in method.groups.values()})
+            label = labels.label(method, among)
+            label += f", on the way to {end:,}" * (end != budget) + " or more" * bool(others)
             seen[label] += 1
             unique = label if seen[label] == 1 else f"{label} [{seen[label]}]"
             section.methods[unique], section.scores[unique] = method, scores
         sections += [section] * bool(section.methods)
     return sections
+
+
+def _joined(methods: Sequence[Method], budget: int) -> list[Method]:
+    """Join the parts of a method whose tasks have different, longer budgets, as DrQ-v2's do."""
+
+    def identity(method: Method) -> str:
+        one = method.example
+        return as_key(one.name, one.recipe, one.preset, one.version, method.changes)
+
+    found: list[Method] = []
+    for method in methods:
+        for place, other in enumerate(found):
+            longer = budget < min(method.example.budget, other.example.budget)
+            apart = not other.groups.keys() & method.groups.keys()
+            if longer and apart and identity(other) == identity(method):
+                found[place] = Method(method.changes, other.groups | method.groups)
+                break
+        else:
+            found.append(method)
+    return found
 
 
 def _scores(method: Method, section: Section) -> dict[str, list[float]]:

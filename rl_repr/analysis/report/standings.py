@@ -15,8 +15,9 @@ from rl_repr.analysis.report.spelling import spelt
 from rl_repr.digits import score_text
 
 _PUBLISHED_AS = {"der": "DER", "otrainbow": "OTRainbow", "curl": "CURL", "drq": "DrQ", "spr": "SPR"}
-# PSRL takes SPR's RL settings. For any other method, DER is the benchmark's plain baseline.
-_STAND_INS, _BASELINE = {"psrl": "SPR"}, "DER"
+# PSRL and SR-SPR build on SPR. For any other method, DER is the benchmark's plain baseline.
+_STAND_INS, _BASELINE = {"psrl": "SPR", "sr-spr": "SPR"}, "DER"
+SOURCE = "BBF's runs are its authors', and the others are from Agarwal et al. 2021."
 # Changing these changes the benchmark itself. Any other setting only changes the agent.
 _PROTOCOL = ["action_repeat", "noop_max", "max_episode_frames", "sticky_actions"]
 _PROTOCOL += ["full_action_space", "fire_on_reset"]
@@ -80,7 +81,7 @@ def standing_table(section: Section, found: Sequence[Standing]) -> Table:
         "The percentile is the share of the published runs that scored less, a tie counting half.",
         "One healthy run in ten lies outside their 5% and 95%; several seeds there suggest a "
         "fault or another method.",
-        "The runs are from Agarwal et al. 2021, and are not those behind the papers' tables.",
+        f"{SOURCE} They are not those behind the papers' tables.",
     ]
     title = f"Each run among published runs: {section.title}"
     return Table(f"{section.name}-standing", title, header, rows, notes)
@@ -89,16 +90,21 @@ def standing_table(section: Section, found: Sequence[Standing]) -> Table:
 def _standing(label: str, group: Group, run: Run) -> Standing:
     own = _PUBLISHED_AS.get(group.recipe)
     among = own or _STAND_INS.get(group.recipe, _BASELINE)
+    if group.recipe.startswith("bbf"):  # at the nearer of the two published replay ratios
+        among = "BBF-RR8" if group.settings["agent.updates_per_step"] > 4 else "BBF-RR2"
+        own = among if group.recipe == "bbf" else None
     theirs = np.array(published.atari100k_runs(among)[group.env])
     quantiles = np.quantile(theirs, [0, 0.05, 0.5, 0.95, 1]).tolist()
     spread = dict(zip(("min", "p5", "median", "p95", "max"), quantiles, strict=True))
-    obstacles = list(_obstacles(group))
+    obstacles = list(obstacles_to_comparing(group))
     below, above = int((theirs < run.score).sum()), int((theirs > run.score).sum())
     notes = [f"Not comparable: {'; '.join(obstacles)}."] * bool(obstacles)
     if own is None:
         notes.append(_stand_in_note(group, among))
-    if group.departures and not obstacles:
-        notes.append(f"It departs from the paper in {len(group.departures)} setting(s).")
+    headline = [("agent.updates_per_step", 8)] * (own == "BBF-RR8")
+    departures = [setting for setting in group.departures.items() if setting not in headline]
+    if departures and not obstacles:
+        notes.append(f"It departs from the paper in {len(departures)} setting(s).")
     return Standing(
         *(run.directory, label, group.env, run.summary.seed, group.steps, run.score),
         among=among,
@@ -110,7 +116,8 @@ def _standing(label: str, group: Group, run: Run) -> Standing:
     )
 
 
-def _obstacles(group: Group) -> Iterator[str]:
+def obstacles_to_comparing(group: Group) -> Iterator[str]:
+    """Yield each way in which the group's runs leave the Atari-100k benchmark."""
     if group.steps != published.ATARI_100K_STEPS:
         yield f"it took {group.steps:,} steps, and they {published.ATARI_100K_STEPS:,}"
     for key in (f"env.{name}" for name in _PROTOCOL):

@@ -19,9 +19,11 @@ from rl_repr.analysis.report.versions import Version
 from rl_repr.analysis.statistics import Estimate, aggregates, probability_of_improvement
 
 _SOURCES = {
-    "atari": "Table 1 of the PSRL paper (Choi et al.)",
+    "atari": "Table 1 of the PSRL paper (Choi et al.), but SR-SPR's and BBF's are from the BBF "
+    "paper (Schwarzer et al.), whose BBF has a replay ratio of 8",
     "atari-ppo": "Table II of the TempAl paper (Ermolov et al.), where instant is plain PPO",
-    "dmc": "Table 2 of the PSRL paper (Choi et al.)",
+    "dmc": "the authors' runs for DrQ-v2 (Yarats et al.), some of which end at 980,000 frames, and "
+    "otherwise from Table 2 of the PSRL paper (Choi et al.)",
 }
 _AS_PUBLISHED = ",.10g"
 _OURS = "Mean ± sample standard deviation over seeds, and their number in parentheses."
@@ -195,9 +197,11 @@ def aggregate_table(section: Section, comparison: Comparison) -> Table:
     counts = {label: [*map(len, one.values())] for label, one in comparison.scores.items()}
     for label, found in (comparison.estimates | comparison.published).items():
         runs = Number(sum(counts[label]), ",") if label in counts else None
-        rows.append([label, runs, *(_estimate(found.get(x)) for x in ("mean", "median", "iqm"))])
+        rows.append(
+            [label, runs, *(estimate_cell(found.get(x)) for x in ("mean", "median", "iqm"))]
+        )
     notes = [f"Over {', '.join(comparison.envs)}.", *scale_notes(section, comparison.envs)]
-    notes += [*unscaled_notes(section), *_caveats(list(counts.values()))]
+    notes += [*unscaled_notes(section), *caveats(list(counts.values()))]
     if any(len(set(seeds)) > 1 for seeds in counts.values()):
         notes.append("The IQM pools runs, so environments with more seeds weigh more in it.")
     if section.suite == "atari-ppo":
@@ -216,7 +220,7 @@ def improvement_chances(section: Section) -> Iterator[Table]:
         own, others = (section.methods[name].groups for name in (label, other))
         if shared := [env for env in ours if env in theirs and own[env] is not others[env]]:
             chance = probability_of_improvement(of={env: ours[env] for env in shared}, over=theirs)
-            rows.append([label, other, Number(len(shared), ","), _estimate(chance)])
+            rows.append([label, other, Number(len(shared), ","), estimate_cell(chance)])
             counts.append([len(side[env]) for side in (ours, theirs) for env in shared])
     if rows:
         meaning = "The chance that X's run beats Y's, over the environments where they differ."
@@ -225,7 +229,7 @@ def improvement_chances(section: Section) -> Iterator[Table]:
             f"Probability of improvement: {section.title}",
             ["X", "Y", "Environments", "Probability"],
             rows,
-            [meaning, *_caveats(counts)],
+            [meaning, *caveats(counts)],
         )
 
 
@@ -349,11 +353,11 @@ def _covering(
     return {label: {env: one[env] for env in envs} for label, one in whole.items()}
 
 
-def _estimate(found: Estimate | None) -> Number | None:
+def estimate_cell(found: Estimate | None) -> Number | None:
     return found and Number(found.value, low=found.low, high=found.high, least=3)
 
 
-def _caveats(seeds: Sequence[Sequence[int]]) -> list[str]:
+def caveats(seeds: Sequence[Sequence[int]]) -> list[str]:
     """Return notes on the intervals, given each row's number of runs in each environment."""
     fewest = [min(counts) for counts in seeds]
     notes = [_INTERVALS] * (max(fewest) > 1) + [_ONE_SEED] * (1 in fewest)

@@ -44,6 +44,7 @@ def test_the_suites_are_the_papers():
     assert {name: len(set(envs)) for name, envs in known.items()} == {
         "atari100k": 26,
         "atari49": 49,
+        "dmc23": 23,
         "dmc6": 6,
     }
     assert set(known["atari100k"]) < set(known["atari49"])
@@ -57,6 +58,9 @@ def test_the_suites_are_the_papers():
         ("psrl-table2", 7 * 6 * 10),
         ("psrl-table3", 5 * 6 * 10),
         ("psrl-table4", 3 * 6 * 10),
+        pytest.param("bbf-table", 2 * 26 * 10, marks=pytest.mark.slow),
+        pytest.param("bbf-objectives", 2 * 26 * 10, marks=pytest.mark.slow),
+        pytest.param("drqv2-figures", 23 * 10, marks=pytest.mark.slow),
         ("tempal-table2", 3 * 9 * 3),
         ("tempal-figure3", 2 * 49 * 3),
     ],
