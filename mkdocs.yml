@@ -70,7 +70,9 @@ nav:
       - explanation/psrl.md
       - explanation/tempal.md
       - explanation/agents.md
+      - explanation/bbf.md
       - explanation/sac.md
+      - explanation/drqv2.md
       - explanation/stable-baselines3.md
       - explanation/objectives.md
       - explanation/rewards.md
