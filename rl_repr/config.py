@@ -7,6 +7,7 @@ import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from operator import not_
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -27,7 +28,7 @@ from rl_repr.envs.base import ActionKind
 from rl_repr.envs.config import ObservationKind
 from rl_repr.experience import ClipSpec
 from rl_repr.networks.augment import AugmentationConfig
-from rl_repr.networks.encoders import CONVOLUTIONS, Encoder, EncoderConfig
+from rl_repr.networks.encoders import Encoder, EncoderConfig
 from rl_repr.networks.layers import Layers, convolved_shape
 from rl_repr.plugins import load_class
 from rl_repr.settings import Limit, Settings
@@ -43,13 +44,15 @@ from rl_repr.settings.sections import (
 
 @dataclass(frozen=True)
 class Phase:
-    """A part of the run that comes before ordinary training.
+    """A part of the run with its own mix of acting and updating.
 
     Attributes:
-        steps: The environments first take this many steps, while nothing is learnt.
+        steps: The environments first take this many steps.
         updates: `Agent.pretrain` then makes this many updates, while the environments wait.
         updates_per_slice: The run logs, and may save a checkpoint, after each slice.
         warning: Takes the last slice's metrics, and returns a warning for the user or None.
+        trains: Ordinary training begins with its steps, and goes on through any later phases'.
+            Otherwise it begins after the last phase.
     """
 
     name: str
@@ -57,6 +60,7 @@ class Phase:
     updates: int = 0
     updates_per_slice: int = 100
     warning: Callable[[Mapping[str, float]], str | None] = lambda metrics: None
+    trains: bool = False
 
 
 class AgentConfig(Settings, ABC):
@@ -65,13 +69,13 @@ class AgentConfig(Settings, ABC):
     Attributes:
         actions: The action spaces that it accepts.
         observations: The values of `env.observation` that it accepts.
-        sampling: Whether it draws clips from all of replay, or reads rollouts in order.
+        sampling: Whether it draws clips or long windows from all of replay, or reads rollouts.
         sections: Groups of settings that it adds at the top of a recipe. Null switches one off.
     """
 
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
     observations: ClassVar[tuple[ObservationKind, ...]] = ("pixels", "grid")
-    sampling: ClassVar[Literal["clips", "rollouts"]]
+    sampling: ClassVar[Literal["clips", "windows", "rollouts"]]
     sections: ClassVar[Mapping[str, builtins.type[Settings]]] = {}
 
     kind: str | None = Field(None, description="The recipe sets this to its built-in agent.")
@@ -92,11 +96,15 @@ class AgentConfig(Settings, ABC):
 
     @abstractmethod
     def updates_in(self, run: "RunConfig", steps: int) -> int:
-        """The updates that it makes in the first `steps` steps after its phases."""
+        """The updates that it makes in the first `steps` steps of ordinary training."""
 
     def phases(self, run: "RunConfig") -> list[Phase]:
-        """What comes before ordinary training, in order."""
+        """What comes before ordinary training, or interrupts it, in order."""
         return []
+
+    def extra_bytes(self) -> int:
+        """The size of the policy's extras of one step, if it matters beside that of a frame."""
+        return 0
 
     def initial_weights(self, run: "RunConfig", spec: EnvSpec) -> dict[str, np.ndarray]:
         """Arrays, named as in the agent's `state_dict`, that replace its random ones."""
@@ -270,7 +278,8 @@ class RunConfig(Settings):
     @property
     def warmup_steps(self) -> int:
         """The steps before ordinary training. Rollouts and pretraining need whole rounds."""
-        last, steps = (self.phases or [(Phase("none"), 0)])[-1]
+        before = takewhile(lambda due: not due[0].trains, self.phases)
+        last, steps = [(Phase("none"), 0), *before][-1]
         whole = last.updates or self.agent.sampling == "rollouts"
         return self._whole_rounds(steps) if whole else steps
 
@@ -342,11 +351,12 @@ class RunConfig(Settings):
     def check_frame_size(self, layers: Layers, cells: int = 1) -> None:
         """Refuse frames from which those convolutions would not leave `cells` × `cells`."""
         least = next(size for size in range(256) if convolved_shape(size, layers)[1] >= cells)
-        if self.env.main == "pixels" and self.env.frame_size < least:
-            raise ValueError(
-                f"env.frame_size ({self.env.frame_size}) is too small for this recipe's "
-                f"convolutions. Raise it to {least} or more."
-            )
+        for key in ("frame_size", "frame_width") if self.env.main == "pixels" else ():
+            if (side := getattr(self.env, key) or least) < least:
+                raise ValueError(
+                    f"env.{key} ({side}) is too small for this recipe's convolutions. Raise it to "
+                    f"{least} or more."
+                )
 
     @field_validator("env")
     @classmethod
@@ -386,7 +396,7 @@ class RunConfig(Settings):
             )
         if self.encoder.unpadded and not state:
             cells = max((one.least_cells for one in objectives.values()), default=1)
-            self.check_frame_size(CONVOLUTIONS[self.encoder.convolutions], cells)
+            self.check_frame_size(self.encoder.layers, cells)
         return self
 
     @model_validator(mode="after")

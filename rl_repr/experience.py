@@ -9,7 +9,7 @@ records are split into two arrays only when they reach a network.
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -183,6 +183,56 @@ class Rollout(Generic[Array]):
         present = {name: x for name, x in vars(self).items() if name != "extras" and x is not None}
         arrays = {name: function(x) for name, x in present.items()}
         return Rollout(**arrays, extras={key: function(x) for key, x in self.extras.items()})
+
+
+@dataclass(frozen=True)
+class WindowSpec:
+    """The batches of windows that an agent asks for.
+
+    Attributes:
+        count, length: B and L of `Windows`.
+        across_episodes: A window may begin anywhere. Otherwise it lies within one episode, or, if
+            that is too short to hold it, begins with the episode and runs on into the next.
+        newest_first: Steps that no window has served yet come before random ones.
+        extras: Those of the policy's extras to serve with each window's first row.
+    """
+
+    count: int
+    length: int
+    across_episodes: bool = False
+    newest_first: bool = False
+    extras: tuple[str, ...] = ()
+
+
+class Windows(NamedTuple, Generic[Array]):
+    """B windows of L consecutive frames. An episode's final frame has a row of its own.
+
+    Attributes:
+        frames: [B, L, C, H, W].
+        actions: [B, L, ...] the action that led to each frame; 0 where `first`.
+        rewards: [B, L] the raw reward for arriving at it; 0 where `first`.
+        first, last: [B, L] bool, True at an episode's first frame, and at its final one.
+        terminal: [B, L] bool, True at a final frame unless a time limit ended the episode.
+        extras: [B, ...] what the policy stored when it acted on row 0, as since revised.
+        masks: [B, L, A] bool, True for the actions allowed at each frame. None allows them all.
+        vectors: [B, L, D] for each of `frames`, where a vector comes with each image.
+    """
+
+    frames: Array
+    actions: Array
+    rewards: Array
+    first: Array
+    last: Array
+    terminal: Array
+    extras: dict[str, Array]
+    masks: Array | None = None
+    vectors: Array | None = None
+
+    def map(self, function: Callable[[Array], Other]) -> "Windows[Other]":
+        """Apply `function` to each array."""
+        arrays: dict[str, Any] = self._replace(extras=None)._asdict()  # type: ignore[arg-type]
+        mapped: Any = {name: function(x) for name, x in arrays.items() if x is not None}
+        return Windows(**mapped, extras={name: function(x) for name, x in self.extras.items()})
 
 
 @dataclass(frozen=True)

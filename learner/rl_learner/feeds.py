@@ -1,6 +1,6 @@
-"""Replay as an agent sees it in one round: batches of clips, or rollouts, on its device."""
+"""Replay as an agent sees it in one round: clips, windows or rollouts, on its device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from rl_repr.config import RunConfig
-from rl_repr.experience import Clips, Draw, Rollout
+from rl_repr.experience import Clips, Draw, Rollout, Windows, WindowSpec
 from rl_repr.settings.schedules import value_at
 
 
@@ -17,7 +17,7 @@ class Feed:
     """It shows only the run's first `steps` steps, whatever else the shards hold by now.
 
     Attributes:
-        replay: A `ShardedReplay` for clips, or `Streams` for rollouts.
+        replay: A `ShardedReplay` for clips, or else `WindowedStreams`.
         updates: The learner's updates when the round begins.
         version: A rollout must have been played by these weights, to within `lag`.
         reset_at: The updates that came before the latest reset.
@@ -72,7 +72,19 @@ class ClipFeed(Feed):
         self._unread.clear()
 
 
-class RolloutFeed(Feed):
+class WindowFeed(Feed):
+    """The `WindowSource` of an agent that learns a model."""
+
+    def windows(self, spec: WindowSpec) -> Windows[Tensor]:
+        lengths, capacity = self.config.stream_lengths(self.steps), self.config.capacity_per_env
+        windows, self._places = self.replay.windows(spec, lengths, capacity)
+        return windows.map(self.upload)
+
+    def revise(self, extras: Mapping[str, Tensor]) -> None:
+        self.replay.revise(self._places, {name: x.cpu().numpy() for name, x in extras.items()})
+
+
+class RolloutFeed(WindowFeed):
     """The `Rollouts` of an on-policy agent."""
 
     @property
@@ -90,6 +102,10 @@ class RolloutFeed(Feed):
             )
         return rollout.map(self.upload)
 
+    def recent(self, steps: int) -> Rollout[Tensor]:
+        clip, chosen = self.config.clip_spec, range(self.stored)[-steps:]
+        return self.replay.rollout(chosen, clip.history, clip.repeat_first).map(self.upload)
+
     def pairs(self, steps: range, *, count: int, window: int) -> Tensor:
         return self.upload(self.replay.pairs(steps, count=count, window=window))
 
@@ -98,4 +114,4 @@ class RolloutFeed(Feed):
         return self.replay.stretch(self.stored, length=rollouts * stride, stride=stride)
 
 
-FEEDS = {"clips": ClipFeed, "rollouts": RolloutFeed}
+FEEDS = {"clips": ClipFeed, "windows": WindowFeed, "rollouts": RolloutFeed}

@@ -1,6 +1,6 @@
 """Stores some environments' steps, with each frame held once, and cuts clips from them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -92,6 +92,20 @@ class Shard:
             {name: values[slots] for name, values in self._columns.items()},
             {name: values[slots] for name, values in self._extras.items()},
         )
+
+    def lookup(
+        self, envs: np.ndarray, steps: np.ndarray, names: Sequence[str]
+    ) -> dict[str, np.ndarray]:
+        """Return those of the named columns and extras that exist, at [B, K] steps of [B] envs."""
+        rows, stored = envs[:, None] - self._env_ids.start, self._columns | self._extras
+        self._check_stored(rows, oldest=steps, stop=steps + 1)
+        return {name: stored[name][self._slots(rows, steps)] for name in names if name in stored}
+
+    def revise(self, envs: np.ndarray, steps: np.ndarray, values: np.ndarray, name: str) -> None:
+        """Overwrite an extra of [B] steps. Of two values for one step, the later holds."""
+        rows = envs - self._env_ids.start
+        self._check_stored(rows, oldest=steps, stop=steps + 1)
+        self._extras[name][self._slots(rows, steps)] = values
 
     def frames(self, envs: np.ndarray, steps: np.ndarray, after: np.ndarray) -> np.ndarray:
         """Return the [B, C, H, W] frames that [B] steps acted on, or led to if `after` is set."""

@@ -92,7 +92,7 @@ class Streams:
     def state(self) -> dict[str, Any]:
         return {"rng": self._rng.bit_generator.state}
 
-    def restore(self, state: Mapping[str, Any], emptied_at: None = None) -> None:
+    def restore(self, state: Mapping[str, Any], emptied_at: np.ndarray | None = None) -> None:
         self._rng.bit_generator.state = state["rng"]
 
     def _records(self, steps: range) -> list[dict[str, np.ndarray]]:

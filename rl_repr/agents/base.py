@@ -13,6 +13,7 @@ from rl_repr.compute.hardware import wants_bf16
 from rl_repr.compute.mps import to_device
 from rl_repr.config import AgentConfig, RunConfig
 from rl_repr.envs import EnvSpec
+from rl_repr.experience import Windows
 from rl_repr.objectives.combined import Metrics, Objectives
 from rl_repr.settings.schedules import value_at
 
@@ -57,6 +58,15 @@ class Agent(nn.Module, ABC):
     def pretrain(self, phase: str, replay: Any, updates: int) -> Iterator[Metrics]:
         """Like `train_round`, for some of the updates of a phase that its settings declare."""
         raise NotImplementedError(f"{type(self).__name__} has no `pretrain` for its {phase} phase.")
+
+    def predict_frames(self, seen: Windows[Tensor], actions: Tensor) -> Tensor:
+        """For an agent with a model: the [B, K, C, H, W] frames, in [0, 1], that it expects.
+
+        Args:
+            seen: The frames so far.
+            actions: [B, K, ...] that follow them.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no model that predicts frames.")
 
     def follow_schedules(self, *, steps: int, updates: int, reset_at: int = 0) -> dict[str, Tensor]:
         """Set each scheduled setting for the coming round, and return their values."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rl_repr.agents.base import Agent
 from rl_repr.config import AgentConfig, ObjectiveConfig, RunConfig
-from rl_repr.experience import ClipSpec, Rollout
+from rl_repr.experience import ClipSpec, Rollout, Windows, WindowSpec
 from rl_repr.objectives.combined import Metrics
 
 
@@ -55,6 +55,12 @@ class Rollouts(Protocol):
 
     def latest(self) -> Rollout[Tensor]:
         """The newest round."""
+
+    def recent(self, steps: int) -> Rollout[Tensor]:
+        """Each environment's last `steps` steps, whichever weights played them."""
+
+    def windows(self, spec: WindowSpec) -> Windows[Tensor]:
+        """A batch of windows from all the stored steps."""
 
     def pairs(self, steps: range, *, count: int, window: int) -> Tensor:
         """[count, 2, C, H, W] bytes: two frames of one episode, 1 to `window` steps apart."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -92,9 +92,11 @@ class Policy(nn.Module, ABC):
         normalizer: That of states or vectors; None if there are none or `env.normalize` is off.
         vector_size: The width of `Observation.vector`, or 0.
         version: That of the loaded weights; None in the learner, where they keep changing.
+        why_not_exported: Set this if greedy play cannot be a graph, to the reason.
     """
 
     version: int | None = None
+    why_not_exported: ClassVar[str | None] = None
 
     def __init__(self, run: RunConfig, spec: EnvSpec) -> None:
         super().__init__()

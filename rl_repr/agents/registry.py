@@ -3,11 +3,15 @@
 import torch
 
 from rl_repr.agents.base import Agent
+from rl_repr.agents.dreamer.agent import Dreamer
+from rl_repr.agents.dreamerv3.agent import DreamerV3
 from rl_repr.agents.drqv2.agent import DrQV2
+from rl_repr.agents.planet.agent import PlaNet
 from rl_repr.agents.policy import Policy
 from rl_repr.agents.ppo.agent import PPO
 from rl_repr.agents.rainbow.agent import Rainbow
 from rl_repr.agents.sac.agent import SAC
+from rl_repr.agents.simple.agent import SimPLe
 from rl_repr.agents.tempal.agent import TempAl
 from rl_repr.config import AgentConfig, RunConfig
 from rl_repr.envs import EnvSpec
@@ -22,6 +26,10 @@ AGENTS: dict[str, type[Agent]] = {
     "ppo": PPO,
     "tempal": TempAl,
     "drqv2": DrQV2,
+    "planet": PlaNet,
+    "dreamer": Dreamer,
+    "dreamerv3": DreamerV3,
+    "simple": SimPLe,
 }
 
 

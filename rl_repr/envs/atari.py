@@ -38,7 +38,7 @@ class AtariEnv:
 
     def __init__(self, config: EnvConfig, size: tuple[int, int] | None = None) -> None:
         self._config, self.to_frame = config, partial(_to_frame, config)
-        height, width = size or (config.stored_size, config.stored_size)
+        height, width = size or config.stored_sides
         ALEInterface.setLoggerMode(LoggerMode.Error)
         rom = atari_roms()[config.id]
         # ALE exits the process when asked to load one of its two-player-only games.
@@ -161,4 +161,4 @@ def _to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
     pixels = checked_image(observation, config)
     if config.grayscale and pixels.shape[2] == 3:
         pixels = np.rint(pixels @ _LUMINANCE)[..., None]
-    return resized_by_area(pixels.transpose(2, 0, 1), config.stored_size)
+    return resized_by_area(pixels.transpose(2, 0, 1), *config.stored_sides)

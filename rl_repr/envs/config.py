@@ -67,6 +67,13 @@ class EnvConfig(Settings):
     frame_size: int = Field(
         84, ge=1, le=256, description="Frames are resized to a square with this many pixels a side."
     )
+    frame_width: int | None = Field(
+        None,
+        ge=1,
+        le=256,
+        description="An Atari game's frames are this wide instead, and frame_size is their height.",
+        exclude_if=not_,
+    )
     frame_stack: int = Field(
         4, ge=1, le=64, description="The number of consecutive frames in one observation."
     )
@@ -138,10 +145,16 @@ class EnvConfig(Settings):
         """The side, in pixels, of the frames that the environment gives and replay stores."""
         return self.frame_size + self.margin
 
+    @property
+    def stored_sides(self) -> tuple[int, int]:
+        """The height and the width of those frames."""
+        width = self.frame_width if self.family == "atari" else None
+        return self.stored_size, (width or self.frame_size) + self.margin
+
     def unused(self) -> dict[str, str]:
         unused: dict[str, str] = {}
         if self.family != "atari":
-            atari_only = ("sticky_actions", "full_action_space", "fire_on_reset")
+            atari_only = ("sticky_actions", "full_action_space", "fire_on_reset", "frame_width")
             unused |= dict.fromkeys(atari_only, f"{self.id} is not an Atari game")
         if self.family == "dmc":
             unused |= dict.fromkeys(("noop_max", "life_loss_terminal"), "DMControl has neither")

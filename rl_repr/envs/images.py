@@ -29,14 +29,15 @@ def to_frame(pixels: np.ndarray, size: int, *, grey: bool, plain_box: bool = Fal
     return np.concatenate([np.atleast_3d(np.array(one)).transpose(2, 0, 1) for one in resized])
 
 
-def resized_by_area(planes: np.ndarray, size: int) -> np.ndarray:
-    """Resize [C, H, W] to [C, size, size] bytes. Unlike Pillow, weigh partly covered pixels."""
+def resized_by_area(planes: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resize [C, H, W] to [C, height, width] bytes. Unlike Pillow, weigh partly covered pixels."""
 
-    def shares(pixels: int) -> np.ndarray:
+    def shares(pixels: int, size: int) -> np.ndarray:
         edges = np.linspace(0, pixels, size + 1)[:, None]
         return np.diff((edges - np.arange(pixels)).clip(0, 1), axis=0) * size / pixels
 
-    return np.rint(shares(planes.shape[1]) @ planes @ shares(planes.shape[2]).T).astype(np.uint8)
+    down, across = map(shares, planes.shape[1:], (height, width))
+    return np.rint(down @ planes @ across.T).astype(np.uint8)
 
 
 def checked_image(observation: object, config: EnvConfig) -> np.ndarray:

@@ -8,8 +8,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rl_repr.errors import ConfigError
-from rl_repr.networks.layers import RELU_GAIN, Convolutions, min_max, orthogonal
+from rl_repr.networks.layers import RELU_GAIN, Convolutions, Layers, min_max, orthogonal
 from rl_repr.networks.padded import Impala, PaddedNature
+from rl_repr.networks.pooled import Pooled
 from rl_repr.plugins import load_class
 from rl_repr.settings import Settings
 
@@ -20,6 +21,8 @@ CONVOLUTIONS = {
     "control": ((32, 3, 2), (32, 3, 1), (32, 3, 1), (32, 3, 1)),
     "compact": ((32, 8, 4), (32, 3, 2), (32, 3, 1)),
     "grid": ((32, 3, 1),),
+    "shallow": ((32, 5, 2), (32, 5, 2)),
+    "world-models": ((32, 4, 2), (64, 4, 2), (128, 4, 2), (256, 4, 2)),
 }
 
 
@@ -33,15 +36,33 @@ class EncoderConfig(Settings):
         None, description="Your own network, as module:Class, replaces the built-in convolutions."
     )
     convolutions: Literal[
-        "nature", "small", "control", "compact", "grid", "impala", "padded-nature"
+        "nature",
+        "small",
+        "control",
+        "compact",
+        "grid",
+        "impala",
+        "padded-nature",
+        "shallow",
+        "world-models",
+        "pooled",
     ] = Field(
         "nature",
         description="The convolutional layers come from DQN (nature), Data-Efficient Rainbow "
-        "(small), SAC+AE (control), BBF (impala) or SR-SPR (padded-nature). The compact layers are "
+        "(small), SAC+AE (control), BBF (impala), SR-SPR (padded-nature), SimPLe's policy "
+        "(shallow), PlaNet and Dreamer (world-models) or DreamerV3 (pooled). The compact layers are "
         "a lighter version of control, and grid is one 3×3 layer, as in MinAtar's paper.",
     )
     impala_width: int = Field(
         1, ge=1, le=16, description="The impala layers have this many times 16, 32 and 32 channels."
+    )
+    depth: int | None = Field(
+        None,
+        ge=2,
+        le=256,
+        multiple_of=2,
+        description="The world-models and pooled layers, and their decoders, have multiples of "
+        "this many channels. With null it is 32, or what agent.size gives.",
     )
     zero_centred: bool = Field(
         False, description="The encoder sees pixels from −½ to ½, instead of from 0 to 1."
@@ -71,13 +92,21 @@ class EncoderConfig(Settings):
         """Whether the network is one of `CONVOLUTIONS`."""
         return self.type is None and self.convolutions in CONVOLUTIONS
 
+    @property
+    def layers(self) -> Layers:
+        """The convolutions of an `unpadded` network."""
+        depth = self.depth if self.depth and self.convolutions == "world-models" else 32
+        return [(width * depth // 32, *rest) for width, *rest in CONVOLUTIONS[self.convolutions]]  # type: ignore[misc]
+
     def unused(self) -> dict[str, str]:
         unused = {"rescale": "late fusion always rescales"} if self.fusion == "late" else {}
         if self.type is not None:
-            built_in = ("convolutions", "whole_image", "dropout", "impala_width")
+            built_in = ("convolutions", "whole_image", "dropout", "impala_width", "depth")
             return unused | dict.fromkeys(built_in, "encoder.type names a network")
         if self.convolutions != "impala":
             unused["impala_width"] = "encoder.convolutions is not impala"
+        if self.convolutions not in ("world-models", "pooled"):
+            unused["depth"] = "encoder.convolutions is neither world-models nor pooled"
         if not self.unpadded:
             unused["whole_image"] = f"the {self.convolutions} convolutions skip no pixel anyway"
         return unused
@@ -89,8 +118,9 @@ class EncoderConfig(Settings):
             return Impala(channels, self.impala_width, self.dropout)
         if self.convolutions == "padded-nature":
             return PaddedNature(channels, self.dropout)
-        layers = CONVOLUTIONS[self.convolutions]
-        return Convolutions(channels, layers, self.dropout, whole_image=self.whole_image)
+        if self.convolutions == "pooled":
+            return Pooled(channels, self.depth or 32, self.dropout)
+        return Convolutions(channels, self.layers, self.dropout, whole_image=self.whole_image)
 
     def build(self, stack_shape: tuple[int, ...], state_width: int = 0) -> "Encoder":
         """Build an encoder for [F, C, H, W] stacks or [F, D] states."""

@@ -120,11 +120,21 @@ def orthogonal(module: Module, gain: float, *, centre_only: bool = False) -> Mod
 def xavier(module: Module) -> Module:
     """Give every layer in `module` uniform weights (Glorot and Bengio 2010) and zero biases."""
     for layer in module.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
             assert layer.bias is not None
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
     return module
+
+
+@torch.no_grad()
+def truncated_normal(layer: Module, scale: float = 1, fan_in: int | None = None) -> Module:
+    """Give one layer zero biases, and weights of deviation `scale` / √fan-in, cut at two."""
+    weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
+    nn.init.trunc_normal_(weight, a=-2, b=2)
+    weight.mul_(scale * 1.1368 / math.sqrt(fan_in or weight[0].numel()))  # 1.1368 undoes the cut
+    bias.zero_()
+    return layer
 
 
 def to_unit_range(frames: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -11,6 +11,7 @@ from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.layers import RELU_GAIN, Convolutions, orthogonal
 from rl_repr.networks.linear import Linear
 from rl_repr.networks.padded import Impala, PaddedNature
+from rl_repr.networks.pooled import Pooled
 from rl_repr.objectives.base import Objective
 from rl_repr.objectives.host import Context, Host
 
@@ -47,7 +48,7 @@ class Autoencoder(Objective):
         shape = host.encoder.latent_shape
         self.expand = orthogonal(Linear(host.head.projection_size, math.prod(shape)), 1)
         convolutions = host.encoder.convolutions
-        if isinstance(convolutions, Impala | PaddedNature):
+        if isinstance(convolutions, Impala | PaddedNature | Pooled):
             self.decoder = _enlarge(shape[0], frames * channels, convolutions.windows)
         else:
             assert isinstance(convolutions, Convolutions)

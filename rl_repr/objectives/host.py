@@ -66,12 +66,17 @@ class Host:
 
     def action_vectors(self, actions: Tensor) -> Tensor:
         """Convert [B, K, ...] actions to [B, K, spec.actions] floats, one-hot in each part."""
-        if self.spec.continuous:
-            return actions
-        counts = self.spec.choices or (self.spec.actions,)
-        parts = actions.split(1, dim=-1) if self.spec.choices else [actions[..., None]]
-        choices = (torch.arange(count, device=actions.device) for count in counts)
-        return torch.cat(list(map(torch.eq, parts, choices)), dim=-1).float()
+        return action_vectors(actions, self.spec)
+
+
+def action_vectors(actions: Tensor, spec: EnvSpec) -> Tensor:
+    """`Host.action_vectors`, for networks that have no host."""
+    if spec.continuous:
+        return actions
+    counts = spec.choices or (spec.actions,)
+    parts = actions.split(1, dim=-1) if spec.choices else [actions[..., None]]
+    choices = (torch.arange(count, device=actions.device) for count in counts)
+    return torch.cat(list(map(torch.eq, parts, choices)), dim=-1).float()
 
 
 class MovingAverage(nn.Module):

@@ -18,6 +18,15 @@ scale:
     drqv2:
       steps_per_round: 25  # so that rounds end at the published budgets
       replay: {prefetch: 8}
+    planet: &short-rounds
+      steps_per_round: 25
+      replay: {warmup_steps: 2400}
+    dreamer: *short-rounds
+    dreamerv3:
+      steps_per_round: 5
+      replay: {warmup_steps: 2080}
+    simple:
+      steps_per_round: 200  # so that a round is as large
     tempal:
       tempal: {updates_per_rollout: 2}  # a rollout is twice as large
 
@@ -53,6 +62,77 @@ cpu:
       dmc: {env: {action_repeat: 4}}
       tasks:
         cartpole-swingup: {env: {action_repeat: 8}}  # as for SAC
+    planet:
+      <<: &small-model
+        steps: 20_000
+        steps_per_round: 20
+        env: {frame_size: 46, render_quality: fast}
+        encoder: {depth: 8}
+        replay: {warmup_steps: 500}
+      agent:
+        <<: &small-batches
+          batch_size: 16
+          sequence_length: 16
+          recurrent_size: 96
+          hidden_size: 128
+          latents: 16
+          learning_rate: 1e-3
+          updates_per_step: 0.5
+        planning_steps: 6
+        iterations: 4
+        candidates: 100
+        elites: 10
+    dreamer:
+      <<: *small-model
+      agent:
+        <<: *small-batches
+        imagination_steps: 10
+        actor_learning_rate: 3e-4
+        critic_learning_rate: 3e-4
+    dreamerv3:
+      steps: 12_000
+      envs: 1
+      steps_per_round: 4
+      env: {frame_size: 48, render_quality: fast}
+      agent:
+        size: 1M
+        recurrent_size: 256
+        hidden_size: 128
+        latents: 16
+        classes: 8
+        batch_size: 8
+        sequence_length: 32
+        imagination_steps: 10
+        learning_rate: 4e-4
+        warmup_updates: 100
+        updates_per_step: 0.5
+      replay: {warmup_steps: 500}
+      eval: {episodes: 10}
+    simple:
+      steps: 6400
+      steps_per_round: 400
+      log_every: 400
+      env: {frame_size: 40}
+      atari: {env: {frame_width: null, grayscale: true}}
+      agent:
+        cycle_steps: 800
+        model_updates: 200
+        simulations: 40
+        simulated_envs: 32
+        simulated_steps: 12
+        batch_size: 128
+        learning_rate: 1e-3
+        ratio_clip: 0.2
+        model_batch_size: 8
+        model_targets: 2
+        model_width: 16
+        model_levels: 3
+        model_bits: 8
+        model_dropout: false
+        model_learning_rate: 0.02
+        model_warmup_updates: 20
+        annealing_updates: 1000
+      eval: {episodes: 20}
     ppo: &shorter
       steps: 2_000_000
       eval: {episodes: 20}
@@ -113,6 +193,44 @@ smoke:
       agent: {batch_size: 8}
       replay: {capacity: 2000, warmup_steps: 200}
     drqv2: *small-frames
+    planet:
+      <<: &tiny-model
+        steps_per_round: 4
+        env: {frame_size: 46, render_quality: fast}
+        encoder: {depth: 2}
+        replay: {capacity: 2000, warmup_steps: 200}
+      agent:
+        <<: &short-windows {batch_size: 4, sequence_length: 8, recurrent_size: 32, latents: 4, updates_per_step: 0.25}
+        planning_steps: 3
+        iterations: 2
+        candidates: 16
+        elites: 4
+    dreamer:
+      <<: *tiny-model
+      agent: {<<: *short-windows, imagination_steps: 3}
+    dreamerv3:
+      <<: *tiny-model
+      envs: 1
+      env: {frame_size: 32, render_quality: fast}
+      agent: {<<: *short-windows, size: 1M, imagination_steps: 3, warmup_updates: 0}
+    simple:
+      steps_per_round: 8
+      env: {frame_size: 24}
+      atari: {env: {frame_width: null}}
+      agent:
+        batch_size: 32
+        cycle_steps: 128
+        model_updates: 1
+        simulations: 1
+        simulated_envs: 4
+        simulated_steps: 4
+        model_batch_size: 2
+        model_targets: 2
+        model_width: 4
+        model_levels: 2
+        model_bits: 8
+        model_warmup_updates: 0
+        annealing_updates: 4
     ppo: &short-rollouts
       steps_per_round: 8
       agent: {batch_size: 32}

@@ -88,6 +88,11 @@ def export(run: SavedRun, file: Path) -> dict[str, Any]:
         Its `inputs` and `outputs` with their shapes, and the steps that were `checked`.
     """
     checked_suffix(file, "onnx")
+    if reason := run.policy.why_not_exported:
+        raise ConfigError(
+            f"{run.config.recipe}'s policy cannot be exported, because {reason}. Run it from "
+            "Python with rl_repr.load_policy."
+        )
     with replacing(file) as draft:
         moments = list(trajectory(run, _CHECKED_STEPS, greedy=True))
         step = Step(run, masked=any(moment.mask is not None for moment in moments)).eval()

@@ -100,7 +100,7 @@ def _spec_without_emulator(config: RunConfig) -> EnvSpec:
     env = config.env
     if env.id not in names.STAND_INS or env.observation != "pixels":
         raise ConfigError(_WITHOUT_AN_EMULATOR)
-    shape = (1 if env.grayscale else 3, env.stored_size, env.stored_size)
+    shape = (1 if env.grayscale else 3, *env.stored_sides)
     actions = 18 if env.full_action_space else names.STAND_INS[env.id]
     return EnvSpec(shape, actions, continuous=env.family == "dmc")
 

@@ -32,7 +32,7 @@ def announcement(config: RunConfig, spec: EnvSpec, plan: Plan, summary: Summary)
         listed = ", ".join(f"{key}={value}" for key, value in summary.departures.items())
         yield f"  departures from the paper: {listed}"
     if not config.updates_by(config.steps):
-        wait = 1 if config.agent.sampling == "clips" else config.round_size
+        wait = config.round_size if config.agent.sampling == "rollouts" else 1
         yield (
             "  The policy will learn nothing: its first update needs "
             f"{config.warmup_steps + wait:,} steps or more."

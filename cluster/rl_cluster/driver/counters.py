@@ -76,7 +76,9 @@ class Counters:
     def add_slice(self, updates: int, trained: Trained) -> dict[str, float]:
         """Count a slice of pretraining, and return its own line of metrics."""
         self.position = self.position._replace(pretrained=self.position.pretrained + updates)
-        self._version, self._timed_since = trained.version, time.perf_counter()
+        self._version = trained.version
+        if self.position.steps <= self._warm_at:  # later phases are a part of the run's rate
+            self._timed_since = time.perf_counter()
         means = {name: total / trained.counts[name] for name, total in trained.sums.items()}
         return {**self.totals(), "pretraining/updates": self.position.pretrained, **means}
 

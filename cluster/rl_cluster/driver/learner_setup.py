@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_cluster.runtimes.base import Callee
 from rl_learner import Learner
-from rl_replay import PriorityIndex, ShardedReplay, Streams
+from rl_replay import PriorityIndex, ShardedReplay, WindowedStreams
 from rl_repr.compute import hardware
 from rl_repr.compute.choices import Device
 from rl_repr.compute.devices import pick_device
@@ -47,10 +47,10 @@ def with_precision(config: RunConfig, precision: str | None, device: Device) -> 
 
 def make_replay(
     config: RunConfig, calls: Mapping[range, Callable[..., Any]]
-) -> ShardedReplay | Streams:
+) -> ShardedReplay | WindowedStreams:
     """What the learner reads from, given each shard's `call` by its environments."""
-    if config.agent.sampling == "rollouts":
-        return Streams(calls, stream(config.seed, "pairs"))
+    if config.agent.sampling != "clips":
+        return WindowedStreams(calls, stream(config.seed, "pairs"))
     index = PriorityIndex(
         envs=config.envs,
         capacity=config.capacity_per_env,

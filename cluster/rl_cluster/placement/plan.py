@@ -70,7 +70,7 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
             f"Lower it, or raise --envs to {collectors * config.envs_per_group}"
             + (", or lower envs_per_group." if config.envs_per_group > 1 else ".")
         )
-    step_bytes = spec.frame_bytes + _BYTES_BESIDE_FRAME
+    step_bytes = spec.frame_bytes + config.agent.extra_bytes() + _BYTES_BESIDE_FRAME
     step_bytes += spec.actions * (4 if spec.continuous else 2 * config.env.obeys_masks)
     step_bytes += 8 * len(spec.choices)
     if config.env.function is not None and not placement.inline:

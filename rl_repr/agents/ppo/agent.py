@@ -106,7 +106,8 @@ class PPO(OnPolicyAgent):
         sequences = torch.arange(count, device=self.device).view(-1, self.sequence_steps)
         for epoch in range(self.config.epochs):
             order = sequences[torch.randperm(len(sequences), device=self.device)]
-            for number, chosen in enumerate(order.tensor_split(self.config.batches(self.run))):
+            batches = order.tensor_split(self.config.batches(self.run, count))
+            for number, chosen in enumerate(batches):
                 metrics = self.step(seen, *_rows((samples, ahead), chosen.flatten()))
                 if epoch == number == 0:
                     yield {"ppo/initial_kl": metrics["ppo/kl"]}

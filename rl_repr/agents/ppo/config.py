@@ -65,17 +65,17 @@ class PPOConfig(OnPolicyConfig):
         """The consecutive steps that stay together in a batch."""
         return min(self.sequence_length, run.steps_per_round) if self.remembers else 1
 
-    def batches(self, run: RunConfig) -> int:
-        """The updates in one pass. They are equal in size, to within a sequence."""
+    def batches(self, run: RunConfig, steps: int) -> int:
+        """The updates in one pass over that many steps. They are equal in size, to within a sequence."""
         length = self.sequence_steps(run)
-        return -(-(run.round_size // length) // max(self.batch_size // length, 1))
+        return -(-(steps // length) // max(self.batch_size // length, 1))
 
     def unused(self) -> dict[str, str]:
         of_memory = () if self.remembers else ("recurrent_size", "sequence_length")
         return dict.fromkeys(of_memory, "agent.recurrent is none")
 
     def updates_per_rollout(self, run: RunConfig) -> int:
-        return self.epochs * self.batches(run)
+        return self.epochs * self.batches(run, run.round_size)
 
     def check(self, run: RunConfig) -> None:
         if run.round_size < 2:

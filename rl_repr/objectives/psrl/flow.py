@@ -14,6 +14,7 @@ from rl_repr.compute import mps
 from rl_repr.networks.encoders import Encoder
 from rl_repr.networks.layers import Convolutions, receptive_field
 from rl_repr.networks.padded import Impala, PaddedNature, first_centre_and_stride
+from rl_repr.networks.pooled import Pooled
 from rl_repr.objectives.psrl.correlation import Correlation
 
 _PIXELS_BETWEEN_VECTORS = 4
@@ -37,7 +38,7 @@ def latent_grids(encoder: Encoder) -> tuple[Grid, Grid]:
     convolutions = encoder.get_submodule("convolutions")
 
     def grid(cells: int, pixels: int) -> Grid:
-        if type(convolutions) in (Impala, PaddedNature):
+        if type(convolutions) in (Impala, PaddedNature, Pooled):
             centre, stride = first_centre_and_stride(pixels, convolutions.windows)  # type: ignore[arg-type]
             return Grid(cells, stride, 2 * centre + 1)
         if type(convolutions) is not Convolutions:  # a subclass may have more layers

@@ -1,0 +1,1 @@
+"""DreamerV3 (Hafner et al. 2025): an actor and a critic that learn inside a categorical model."""

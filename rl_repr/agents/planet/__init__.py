@@ -1,0 +1,1 @@
+"""PlaNet (Hafner et al. 2019): planning each action in a learnt model."""

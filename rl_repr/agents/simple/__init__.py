@@ -1,0 +1,1 @@
+"""SimPLe (Kaiser et al. 2020): PPO inside a stochastic video model."""
