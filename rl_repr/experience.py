@@ -193,7 +193,7 @@ class WindowSpec:
         count, length: B and L of `Windows`.
         across_episodes: A window may begin anywhere. Otherwise it lies within one episode, or, if
             that is too short to hold it, begins with the episode and runs on into the next.
-        newest_first: Steps that no window has served yet come before random ones.
+        newest_first: Steps that no window has served yet come first, wherever episodes end.
         extras: Those of the policy's extras to serve with each window's first row.
     """
 

@@ -103,7 +103,10 @@ class RolloutFeed(WindowFeed):
         return rollout.map(self.upload)
 
     def recent(self, steps: int) -> Rollout[Tensor]:
-        clip, chosen = self.config.clip_spec, range(self.stored)[-steps:]
+        clip, chosen = (
+            self.config.clip_spec,
+            range(self.stored)[-min(steps, self.config.capacity_per_env) :],
+        )
         return self.replay.rollout(chosen, clip.history, clip.repeat_first).map(self.upload)
 
     def pairs(self, steps: range, *, count: int, window: int) -> Tensor:

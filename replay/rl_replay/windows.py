@@ -75,7 +75,9 @@ class WindowedStreams(Streams):
         while len(starts) < spec.count and len(ready := np.flatnonzero(unserved <= newest)):
             env = int(ready[unserved[ready].argmin()])
             starts.append((env, int(unserved[env])))
-            unserved[env] += spec.length
+            steps = unserved[env] + np.arange(spec.length)
+            ages = self._lookup(np.array([env]), steps[None], ["ages"])["ages"]
+            unserved[env] += (_rows_of_steps(ages == 0) < spec.length).sum()
         return starts
 
     def _random_starts(
@@ -99,8 +101,7 @@ class WindowedStreams(Streams):
         span = np.maximum(starts[:, None] + np.arange(-1, spec.length), 0)
         stored = self._lookup(envs, span, _COLUMNS)
         begins = stored["ages"][:, 1:] == 0
-        # Each episode that ends puts in a row, and so moves the later steps' rows down by one.
-        row_of_step = rows + begins.cumsum(axis=1) - begins[:, :1]
+        row_of_step = _rows_of_steps(begins)
         step = (row_of_step[:, None, :] <= rows[:, None]).sum(axis=2) - 1
         last = row_of_step[each, step] != rows
         first = begins[each, step] & ~last
@@ -136,3 +137,11 @@ class WindowedStreams(Streams):
         pending, merge = scatter(self._shards, "lookup", envs, steps, names)
         parts = [call.result() for call in pending]
         return {name: merge(*(part[name] for part in parts)) for name in parts[0]}
+
+
+def _rows_of_steps(begins: np.ndarray) -> np.ndarray:
+    """The row that each of [B, L] steps acted on, given which of them begin an episode.
+
+    Each episode that ends puts in a row for its final frame, which moves the later ones down.
+    """
+    return np.arange(begins.shape[1]) + begins.cumsum(axis=1) - begins[:, :1]

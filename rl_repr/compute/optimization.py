@@ -16,13 +16,10 @@ _FADED, _STEPS_BETWEEN_DROPS = 1e-30, 50
 _ADAM_OPTIONS = ("lr", "eps", "weight_decay", "amsgrad", "maximize")
 
 
-class CpuAdam(torch.optim.Adam):
-    """torch's fused Adam, which clips the gradient in the same pass over the weights.
+class QuickToStart(torch.optim.Optimizer):
+    """torch's own two methods import the compiler, which takes two seconds at every start."""
 
-    torch's own methods also import the compiler, which takes two seconds at every start.
-    """
-
-    add_param_group = unwrap(torch.optim.Adam.add_param_group)
+    add_param_group = unwrap(torch.optim.Optimizer.add_param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if not set_to_none:
@@ -30,6 +27,10 @@ class CpuAdam(torch.optim.Adam):
         for group in self.param_groups:
             for parameter in group["params"]:
                 parameter.grad = None
+
+
+class CpuAdam(QuickToStart, torch.optim.Adam):
+    """torch's fused Adam, which clips the gradient in the same pass over the weights."""
 
     @torch.no_grad()
     def step(self, closure: Any = None, *, divisor: Tensor | None = None) -> Any:

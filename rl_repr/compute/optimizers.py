@@ -1,14 +1,17 @@
 """The optimisers that world models use besides Adam. Neither reads a value back from the device."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from rl_repr.compute.optimization import QuickToStart
 
-class _WarmingUp(torch.optim.Optimizer):
-    """The rate rises linearly over the first `warmup` steps."""
+
+class _WarmingUp(QuickToStart, ABC):
+    """The rate rises linearly from 0 over the first `warmup` steps."""
 
     def __init__(
         self, parameters: Iterable[nn.Parameter], *, learning_rate: float | Tensor, warmup: int
@@ -19,22 +22,22 @@ class _WarmingUp(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in (one for one in group["params"] if one.grad is not None):
-                state = self.state[weight]
-                if not state:
-                    state |= {"step": weight.new_zeros(())} | self.new_state(weight)
-                warmth = (state["step"] + (not group["warmup"])) / max(group["warmup"], 1)
-                state["step"] += 1
-                weight -= self.direction(weight, weight.grad, state) * (
-                    group["lr"] * warmth.clamp(max=1)
-                )
+            if not (weights := [one for one in group["params"] if one.grad is not None]):
+                continue
+            for weight in (one for one in weights if not self.state[one]):
+                self.state[weight] = {"step": weight.new_zeros(())} | self.new_state(weight)
+            counters = [self.state[one]["step"] for one in weights]
+            torch._foreach_add_(counters, 1)
+            steps, warmup = torch.stack(counters), group["warmup"]
+            warmth = ((steps - 1) / warmup).clamp(max=1) if warmup else torch.ones_like(steps)
+            self.move(weights, steps, group["lr"] * warmth)
 
-    def new_state(self, weight: Tensor) -> dict[str, Tensor]:
-        raise NotImplementedError
+    @abstractmethod
+    def new_state(self, weight: Tensor) -> dict[str, Tensor]: ...
 
-    def direction(self, weight: Tensor, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-        """What a rate of 1 would take from the weight. `state` has the step, counted from 1."""
-        raise NotImplementedError
+    @abstractmethod
+    def move(self, weights: list[Tensor], steps: Tensor, rates: Tensor) -> None:
+        """Update N tensors, given their [N] steps, counted from 1, and their [N] rates."""
 
 
 class LaProp(_WarmingUp):
@@ -43,12 +46,24 @@ class LaProp(_WarmingUp):
     def new_state(self, weight: Tensor) -> dict[str, Tensor]:
         return {"mean_square": torch.zeros_like(weight), "momentum": torch.zeros_like(weight)}
 
-    def direction(self, weight: Tensor, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-        limit = 0.3 * weight.norm().clamp(min=1e-3)
-        gradient = gradient / (gradient.norm() / limit).clamp(min=1)
-        mean_square = state["mean_square"].mul_(0.999).addcmul_(gradient, gradient, value=0.001)
-        rms = (mean_square / (1 - 0.999 ** state["step"])).sqrt_().add_(1e-20)
-        return state["momentum"].lerp_(gradient.div_(rms), 0.1) / (1 - 0.9 ** state["step"])
+    def move(self, weights: list[Tensor], steps: Tensor, rates: Tensor) -> None:
+        raw: list[Any] = [one.grad for one in weights]
+        squares, momenta = (
+            [self.state[w][key] for w in weights] for key in ("mean_square", "momentum")
+        )
+        sizes, norms = (torch.stack(torch._foreach_norm(x)) for x in (weights, raw))
+        excess = (norms / (0.3 * sizes.clamp(min=1e-3))).clamp(min=1)
+        gradients = torch._foreach_div(raw, excess.unbind())
+
+        torch._foreach_mul_(squares, 0.999)
+        torch._foreach_addcmul_(squares, gradients, gradients, 0.001)
+        rms = torch._foreach_div(squares, (1 - 0.999**steps).unbind())
+        torch._foreach_sqrt_(rms)
+        torch._foreach_add_(rms, 1e-20)
+        torch._foreach_div_(gradients, rms)
+
+        torch._foreach_lerp_(momenta, gradients, 0.1)
+        torch._foreach_addcmul_(weights, momenta, (-rates / (1 - 0.9**steps)).unbind())
 
 
 class Adafactor(_WarmingUp):
@@ -62,16 +77,21 @@ class Adafactor(_WarmingUp):
             return {"mean_square": torch.zeros_like(weight)}
         return {"rows": torch.zeros_like(weight[:, :1]), "columns": torch.zeros_like(weight[:1])}
 
-    def direction(self, weight: Tensor, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-        squares, rate = gradient.square() + 1e-30, state["step"] ** -0.8
-        if weight.ndim < 2:
-            update = gradient * state["mean_square"].lerp_(squares, rate).rsqrt()
-        else:
-            rows = state["rows"].lerp_(squares.mean(dim=1, keepdim=True), rate)
-            columns = state["columns"].lerp_(squares.mean(dim=0, keepdim=True), rate)
-            update = gradient * (rows / rows.mean(dim=0)).rsqrt() * columns.rsqrt()
-        return update * (_rms(weight).clamp(min=1e-3) / _rms(update).clamp(min=1))
+    def move(self, weights: list[Tensor], steps: Tensor, rates: Tensor) -> None:
+        for weight, news, rate in zip(weights, steps**-0.8, rates, strict=True):
+            state, gradient = self.state[weight], weight.grad
+            assert gradient is not None
+            squares = gradient.square().add_(1e-30)
+            if weight.ndim < 2:
+                update = gradient * state["mean_square"].lerp_(squares, news).rsqrt()
+            else:
+                rows = state["rows"].lerp_(squares.mean(dim=1, keepdim=True), news)
+                columns = state["columns"].lerp_(squares.mean(dim=0, keepdim=True), news)
+                update = (gradient * (rows / rows.mean(dim=0)).rsqrt()).mul_(columns.rsqrt())
+            weight.addcmul_(
+                update, -rate * _rms(weight).clamp(min=1e-3) / _rms(update).clamp(min=1)
+            )
 
 
 def _rms(values: Tensor) -> Tensor:
-    return values.square().mean().sqrt()
+    return values.norm() / values.numel() ** 0.5

@@ -50,8 +50,8 @@ class EncoderConfig(Settings):
         "nature",
         description="The convolutional layers come from DQN (nature), Data-Efficient Rainbow "
         "(small), SAC+AE (control), BBF (impala), SR-SPR (padded-nature), SimPLe's policy "
-        "(shallow), PlaNet and Dreamer (world-models) or DreamerV3 (pooled). The compact layers are "
-        "a lighter version of control, and grid is one 3×3 layer, as in MinAtar's paper.",
+        "(shallow), PlaNet and Dreamer (world-models) or DreamerV3 (pooled). The compact layers "
+        "are a lighter version of control, and grid is one 3×3 layer, as in MinAtar's paper.",
     )
     impala_width: int = Field(
         1, ge=1, le=16, description="The impala layers have this many times 16, 32 and 32 channels."

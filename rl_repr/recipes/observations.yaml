@@ -40,6 +40,9 @@ state:
         q_target_rate: 0.005
         log_std_min: -5
       replay: {capacity: 1_000_000, prefetch: 16}
+    dreamerv3: &smallest-model
+      agent: {size: 1M, updates_per_step: 1}
+      dmc: {env: {action_repeat: 1}}
   recipes:
     rainbow:
       dqn: &small-dqn
@@ -72,6 +75,7 @@ grid:
     tempal:
       <<: *ppo-on-grids
       tempal: {random_steps: 20_000, pretraining_updates: 500, pairs: 256, shift: 0}
+    dreamerv3: *smallest-model
   recipes:
     rainbow:
       dqn: *small-dqn

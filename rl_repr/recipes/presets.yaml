@@ -67,67 +67,84 @@ cpu:
         steps: 20_000
         steps_per_round: 20
         env: {frame_size: 46, render_quality: fast}
-        encoder: {depth: 8}
-        replay: {warmup_steps: 500}
+        encoder: {depth: 4}
+        replay: {warmup_steps: 1000}
       agent:
         <<: &small-batches
-          batch_size: 16
-          sequence_length: 16
-          recurrent_size: 96
-          hidden_size: 128
+          batch_size: 8
+          sequence_length: 12
+          recurrent_size: 64
+          hidden_size: 64
           latents: 16
-          learning_rate: 1e-3
-          updates_per_step: 0.5
+          learning_rate: 3e-3
+          pretraining_updates: 600
+          updates_per_step: 1
         planning_steps: 6
-        iterations: 4
+        iterations: 3
         candidates: 100
         elites: 10
     dreamer:
       <<: *small-model
       agent:
         <<: *small-batches
-        imagination_steps: 10
-        actor_learning_rate: 3e-4
-        critic_learning_rate: 3e-4
+        imagination_steps: 6
+        # A fast actor would saturate on the errors of a model that has hardly begun to learn.
+        actor_learning_rate: linear 1e-6 to 3e-4 over 300 updates
+        discount: 0.9
+        critic_learning_rate: 1e-3
     dreamerv3:
       steps: 12_000
       envs: 1
       steps_per_round: 4
-      env: {frame_size: 48, render_quality: fast}
+      env: {frame_size: 32, render_quality: fast}
+      encoder: {depth: 8}
       agent:
         size: 1M
-        recurrent_size: 256
-        hidden_size: 128
-        latents: 16
+        recurrent_size: 128
+        latents: 8
         classes: 8
         batch_size: 8
-        sequence_length: 32
-        imagination_steps: 10
-        learning_rate: 4e-4
+        sequence_length: 16
+        imagination_steps: 6
+        learning_rate: 2e-3
         warmup_updates: 100
+        entropy_weight: 0.01
         updates_per_step: 0.5
       replay: {warmup_steps: 500}
       eval: {episodes: 10}
+      # The benchmarks need a larger model, which takes smaller steps.
+      dmc: &larger-model
+        env: {frame_size: 48}
+        encoder: {depth: null}
+        agent:
+          recurrent_size: 256
+          hidden_size: 128
+          latents: 16
+          sequence_length: 32
+          imagination_steps: 10
+          learning_rate: 4e-4
+          entropy_weight: 3e-4
+      atari: *larger-model
     simple:
       steps: 6400
       steps_per_round: 400
       log_every: 400
-      env: {frame_size: 40}
+      env: {frame_size: 40, frame_stack: 2}
       atari: {env: {frame_width: null, grayscale: true}}
       agent:
         cycle_steps: 800
         model_updates: 200
-        simulations: 40
-        simulated_envs: 32
-        simulated_steps: 12
+        simulations: 50
+        simulated_envs: 64
+        simulated_steps: 6
         batch_size: 128
         learning_rate: 1e-3
         ratio_clip: 0.2
         model_batch_size: 8
         model_targets: 2
         model_width: 16
-        model_levels: 3
-        model_bits: 8
+        model_levels: 2
+        model_bits: 16
         model_dropout: false
         model_learning_rate: 0.02
         model_warmup_updates: 20
@@ -201,13 +218,14 @@ smoke:
         replay: {capacity: 2000, warmup_steps: 200}
       agent:
         <<: &short-windows {batch_size: 4, sequence_length: 8, recurrent_size: 32, latents: 4, updates_per_step: 0.25}
+        pretraining_updates: 2
         planning_steps: 3
         iterations: 2
         candidates: 16
         elites: 4
     dreamer:
       <<: *tiny-model
-      agent: {<<: *short-windows, imagination_steps: 3}
+      agent: {<<: *short-windows, pretraining_updates: 2, imagination_steps: 3}
     dreamerv3:
       <<: *tiny-model
       envs: 1

@@ -11,7 +11,6 @@ _EARLIER_FLOW, _FLOW = "objectives.psrl.flow_network.", "objectives.psrl.flow."
 _EARLIER_CONVOLUTIONS = ("nature", "small", "control", "compact")
 # What 0.1.0 did in place of later settings, by a stored key that shows them to be in effect.
 _IMPLIED_BY: dict[str, dict[str, Any]] = {
-    "agent.kind": {"agent.weight_decay": 0.0},
     "agent.double_q": {
         "agent.initialisation": "pytorch",
         "agent.target_rate": 1.0,
@@ -44,6 +43,8 @@ def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
     added: dict[str, Any] = {key: False for key, applies in earlier.items() if applies}
     for sign, implied in _IMPLIED_BY.items():
         added |= implied if sign in stored else {}
+    if stored.get("agent.kind") in ("rainbow", "sac", "ppo"):
+        added["agent.weight_decay"] = 0.0
     if "agent.kind" in stored and "resets.every" not in stored:
         added["resets"] = None
     if ":" in str(stored.get("env.id")):

@@ -44,12 +44,14 @@ class Moment(NamedTuple):
     Attributes:
         stack: The [F, ...] images, grids or states that the policy saw, oldest first.
         vectors, mask: The [F, D] vectors that came with them, and the action mask, if any.
+        action, choice: The environment's own action, and the policy's, as replay would store it.
         age: Decisions since the stack began anew.
         game: Games that had ended before it.
     """
 
     stack: np.ndarray
     action: Any
+    choice: np.ndarray
     age: int
     game: int
     vectors: np.ndarray | None = None
@@ -101,7 +103,8 @@ class TrainedPolicy:
             push(self._stack, frame)
         self._lives = self._lives if lives is None else lives
         actions, _ = self._player.act(self._stack[None], np.array([self._age == 0]), masks)
-        return self._run.env.own_action(actions[0])
+        self._choice = actions[0]
+        return self._run.env.own_action(self._choice)
 
     def preprocess(self, observation: Any) -> np.ndarray:
         """An observation as [C, H, W] bytes, a [D] state, or a record of `image` and `vector`."""
@@ -136,7 +139,8 @@ def trajectory(run: SavedRun, steps: int, *, greedy: bool = False) -> Iterator[M
         for _ in range(steps):
             action = policy.act(observation, info)
             stack, vectors = split_frames(policy._stack.copy())
-            yield Moment(stack, action, policy._age, game, vectors, info.get("action_mask"))
+            mask = info.get("action_mask")
+            yield Moment(stack, action, policy._choice, policy._age, game, vectors, mask)
             observation, _, terminated, truncated, info = env.step(action)
             if terminated or truncated:
                 policy.reset()

@@ -17,11 +17,13 @@ from rl_learner import Learner
 from rl_repr.agents.policy import Exploration, Player
 from rl_repr.agents.registry import AGENTS, build_policy
 from rl_repr.envs import inspect_env
+from rl_repr.errors import ConfigError
 from rl_repr.experience import sha256
 from rl_repr.recipes.resolution import resolve
 
 ROOT = Path(__file__).parents[2]
 HERE = {"inline": True, "device": "cpu", "threads": 1, "quiet": True}
+WORLD_MODELS = ("planet", "dreamer", "dreamerv3", "simple")
 OWN = [
     ("drq", "Catch", {"agent.type": "dqn:DQN"}),
     ("der", "Catch", {"agent.type": "own_agents:Counting"}),
@@ -36,6 +38,10 @@ _ONE_OF_EACH = [
     ("ppo", "Catch"),
     ("tempal", "Catch"),
     ("drqv2", "Reach"),
+    ("planet", "Reach"),
+    ("dreamer", "Reach"),
+    ("dreamerv3", "Catch"),
+    ("simple", "Catch"),
 ]
 ONE_OF_EACH = [case for case in RECIPES if case[:2] in _ONE_OF_EACH] + OWN
 
@@ -44,9 +50,9 @@ def small(recipe, env, settings):
     """Settings for a run of 160 steps that reaches its updates."""
     settings = settings | {"env.id": env, "steps": 160, "eval.episodes": 3}
     config = resolve(recipe, preset="smoke", settings=settings)
-    if config.env.observation == "pixels":
+    if config.env.observation == "pixels" and recipe not in WORLD_MODELS:
         settings["env.frame_size"] = 24 if "continuous" in config.agent.actions[:1] else 50
-    return settings | ({"replay.warmup_steps": 140} if config.agent.sampling == "clips" else {})
+    return settings | ({"replay.warmup_steps": 140} if config.agent.sampling != "rollouts" else {})
 
 
 def name(case):
@@ -134,8 +140,14 @@ def test_a_run_trains_resumes_and_is_scored_again(train, case):
 def test_its_graph_plays_as_its_policy_does(train, case):
     """`export` fails unless onnxruntime takes the policy's own actions."""
     run = train(case[0], env=None, settings=small(*case))
+    if case[0] == "planet":
+        with pytest.raises(ConfigError, match="plans each action by a random search"):
+            rl_cluster.export(run.directory)
+        assert not list(run.directory.glob("*.onnx"))
+        return
     graph = rl_cluster.export(run.directory)
     carried = graph["inputs"].keys() - {"frame", "first"}
+    assert case[0] not in ("dreamer", "dreamerv3") or carried == {"h", "z", "last_action"}
     assert {"action", *(f"next_{name}" for name in carried)} <= graph["outputs"].keys()
 
 

@@ -53,6 +53,8 @@ def test_the_tape_freezes_what_python_decides_as_a_graph_would():
         pytest.param("sac", 2, marks=pytest.mark.slow),
         pytest.param("ppo", 1, marks=pytest.mark.slow),
         pytest.param("tempal", 2, marks=pytest.mark.slow),
+        pytest.param("dreamer", 3, marks=pytest.mark.slow),
+        pytest.param("dreamerv3", 2, marks=pytest.mark.slow),
         pytest.param("rainbow with everything", 2, marks=pytest.mark.slow),
         pytest.param("sac with everything", 3, marks=pytest.mark.slow),
         pytest.param("ppo with everything", 2, marks=pytest.mark.slow),

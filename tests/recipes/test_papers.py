@@ -244,8 +244,77 @@ DRQV2 = {
     "eval.episodes": 10,
 }
 
+GAUSSIAN = {
+    "recipe": ("dreamer", "dreamer", "planet", "planet", "planet"),
+    "env.id": ("finger-spin", "cartpole-swingup", "walker-walk", "cheetah-run", "cartpole-swingup"),
+    "env.action_repeat": (2, 2, 2, 4, 8),
+    "steps_per_round": (500, 500, 500, 250, 125),  # one episode
+    "agent.updates_per_step": (100 / 500,) * 3 + (100 / 250, 100 / 125),
+    "replay.warmup_steps": (2500, 2500, 2500, 1250, 625),  # five episodes
+    "agent.hidden_size": (400, 400, 300, 300, 300),
+    "agent.learning_rate": (6e-4, 6e-4, 1e-3, 1e-3, 1e-3),
+    "agent.adam_epsilon": (1e-7, 1e-7, 1e-4, 1e-4, 1e-4),
+    "agent.max_gradient_norm": (100, 100, 1000, 1000, 1000),
+    "agent.reward_weight": (1, 1, 10, 10, 10),
+    "agent.discount": (0.99, 0.99, 1, 1, 1),
+    "agent.imagination_steps": (15, 15, _, _, _),
+    "agent.actor_learning_rate": (8e-5, 8e-5, _, _, _),
+    "agent.planning_steps": (_, _, 12, 12, 12),
+    "agent.iterations": (_, _, 10, 10, 10),
+    "agent.candidates": (_, _, 1000, 1000, 1000),
+    "agent.elites": (_, _, 100, 100, 100),
+    "agent.batch_size": 50,
+    "agent.sequence_length": 50,
+    "agent.recurrent_size": 200,
+    "agent.latents": 30,
+    "agent.free_nats": 3,
+    "agent.action_noise": 0.3,
+    "agent.predicts_ends": False,
+    "agent.scale_rewards": False,
+    "env.frame_size": 64,
+    "encoder.whole_image": False,
+}
+DREAMERV3 = {
+    "recipe": ("dreamerv3", "dreamerv3"),
+    "env.id": ("Pong", "cartpole-swingup"),
+    "steps": (100_000, 500_000),
+    "envs": (1, 16),
+    "env.action_repeat": (4, 2),
+    "env.life_loss_terminal": (False, _),
+    "agent.size": ("200M", "12M"),
+    "agent.updates_per_step": (256 / 1024, 512 / 1024),
+    "env.frame_size": 64,
+    "env.grayscale": False,
+    "agent.reward_clip": _,
+    "agent.scale_rewards": False,
+    "agent.batch_size": 16,
+    "agent.sequence_length": 64,
+    "agent.learning_rate": 4e-5,
+    "agent.discount": 1 - 1 / 333,
+    "agent.entropy_weight": 3e-4,
+    "replay.capacity": 5_000_000,
+}
+SIMPLE = {
+    "recipe": "simple",
+    "env.id": "Pong",
+    "env.frame_size": 105,
+    "env.frame_width": 80,
+    "env.grayscale": False,
+    "env.noop_max": 8,
+    "env.life_loss_terminal": False,
+    "agent.cycle_steps": 6400,
+    "agent.model_updates": 15_000,
+    "agent.simulations": 1000,
+    "agent.reward_signs": True,
+    "agent.predicts_ends": False,
+    "agent.learning_rate": 1e-4,
+    "agent.ratio_clip": 0.1,
+    "agent.value_weight": 1,
+    "agent.eval_temperature": 0.5,
+}
+
 CASES = columns(RAINBOW | ATARI) + columns(PPO | ATARI) + columns(SAC) + [DQN | ATARI]
-CASES += columns(ATARI | BBF) + columns(DRQV2)
+CASES += columns(ATARI | BBF) + columns(DRQV2) + columns(GAUSSIAN) + columns(DREAMERV3) + [SIMPLE]
 for task, repeat, rate, crop, translate in [
     ("finger-spin", 2, 1e-3, 0, 4),
     ("walker-walk", 2, 1e-3, 16, 0),

@@ -23,8 +23,13 @@ CASES = {
     "bbf": ("bbf", {"env.frame_size": 16, "objectives.spr.steps": 2}),
     "ppo": ("ppo", {}),
     "tempal": ("tempal", {}),
+    "planet": ("planet", {}),
+    "dreamer": ("dreamer", {}),
+    "dreamerv3": ("dreamerv3", {"env.frame_size": 16}),
+    "simple": ("simple", {"env.frame_size": 16}),
     "rainbow with everything": ("der", EVERYTHING | {"encoder.dropout": 0.1}),
     "sac with everything": ("sac", EVERYTHING | {"agent.views": 2}),
+    "dreamerv3 with everything": ("dreamerv3", EVERYTHING),
     "ppo with everything": ("ppo", EVERYTHING),
 }
 
@@ -40,6 +45,13 @@ def trained(case, updates, prepare=lambda agent: None, device="cpu"):
             weights = torch.linspace(1 / (number + 1), 1, 8, device=device)
             results.append(agent.update(run.clips(range(number, number + 8)), weights)._asdict())
             continue
+        if run.config.agent.sampling == "windows":
+            results.append(agent.update(run.windows(seed=number)))
+            continue
+        if recipe == "simple":
+            results.append(
+                agent.update_model(run.windows(run.config.agent.window_spec(run.config), number))
+            )
         rollout = run.rollout(range(number, number + 16))
         results.append(list(agent.learn(rollout)))
         if history_settings(run.config):

@@ -7,7 +7,7 @@ import torch
 
 from naive_replay import calls
 from rl_actors import Collector
-from rl_replay import Shard, Streams
+from rl_replay import Shard, Streams, WindowedStreams
 from rl_repr.agents.registry import build_agent
 from rl_repr.compute.weights import snapshot
 from rl_repr.envs import inspect_env
@@ -21,6 +21,10 @@ SIZES = {
     "drqv2": 36,
     "ppo": 44,
     "tempal": 44,
+    "planet": 62,
+    "dreamer": 62,
+    "dreamerv3": 32,
+    "simple": 24,
 }  # each leaves PSRL 2×2 cells or more
 
 
@@ -28,9 +32,13 @@ class Pairing:
     """One environment's first `steps` steps, and an agent. `env` suits the recipe by default."""
 
     def __init__(self, recipe, settings=None, *, env=None, steps=24, device="cpu"):
-        env = env or ("Reach" if recipe.startswith(("sac", "drqv2")) else "Catch")
+        env = env or (
+            "Reach" if recipe.startswith(("sac", "drqv2", "planet", "dreamer")) else "Catch"
+        )
         agent = resolve(recipe, settings={"env.id": env}).agent
         fixed = {"env.id": env, "env.frame_size": SIZES[agent.kind], "precision": "fp32", "envs": 1}
+        if agent.kind == "simple":
+            fixed |= {"agent.cycle_steps": steps}
         if agent.sampling == "rollouts":
             fixed |= {"steps_per_round": steps, "agent.epochs": 1}
         self.config = config = resolve(recipe, preset="smoke", settings=fixed | (settings or {}))
@@ -59,10 +67,17 @@ class Pairing:
             self._tensor
         )
 
+    def windows(self, spec=None, seed=0):
+        streams = WindowedStreams(calls({range(1): self.shard}), np.random.default_rng(seed))
+        spec = spec or self.config.agent.window_spec
+        return streams.windows(spec, np.array([self.steps]), self.steps)[0].map(self._tensor)
+
     def update(self):
         """One update; returns its metrics."""
         if self.config.agent.sampling == "clips":
             return self.agent.update(self.clips(range(8)), self._tensor(np.ones(8, "f"))).metrics
+        if self.config.agent.sampling == "windows":
+            return self.agent.update(self.windows())[0]
         return list(self.agent.learn(self.rollout()))[-1]
 
     def moved_by_an_update(self):

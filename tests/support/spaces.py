@@ -92,6 +92,8 @@ def case(recipe, sees, does="Discrete", masks=None, **settings):
     settings |= {"env.id": "spaces:Sampled-v0", "env.kwargs": kwargs, "eval.episodes": 2}
     if sees in ("Image", "Robot"):
         settings["env.frame_size"] = 32 if does == "Box" and recipe != "tempal" else 44
+    if recipe == "dreamer":
+        settings["env.frame_size"] = 46
     on_policy = recipe in ("ppo", "tempal")
     settings |= {"steps": 256} if on_policy else {"steps": 48, "replay.warmup_steps": 40}
     return recipe, settings | ({} if on_policy else {"envs": 2})
@@ -109,6 +111,10 @@ CASES = {
     "sac, vector": case("sac", "Vector", "Box"),
     "drqv2, cameras": case("drqv2", "Robot", "Box"),
     "bbf, cameras, mask": case("bbf", "Robot", masks="method", **{"resets.every": 4}),
+    "dreamer, cameras": case("dreamer", "Robot", "Box", **{"env.keys": ["cameras"]}),
+    "dreamerv3, cameras, mask": case("dreamerv3", "Robot", masks="method"),
+    "dreamerv3, vector, Box": case("dreamerv3", "Vector", "Box"),
+    "dreamerv3, codes, MultiDiscrete, mask": case("dreamerv3", "Codes", "Multi", "info"),
     "ppo, vector, Box": case("ppo", "Vector", "Box"),
     "ppo with an LSTM, codes, MultiDiscrete, mask": case("ppo", "Codes", "Multi", "info", **LSTM),
     "ppo with SPR, grid, MultiBinary, mask": case(

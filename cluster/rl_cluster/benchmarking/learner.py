@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import psutil
@@ -26,6 +27,10 @@ def measure(
     training = SyntheticTraining(config, spec, *where)
     notices = [notice for one in training.train() for notice in one.notices]  # this one compiles
     each, updates = seconds_each(training.train, seconds), training.updates
+    phases = {}
+    for phase in training.phases:
+        training.pretrain(phase)
+        phases[phase] = 1e3 * seconds_each(partial(training.pretrain, phase), seconds)
     hardware = training.learner.hardware()
     device = torch.device(hardware["device"])
     peak_bytes, matmul = _peak_bytes(device), _matmul_rate(device, seconds / 10)
@@ -36,6 +41,7 @@ def measure(
         "batch_size": config.agent.batch_size,
         "updates_per_second": updates / each,
         "update_ms": 1e3 * each / updates,
+        "phase_update_ms": phases,
         "update_gflop": flop / updates / 1e9,
         "matmul_gflop_per_second": matmul / 1e9,
         "share_of_matmul": flop / each / matmul,

@@ -79,6 +79,8 @@ def _table(results: dict[str, Any]) -> list[str]:
         lines += [
             f"  {name:<13}{row.format_map(results[part])}" for name, row in _ROWS[part].items()
         ]
+        for phase, each in results[part].get("phase_update_ms", {}).items():
+            lines.append(f"  {f'{phase} phase':<13}{each:,.1f} ms an update")
     for notice in results.get("learner", {}).get("notices", []):
         lines += ["", notice]
     if found := results.get("end_to_end", {}).get("bottleneck"):

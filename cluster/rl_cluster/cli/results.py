@@ -68,15 +68,15 @@ def plot(
         typer.Option(help="Write this .png, .pdf or .svg file. The default is one in the run."),
     ] = None,
     kind: Annotated[
-        Literal["flow", "tsne"] | None,
-        typer.Option(help="Choose what to draw. The default is flow if the run has a flow model."),
+        Literal["flow", "imagination", "tsne"] | None,
+        typer.Option(help="Choose what to draw. The default is the first that the run has."),
     ] = None,
     steps: Annotated[int, options.count("Play N steps to draw from.")] = 1000,
     seed: options.EpisodeSeed = None,
 ) -> Result:
-    """Draw PSRL's flow fields, or a t-SNE of encodings."""
+    """Draw PSRL's flow fields, what a world model imagines, or a t-SNE of encodings."""
     drawn = rl_cluster.plot(directory, out=out, kind=kind, steps=steps, seed=seed)
-    return Result(drawn, [f"Wrote {drawn['file']}"])
+    return Result(drawn, [f"Wrote {drawn[key]}" for key in ("file", "video") if key in drawn])
 
 
 def export(

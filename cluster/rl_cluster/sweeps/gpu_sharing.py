@@ -40,7 +40,10 @@ class Trial:
 
     def memory(self, config: RunConfig, spec: EnvSpec) -> tuple[int, int]:
         """The most bytes that some updates hold at once, and the bytes that were free before."""
-        SyntheticTraining(config, spec, self._device, threads=1).train()
+        training = SyntheticTraining(config, spec, self._device, threads=1)
+        training.train()
+        for phase in training.phases:
+            training.pretrain(phase)
         return torch.cuda.max_memory_reserved(), self._free
 
 

@@ -44,9 +44,8 @@ class Dreamer(GaussianAgent):
         loss, metrics = self.model_loss(windows, filtered)
         loss, logged = self.with_objectives(loss, context)
         features = self.dream(filtered.states.as_starts())
-        actor_loss, critic_loss, returns = self.behaviour_losses(
-            features, windows.terminal.flatten()
-        )
+        actor_loss, returns, weights = self.actor_loss(features, windows.terminal.flatten())
+        critic_loss = self.critic_loss(features[:, :-1].detach(), returns, weights)
 
         # In this order, no gradient passes through a network that has already moved.
         descend(self.actor_optimizer, actor_loss, limit)
@@ -70,8 +69,8 @@ class Dreamer(GaussianAgent):
         return stacked(states).features
 
     @compilable
-    def behaviour_losses(self, features: Tensor, ended: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The actor's scalar (eq. 7), the critic's (eq. 8), and the [N, K − 1] returns (eq. 6).
+    def actor_loss(self, features: Tensor, ended: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The actor's scalar (eq. 7), and the [N, K − 1] returns (eq. 6) and their weights.
 
         Args:
             ended: [N] bool, True where a rollout began after the end of an episode.
@@ -85,5 +84,9 @@ class Dreamer(GaussianAgent):
             trace_decay=config.return_lambda,
         )
         weights = torch.cat([~ended[:, None], discounts[:, :-1].detach()], dim=1).cumprod(dim=1)
-        errors = self.critic(visited.detach()).squeeze(-1) - returns.detach()
-        return -(weights * returns).mean(), (weights * errors.square() / 2).mean(), returns.detach()
+        return -(weights * returns).mean(), returns.detach(), weights
+
+    @compilable
+    def critic_loss(self, features: Tensor, returns: Tensor, weights: Tensor) -> Tensor:
+        """The critic's scalar (eq. 8), in the [N, K − 1] states that have returns."""
+        return (weights * (self.critic(features).squeeze(-1) - returns).square() / 2).mean()

@@ -20,7 +20,7 @@ def plan(
     """The mean plan for each of N states, found from N(0, 1) with no warm start.
 
     Args:
-        returns_of: Maps [N, candidates, K, A] plans, within [−1, 1], to their [N, candidates] returns.
+        returns_of: Maps [N, candidates, K, A] plans in [−1, 1] to [N, candidates] returns.
         shape: (N, K, A), which the result has too.
     """
     mean, std = torch.zeros(shape)[:, None], torch.ones(shape)[:, None]

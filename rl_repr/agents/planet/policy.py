@@ -18,7 +18,7 @@ class PlaNetPolicy(GaussianPolicy):
     why_not_exported = "it plans each action by a random search, which is not one graph"
 
     def seen(self, frames: Tensor, chance: Chance) -> Tensor:
-        """Each pixel keeps its top bits, and is spread evenly over the values that they stand for."""
+        """Each pixel keeps its top bits, and uniform noise takes the place of the others."""
         levels = 2**self.config.bits
         pixels = super().seen(frames // (256 // levels), chance).movedim(2, -1) * 255
         return ((pixels + chance.uniform(pixels)) / levels).movedim(-1, 2)
@@ -37,7 +37,7 @@ class PlaNetPolicy(GaussianPolicy):
         )[:, 0]
 
     def returns(self, start: ModelState, plans: Tensor, chance: Chance) -> Tensor:
-        """The [N, J] predicted returns of [N, J, K, A] plans from [N] states, by one rollout each."""
+        """The [N, J] returns of [N, J, K, A] plans from [N] states, by one rollout each."""
         state = ModelState(*(part.repeat_interleave(plans.shape[1], dim=0) for part in start))
         total, weight = torch.zeros(len(state.h)), torch.ones(len(state.h))
         for actions in plans.flatten(0, 1).unbind(1):

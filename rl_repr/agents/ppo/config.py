@@ -66,7 +66,7 @@ class PPOConfig(OnPolicyConfig):
         return min(self.sequence_length, run.steps_per_round) if self.remembers else 1
 
     def batches(self, run: RunConfig, steps: int) -> int:
-        """The updates in one pass over that many steps. They are equal in size, to within a sequence."""
+        """The updates in a pass over that many steps. Their sizes agree to within a sequence."""
         length = self.sequence_steps(run)
         return -(-(steps // length) // max(self.batch_size // length, 1))
 

@@ -75,17 +75,17 @@ class BitPrior(nn.Module):
     def _unroll(self, features: Tensor, given: Tensor | None) -> tuple[Tensor, Tensor]:
         """[B, bytes, 256] logits, and the [B, bytes] that were `given` or else drawn."""
         inputs, hidden, cell = self.start(features).chunk(3, dim=1)
-        logits, chosen = [], []
+        logits, chosen, drop = [], [], nn.Identity() if given is None else self.dropout
         for place in range(self.bytes):
             hidden, cell = self.cell(inputs, (hidden, cell))
-            logits.append(self.output(self.dropout(hidden)))
+            logits.append(self.output(drop(hidden)))
             chosen.append(LEARNING.choose(logits[-1]) if given is None else given[:, place])
-            inputs = self.dropout(self.embedding(chosen[-1]))
+            inputs = drop(self.embedding(chosen[-1]))
         return torch.stack(logits, dim=1), torch.stack(chosen, dim=1)
 
 
 def noisy_bits(logits: Tensor, *, from_prior: Tensor, progress: Tensor) -> Tensor:
-    """The [B, bits] that the model trains with. Their gradient is that of a tanh.
+    """The [B, bits] that the model trains with. Their own gradient is that of a tanh.
 
     Args:
         progress: From 0 to 1, the chance that a bit is a sign instead of the tanh itself. Half of
@@ -95,5 +95,4 @@ def noisy_bits(logits: Tensor, *, from_prior: Tensor, progress: Tensor) -> Tenso
     signs = soft + (torch.where(soft > 0, 1, -1) - soft).detach()
     signs = torch.where(torch.rand_like(soft) < 0.1, -signs, signs)
     bits = torch.where(torch.rand_like(soft) < progress, signs, soft)
-    replaced = torch.rand_like(soft) < progress / 2
-    return bits + replaced * (from_prior - bits).detach()
+    return torch.where(torch.rand_like(soft) < progress / 2, from_prior, bits)

@@ -93,7 +93,7 @@ class SimPLeConfig(PPOConfig):
         return found
 
     def capacity_per_env(self, run: RunConfig) -> int:
-        return -(-min(run.replay.capacity, max(run.steps, self.cycle_steps)) // run.envs)
+        return -(-min(run.replay.capacity, run.steps) // run.envs)
 
     def capacity_settings(self, run: RunConfig) -> str:
         return "replay.capacity or --steps"
@@ -117,13 +117,25 @@ class SimPLeConfig(PPOConfig):
                 f"agent.cycle_steps ({self.cycle_steps}) must give each environment two of the "
                 f"model's windows. Raise it to {least} or more."
             )
+        if run.steps <= self.cycle_steps:
+            raise ValueError(
+                f"The model first learns after agent.cycle_steps ({self.cycle_steps:,}), so a run "
+                f"of {run.steps:,} steps would be plain PPO. Raise --steps or lower that."
+            )
+        if self.reward_signs and self.reward_clip != 1:
+            raise ValueError(
+                "With agent.reward_signs the model pays ±1, so real rewards must be clipped to "
+                "match. Set agent.reward_clip=1 or agent.reward_signs=false."
+            )
         if run.steps > _MOST_CYCLES * self.cycle_steps:
             raise ValueError(
-                f"A run has at most {_MOST_CYCLES:,} cycles. Raise agent.cycle_steps or lower --steps."
+                f"A run has at most {_MOST_CYCLES:,} cycles. Raise agent.cycle_steps, or lower "
+                "--steps."
             )
         if run.replay.capacity < self.cycle_steps:
             raise ValueError(
-                f"replay.capacity ({run.replay.capacity}) must hold a cycle's {self.cycle_steps} steps."
+                f"replay.capacity ({run.replay.capacity}) must hold one cycle. Raise it to "
+                f"{self.cycle_steps} or more."
             )
 
     def unused_in(self, run: RunConfig) -> dict[str, str]:

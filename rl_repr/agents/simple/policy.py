@@ -4,10 +4,19 @@ from torch import Tensor
 
 from rl_repr.agents.policy import Decision, Exploration
 from rl_repr.agents.ppo.policy import PPOPolicy
+from rl_repr.errors import ConfigError
 from rl_repr.networks.distributions import Categorical, Distribution
 
 
 class SimPLePolicy(PPOPolicy):
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> tuple[Distribution, Tensor]:
+        if mask is not None and self.version is not None:  # a collector gives none that allows all
+            raise ConfigError(
+                f"{self.run.env.id} masks actions, which SimPLe's model cannot foresee. Use the "
+                "dreamerv3 recipe, or set env.masks=false."
+            )
+        return super().forward(features, mask)
+
     def decide(
         self,
         distribution: Distribution,

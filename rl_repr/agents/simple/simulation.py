@@ -31,7 +31,7 @@ def choose_starts(real: Rollout[Tensor], count: int) -> Tensor:
 
 
 def memory_of(model: VideoModel, stacks: Tensor, counted: Tensor) -> Tensor:
-    """The memory of all but the newest of [B, F, C, H, W] bytes. It restarts where not `counted`."""
+    """The memory of all but the newest of [B, F, C, H, W] bytes. It restarts if not `counted`."""
     memory = model.blank_memory(stacks)
     for frames, counts in zip(stacks.unbind(1)[:-1], counted.unbind(1), strict=True):
         memory = model.remember(memory, frames) * counts[:, None, None, None]

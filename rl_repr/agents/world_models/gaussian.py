@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import Annotated, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rl_repr.agents.policy import Decision, Exploration
-from rl_repr.agents.world_models.agent import Filtered, WorldModelAgent, summed
+from rl_repr.agents.world_models.agent import Filtered, WindowSource, WorldModelAgent, summed
 from rl_repr.agents.world_models.config import WorldModelConfig
 from rl_repr.agents.world_models.gaussian_networks import Decoder, build_rssm, perceptron
 from rl_repr.agents.world_models.policy import WorldModelPolicy, chance_of
@@ -18,12 +19,12 @@ from rl_repr.agents.world_models.rssm import ModelState
 from rl_repr.compute.acceleration import compilable
 from rl_repr.compute.mps import to_device
 from rl_repr.compute.optimization import fused_adam
-from rl_repr.config import RunConfig
+from rl_repr.config import Phase, RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.experience import Windows, WindowSpec
 from rl_repr.networks.layers import xavier
 from rl_repr.objectives.combined import Metrics
-from rl_repr.settings import Probability
+from rl_repr.settings import Limit, Probability
 from rl_repr.settings.schedules import Scheduled
 
 _END_WEIGHT = 10
@@ -51,6 +52,9 @@ class GaussianConfig(WorldModelConfig):
         True, description="The model learns where episodes end. If not, they go on for ever."
     )
     discount: Scheduled[Probability] = Field(0.99, description="This is the discount γ.")
+    pretraining_updates: Annotated[int, Limit(10**7)] = Field(
+        100, ge=0, description="This many updates follow the warm-up, before the policy first acts."
+    )
     action_noise: float = Field(
         0.3, ge=0, description="Training adds noise of this deviation to each action."
     )
@@ -58,6 +62,12 @@ class GaussianConfig(WorldModelConfig):
     @property
     def window_spec(self) -> WindowSpec:
         return WindowSpec(self.batch_size, self.sequence_length)
+
+    def phases(self, run: RunConfig) -> list[Phase]:
+        return [Phase("warm-up", run.replay.warmup_steps, self.pretraining_updates)]
+
+    def steady_state(self, run: RunConfig) -> RunConfig:
+        return super().steady_state(run).with_settings("agent", pretraining_updates=0)
 
     def check(self, run: RunConfig) -> None:
         super().check(run)
@@ -136,6 +146,9 @@ class GaussianAgent(WorldModelAgent):
             learning_rate=self.config.learning_rate,
             epsilon=self.config.adam_epsilon,
         )
+
+    def pretrain(self, phase: str, replay: WindowSource, updates: int) -> Iterator[Metrics]:
+        return self.train_round(replay, updates)
 
     @abstractmethod
     def kl_loss(self, divergences: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def build_rssm(
 
 
 class Decoder(nn.Module):
-    """Maps [N] states to [N, C, side, side] images around ½ (Ha and Schmidhuber 2018).
+    """Maps [N] states to [N, C, H, W] images around ½ (Ha and Schmidhuber 2018).
 
     For 64 pixels its kernels are 5, 5, 6 and 6. For other sides they are whichever fit exactly.
     """
@@ -54,15 +54,19 @@ class Decoder(nn.Module):
 
     def __init__(self, features: int, depth: int, shape: tuple[int, ...]) -> None:
         super().__init__()
-        channels, side, kernels = shape[0], shape[1], []
+        (channels, *sides), kernels = shape, []
         for _ in range(3):
-            kernels.append(6 - side % 2)
-            side = (side - kernels[-1]) // 2 + 1
+            kernels.append([6 - side % 2 for side in sides])
+            sides = [
+                (side - kernel) // 2 + 1 for side, kernel in zip(sides, kernels[-1], strict=True)
+            ]
         self.expand = Linear(features, 32 * depth)
-        self.layers = nn.Sequential(nn.ConvTranspose2d(32 * depth, 4 * depth, side))
+        self.layers = nn.Sequential(nn.ConvTranspose2d(32 * depth, 4 * depth, (sides[0], sides[1])))
         widths = pairwise((4 * depth, 2 * depth, depth, channels))
-        for sizes, kernel in zip(widths, reversed(kernels), strict=True):
-            self.layers.extend([nn.ReLU(inplace=True), nn.ConvTranspose2d(*sizes, kernel, 2)])
+        for sizes, (rows, columns) in zip(widths, reversed(kernels), strict=True):
+            self.layers.extend(
+                [nn.ReLU(inplace=True), nn.ConvTranspose2d(*sizes, (rows, columns), 2)]
+            )
         xavier(self).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, state: ModelState) -> Tensor:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-MODEL_BASED = ("SimPLe", "PlaNet", "Dreamer")
+MODEL_BASED = ("SimPLe", "PlaNet", "Dreamer", "DreamerV3")
 ATARI_100K_STEPS = 100_000
 TEMPAL_STEPS = 10_000_000
 DMC_FRAMES = (100_000, 500_000, 1_000_000)
@@ -23,8 +23,9 @@ Figures = dict[str, dict[str, Figure]]
 
 
 def atari100k() -> Figures:
-    """Return PSRL's Table 1, including `human` and `random`, and then SR-SPR's and BBF's means."""
-    return _figures("atari100k", "method", "game") | _figures("atari100k_bbf", "method", "game")
+    """Return PSRL's Table 1, including `human` and `random`, and then later methods' means."""
+    tables = (_figures(f"atari100k{part}", "method", "game") for part in ("", "_bbf", "_dreamerv3"))
+    return {method: figures for table in tables for method, figures in table.items()}
 
 
 def methods_with_runs() -> list[str]:
@@ -48,11 +49,14 @@ def tempal() -> Figures:
 
 
 def dmc(frames: int) -> Figures:
-    """Return PSRL's Table 2 and DrQ-v2's scores at that budget, as far as they have it."""
+    """Return PSRL's Table 2, and DrQ-v2's and DreamerV3's scores, where they have that budget."""
     drqv2 = _figures("dmc_drqv2", "method", "task", steps=str(frames))
     if frames == 1_000_000:  # some of its curves end just short
         drqv2["DrQ-v2"] |= _figures("dmc_drqv2", "method", "task", steps="980000")["DrQ-v2"]
-    return _figures("dmc", "method", "task", steps=str(frames)) | drqv2
+    table, dreamerv3 = (
+        _figures(name, "method", "task", steps=str(frames)) for name in ("dmc", "dmc_dreamerv3")
+    )
+    return table | drqv2 | dreamerv3
 
 
 def psrl_ablation(study: str) -> Figures:

@@ -15,6 +15,7 @@ from rl_repr.analysis.report.spelling import spelt
 from rl_repr.digits import score_text
 
 _PUBLISHED_AS = {"der": "DER", "otrainbow": "OTRainbow", "curl": "CURL", "drq": "DrQ", "spr": "SPR"}
+_PUBLISHED_AS |= {"simple": "SimPLe"}
 # PSRL and SR-SPR build on SPR. For any other method, DER is the benchmark's plain baseline.
 _STAND_INS, _BASELINE = {"psrl": "SPR", "sr-spr": "SPR"}, "DER"
 SOURCE = "BBF's runs are its authors', and the others are from Agarwal et al. 2021."

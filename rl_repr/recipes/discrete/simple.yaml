@@ -1,6 +1,5 @@
 # These are the settings of the authors' code. docs/explanation/simple.md lists our departures.
 about: Simulated Policy Learning (Kaiser et al. 2020)
-steps: 102_400
 steps_per_round: 3200
 log_every: 3200
 env:

@@ -81,6 +81,28 @@ def test_on_policy_weights_are_identical_inline_and_in_processes(train, recipe, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "env", "address"),
+    [
+        ("planet", "Reach", None),
+        ("dreamer", "Reach", None),
+        ("dreamerv3", "Catch", "local"),
+        ("simple", "Catch", None),
+    ],
+)
+def test_world_models_are_identical_inline_and_in_processes(train, recipe, env, address):
+    """Replay wraps, and DreamerV3 writes its states back while later rounds are being stored."""
+    settings = {"lag": 1, "envs_per_group": 1, "replay.capacity": 128}
+    settings |= {} if recipe == "simple" else {"replay.warmup_steps": 96}
+    experiment = {"env": env, "envs": 4, "steps": 290, "settings": settings}
+    inline = train(recipe, **experiment)
+    apart = train(recipe, **experiment, **TWO_OF_EACH, address=address, eval_every=100)
+    assert digest(apart) == digest(inline)
+    assert learning_curve(apart) == learning_curve(inline)
+    assert apart.summary["score"] == inline.summary["score"]
+
+
+@pytest.mark.slow
 def test_tempal_with_lag_and_a_smaller_last_group_is_the_same_anywhere(train):
     settings = {"lag": 2, "steps_per_round": 4, "tempal": {"rollouts": 2, "random_steps": 50}}
     experiment = {"env": "scripted:SlowCatch-v0", "envs": 6, "steps": 500, "settings": settings}

@@ -54,8 +54,9 @@ def test_the_suites_are_the_papers():
 @pytest.mark.parametrize(
     ("table", "runs"),
     [
-        pytest.param("psrl-table1", 7 * 26 * 10, marks=pytest.mark.slow),
-        ("psrl-table2", 7 * 6 * 10),
+        pytest.param("psrl-table1", 8 * 26 * 10, marks=pytest.mark.slow),
+        ("psrl-table2", 9 * 6 * 10),
+        pytest.param("dreamerv3-atari", 26 * 5, marks=pytest.mark.slow),
         ("psrl-table3", 5 * 6 * 10),
         ("psrl-table4", 3 * 6 * 10),
         pytest.param("bbf-table", 2 * 26 * 10, marks=pytest.mark.slow),
