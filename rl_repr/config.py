@@ -4,10 +4,11 @@ No agent or loss is named here. The classes share a file because each refers to 
 """
 
 import builtins
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from operator import not_
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -40,6 +41,8 @@ from rl_repr.settings.sections import (
     ReplayConfig,
     ResetsConfig,
 )
+
+Sampling = Literal["clips", "windows", "rollouts"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class AgentConfig(Settings, ABC):
 
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
     observations: ClassVar[tuple[ObservationKind, ...]] = ("pixels", "grid")
-    sampling: ClassVar[Literal["clips", "windows", "rollouts"]]
+    sampling: ClassVar[Sampling]
     sections: ClassVar[Mapping[str, builtins.type[Settings]]] = {}
 
     kind: str | None = Field(None, description="The recipe sets this to its built-in agent.")
@@ -276,6 +279,12 @@ class RunConfig(Settings):
         return found
 
     @property
+    def interruptions(self) -> list[str]:
+        """The names of the phases that interrupt ordinary training with updates of their own."""
+        later = dropwhile(lambda phase: not phase.trains, self.agent.phases(self))
+        return list(dict.fromkeys(phase.name for phase in later if phase.updates))
+
+    @property
     def warmup_steps(self) -> int:
         """The steps before ordinary training. Rollouts and pretraining need whole rounds."""
         before = takewhile(lambda due: not due[0].trains, self.phases)
@@ -351,12 +360,12 @@ class RunConfig(Settings):
     def check_frame_size(self, layers: Layers, cells: int = 1) -> None:
         """Refuse frames from which those convolutions would not leave `cells` × `cells`."""
         least = next(size for size in range(256) if convolved_shape(size, layers)[1] >= cells)
-        for key in ("frame_size", "frame_width") if self.env.main == "pixels" else ():
-            if (side := getattr(self.env, key) or least) < least:
-                raise ValueError(
-                    f"env.{key} ({side}) is too small for this recipe's convolutions. Raise it to "
-                    f"{least} or more."
-                )
+        least = math.ceil(least / self.env.aspect)
+        if self.env.main == "pixels" and self.env.frame_size < least:
+            raise ValueError(
+                f"env.frame_size ({self.env.frame_size}) is too small for this recipe's "
+                f"convolutions. Raise it to {least} or more."
+            )
 
     @field_validator("env")
     @classmethod
@@ -369,10 +378,12 @@ class RunConfig(Settings):
         observation, objectives = self.env.observation, self.enabled_objectives
         state = observation == "state"
         if observation not in self.agent.observations:
+            fix = "Use a built-in agent" if self.agent.type else "Use another recipe"
+            fix += ", learn from what it renders with env.pixels=true" * self.env.custom
             raise ValueError(
                 f"env.observation={observation} does not suit this recipe's agent, which takes "
-                f"{' or '.join(self.agent.observations)}. Use a built-in agent, or pick other "
-                "entries with env.keys."
+                f"{' or '.join(self.agent.observations)}. {fix}, or pick other entries with "
+                "env.keys."
             )
         self.agent.check(self)
         for name, objective in objectives.items():

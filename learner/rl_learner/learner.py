@@ -51,7 +51,7 @@ class Learner:
     """Holds the agent, and the priority index beside it.
 
     Args:
-        make_replay: Builds the `ShardedReplay` or `Streams` that the agent reads, where it runs.
+        make_replay: Builds what the agent reads, where it runs. `feeds.py` names the kinds.
         threads: None for a number that suits this machine.
         lends: The collectors are in this process, and play only between updates. A CPU then
             publishes the weights themselves, and copies nothing.

@@ -71,7 +71,8 @@ class WindowedStreams(Streams):
         self, spec: WindowSpec, oldest: np.ndarray, newest: np.ndarray
     ) -> list[tuple[int, int]]:
         """Windows that follow each other in a stream, the longest waiting first."""
-        unserved, starts = np.maximum(self._unserved, oldest, out=self._unserved), []
+        unserved = np.maximum(self._unserved, oldest, out=self._unserved)
+        starts: list[tuple[int, int]] = []
         while len(starts) < spec.count and len(ready := np.flatnonzero(unserved <= newest)):
             env = int(ready[unserved[ready].argmin()])
             starts.append((env, int(unserved[env])))

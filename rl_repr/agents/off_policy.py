@@ -4,14 +4,14 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, ClassVar, NamedTuple, Protocol
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from rl_repr.agents.base import Agent
-from rl_repr.config import AgentConfig, Phase, RunConfig
+from rl_repr.config import AgentConfig, Phase, RunConfig, Sampling
 from rl_repr.experience import Clips, ClipSpec
 from rl_repr.objectives.combined import Metrics
 from rl_repr.settings import Limit
@@ -23,7 +23,7 @@ _SHORT_WARMUP = 200
 class OffPolicyConfig(AgentConfig):
     """The settings that every such agent has. Those under `replay` apply to it too."""
 
-    sampling = "clips"
+    sampling: ClassVar[Sampling] = "clips"
 
     updates_per_step: Annotated[float, Limit(1000)] = Field(
         1, gt=0, description="The learner makes this many updates for each step."

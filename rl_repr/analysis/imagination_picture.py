@@ -65,7 +65,8 @@ def _clips(moments: Sequence[Moment]) -> tuple[Windows[Tensor], int]:
     actions = np.array([moment.choice for moment in moments])[rows - 1]
     actions[first] = 0
     frames = np.array([moment.stack[-1] for moment in moments])[rows]
-    clips = Windows(frames, actions, np.zeros(rows.shape, "f"), first, *[first & False] * 2, {})
+    never = np.zeros_like(first)  # and predicting frames needs no rewards
+    clips = Windows(frames, actions, never.astype("f"), first, never, never, {})
     if moments[0].vectors is not None:
         clips = clips._replace(vectors=np.array([one.vectors for one in moments])[rows, -1])
     return clips.map(torch.from_numpy), int(min(_MOST_SEEN, length // 2))

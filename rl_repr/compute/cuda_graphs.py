@@ -89,7 +89,7 @@ def _forbidding_sync() -> Iterator[None]:
 class Recording:
     """A recorded step. Call it with inputs that differ from `inputs` only in tensor contents.
 
-    Recording may run the step several times. The step must return fp32 tensors.
+    Recording may run the step several times. The step must return tensors whose values fp32 holds.
 
     Args:
         inputs: The step's one argument, a nested structure. Each call overwrites its tensors.
@@ -100,7 +100,7 @@ class Recording:
 
         def work() -> None:
             results, self._tree = tree_flatten(step(inputs))
-            self._shapes = [result.shape for result in results]
+            self._kinds = [(result.shape, result.dtype) for result in results]
             self._packed = torch.cat([result.flatten() for result in results])
 
         self._replay = recorder.record(work)
@@ -111,6 +111,8 @@ class Recording:
                 held.copy_(leaf)
         self._replay()
         # The next replay overwrites the results. Packed, they take one kernel to copy.
-        parts = self._packed.clone().split([shape.numel() for shape in self._shapes])
-        results = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+        parts = self._packed.clone().split([shape.numel() for shape, _ in self._kinds])
+        results = [
+            x.view(shape).to(dtype) for x, (shape, dtype) in zip(parts, self._kinds, strict=True)
+        ]
         return tree_unflatten(results, self._tree)

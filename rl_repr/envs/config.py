@@ -67,12 +67,11 @@ class EnvConfig(Settings):
     frame_size: int = Field(
         84, ge=1, le=256, description="Frames are resized to a square with this many pixels a side."
     )
-    frame_width: int | None = Field(
-        None,
-        ge=1,
-        le=256,
-        description="An Atari game's frames are this wide instead, and frame_size is their height.",
-        exclude_if=not_,
+    keep_aspect: bool = Field(
+        None,  # type: ignore[assignment]  # stored only where a recipe or the user sets it
+        validate_default=False,
+        exclude_if=lambda value: value is None,
+        description="An Atari game's frames are narrower than frame_size, as its screen is.",
     )
     frame_stack: int = Field(
         4, ge=1, le=64, description="The number of consecutive frames in one observation."
@@ -146,15 +145,19 @@ class EnvConfig(Settings):
         return self.frame_size + self.margin
 
     @property
+    def aspect(self) -> float:
+        """A frame's width over its height."""
+        return 160 / 210 if self.keep_aspect and self.family == "atari" else 1
+
+    @property
     def stored_sides(self) -> tuple[int, int]:
         """The height and the width of those frames."""
-        width = self.frame_width if self.family == "atari" else None
-        return self.stored_size, (width or self.frame_size) + self.margin
+        return self.stored_size, round(self.frame_size * self.aspect) + self.margin
 
     def unused(self) -> dict[str, str]:
         unused: dict[str, str] = {}
         if self.family != "atari":
-            atari_only = ("sticky_actions", "full_action_space", "fire_on_reset", "frame_width")
+            atari_only = ("sticky_actions", "full_action_space", "fire_on_reset", "keep_aspect")
             unused |= dict.fromkeys(atari_only, f"{self.id} is not an Atari game")
         if self.family == "dmc":
             unused |= dict.fromkeys(("noop_max", "life_loss_terminal"), "DMControl has neither")

@@ -93,9 +93,14 @@ class EncoderConfig(Settings):
         return self.type is None and self.convolutions in CONVOLUTIONS
 
     @property
+    def depth_in_effect(self) -> int | None:
+        """`depth`, if these convolutions use it. Only then is it stored, for a decoder to use."""
+        return None if "depth" in self.unused() else self.depth
+
+    @property
     def layers(self) -> Layers:
         """The convolutions of an `unpadded` network."""
-        depth = self.depth if self.depth and self.convolutions == "world-models" else 32
+        depth = self.depth_in_effect or 32
         return [(width * depth // 32, *rest) for width, *rest in CONVOLUTIONS[self.convolutions]]  # type: ignore[misc]
 
     def unused(self) -> dict[str, str]:

@@ -49,7 +49,7 @@ class Pooled(nn.Sequential):
             self.append(nn.Dropout(dropout))
 
     def forward(self, images: Tensor) -> Tensor:
-        return super().forward(as_channels_last(images))
+        return super().forward(as_channels_last(images))  # type: ignore[no-untyped-call]
 
 
 class Unpooled(nn.Sequential):

@@ -23,6 +23,7 @@ scale:
       replay: {warmup_steps: 2400}
     dreamer: *short-rounds
     dreamerv3:
+      envs_per_group: 4
       steps_per_round: 5
       replay: {warmup_steps: 2080}
     simple:
@@ -90,10 +91,10 @@ cpu:
         imagination_steps: 6
         # A fast actor would saturate on the errors of a model that has hardly begun to learn.
         actor_learning_rate: linear 1e-6 to 3e-4 over 300 updates
-        discount: 0.9
         critic_learning_rate: 1e-3
+        discount: 0.9  # over so few imagined steps, a higher one lets the critic run away
     dreamerv3:
-      steps: 12_000
+      steps: 8000
       envs: 1
       steps_per_round: 4
       env: {frame_size: 32, render_quality: fast}
@@ -130,23 +131,24 @@ cpu:
       steps_per_round: 400
       log_every: 400
       env: {frame_size: 40, frame_stack: 2}
-      atari: {env: {frame_width: null, grayscale: true}}
+      atari: {env: {grayscale: true}, agent: {discount: 0.99}}
       agent:
         cycle_steps: 800
         model_updates: 200
-        simulations: 50
+        simulations: 60
         simulated_envs: 64
-        simulated_steps: 6
+        simulated_steps: 4  # a policy would exploit so small a model in longer rollouts
+        discount: 0.9
         batch_size: 128
         learning_rate: 1e-3
         ratio_clip: 0.2
-        model_batch_size: 8
+        model_batch_size: 12
         model_targets: 2
         model_width: 16
         model_levels: 2
         model_bits: 16
         model_dropout: false
-        model_learning_rate: 0.02
+        model_learning_rate: 0.01
         model_warmup_updates: 20
         annealing_updates: 1000
       eval: {episodes: 20}
@@ -234,7 +236,6 @@ smoke:
     simple:
       steps_per_round: 8
       env: {frame_size: 24}
-      atari: {env: {frame_width: null}}
       agent:
         batch_size: 32
         cycle_steps: 128

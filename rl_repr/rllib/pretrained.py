@@ -16,6 +16,7 @@ _SHAPES = {
         "encoder.convolutions",
         "encoder.whole_image",
         "encoder.impala_width",
+        "encoder.depth",
         "encoder.zero_centred",
         "encoder.type",
     ),

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import rl_cluster
 from conftest import read_metrics
 
 
@@ -83,6 +84,43 @@ def test_drqv2_learns_the_continuous_toy_task(train, recipe, seed):
 @pytest.mark.parametrize("recipe", ["spr", "curl", "drq"])
 def test_the_baselines_learn_the_continuous_toy_task(train, recipe):
     assert reach_score(train, recipe) >= 15
+
+
+TINY_FRAMES = {"env.frame_size": 16}
+# The steps and settings of each run, and the score that it must pass.
+WORLD_MODELS = {
+    ("planet", "Reach"): (1600, {}, 15),
+    ("dreamer", "Reach"): (1800, {}, 15),
+    ("dreamerv3", "Reach"): (2400, TINY_FRAMES, 15),
+    ("dreamerv3", "Catch"): (4400, TINY_FRAMES, 9),
+    ("dreamerv3", "Recall"): (4400, TINY_FRAMES, 9),
+    ("simple", "Catch"): (4000, {"env.frame_size": 15}, 9),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "seed"), on_three_seeds(*WORLD_MODELS, in_ci=[("dreamer", "Reach")]), ids=str
+)
+def test_world_models_learn_the_toy_tasks_and_predict_their_frames(train, case, seed):
+    (recipe, env), (steps, settings, least) = case, WORLD_MODELS[case]
+    experiment = {"preset": "cpu", "steps": steps, "seed": seed, "eval_episodes": 30}
+    run = train(recipe, env=env, **experiment, settings=settings)
+    errors = rl_cluster.plot(run.directory, steps=400)["errors"]
+    model, repeat = (sum(errors[name][:4]) for name in ("model", "repeat"))
+    print(f"{case}, seed {seed}: {run.summary['score']['mean']}, errors {model} and {repeat}")
+    assert run.summary["score"]["mean"] >= least
+    assert model < repeat or env == "Reach"  # where a good policy soon stands still
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_simple_does_not_learn_catch_from_the_real_steps_alone(train):
+    steps, settings, _ = WORLD_MODELS["simple", "Catch"]
+    settings = settings | {"agent.model_updates": 1, "agent.simulations": 1}
+    run = train("simple", preset="cpu", steps=steps, eval_episodes=30, settings=settings)
+    print(f"simple, with next to no simulation: {run.summary['score']['mean']}")
+    assert run.summary["score"]["mean"] < 5
 
 
 def recall_score(train, recipe, **arguments):

@@ -12,10 +12,14 @@ import rl_cluster
 import rl_repr
 from conftest import read_metrics
 from pairings import Pairing
+from rl_learner.fast_path import FastPath
+from rl_repr.agents.registry import build_agent
 from rl_repr.errors import ConfigError
 from rl_repr.experience import WindowSpec
 from rl_repr.objectives.registry import BUILT_IN
+from rl_repr.recipes import schema
 from rl_repr.recipes.resolution import resolve
+from tape import Tape
 
 HERE = {"inline": True, "threads": 1, "quiet": True}
 EVERYTHING = {f"objectives.{name}": {} for name in BUILT_IN} | {"encoder.fusion": "late"}
@@ -104,7 +108,7 @@ def test_plot_draws_and_films_what_the_model_imagines(train, cli, recipe, env):
 
 
 def test_plot_says_why_an_agent_imagines_nothing(train):
-    with pytest.raises(ConfigError, match="no imagination to draw.*learns no world model"):
+    with pytest.raises(ConfigError, match=r"no imagination to draw.*learns no world model"):
         rl_cluster.plot(train(steps=8).directory, kind="imagination")
 
 
@@ -141,6 +145,25 @@ def test_simple_stopped_amid_a_phase_trains_its_model_on_unchanged(train):
     assert slices == [100, 120, 121]
 
 
+@pytest.mark.parametrize(
+    ("recipe", "convolutions"), [("dreamer", "nature"), ("dreamerv3", "impala")]
+)
+def test_under_other_convolutions_the_stored_settings_build_the_same_decoder(recipe, convolutions):
+    run = Pairing(recipe, {"encoder.convolutions": convolutions})
+    stored = schema.validate(schema.as_tree(run.config) | {"objectives": {}})
+    again = build_agent(stored, run.agent.spec, run.agent.device)
+    assert str(again.decoder) == str(run.agent.decoder)
+
+
+def test_simulating_leaves_the_models_update_recorded():
+    run = Pairing("simple")
+    path = FastPath(run.agent, recorder=Tape())
+    for _ in range(2):
+        run.agent.update_model(run.windows(run.config.agent.window_spec(run.config)))
+        run.agent.simulate(run.rollout())
+    assert (path.take_notices(), str(path)) == ((), "CUDA graphs")
+
+
 def test_simple_refuses_masks_that_its_model_cannot_foresee(train):
     with pytest.raises(ConfigError, match="masks actions, which SimPLe's model cannot foresee"):
         train("simple", env="spaces:Sampled-v0", settings={"env.kwargs.masks": "info"})
@@ -160,7 +183,8 @@ def test_simple_refuses_masks_that_its_model_cannot_foresee(train):
         ("simple", "Catch", {"steps": 6400}, "would be plain PPO"),
         ("simple", "Catch", {"agent.cycle_steps": 1000}, "multiple of one round"),
         ("simple", "Pong", {"agent.reward_clip": None}, "must be clipped"),
-        ("simple", "Pong", {"env.frame_width": 8}, r"env.frame_width \(8\) is too small"),
+        ("simple", "Pong", {"env.frame_size": 16}, "Raise it to 18"),
+        ("planet", "Pendulum-v1", {}, "env.pixels=true"),
     ],
 )
 def test_settings_that_cannot_work_are_refused_with_the_cause(recipe, env, settings, cause):

@@ -126,7 +126,7 @@ def test_every_spelling_means_one_task(name):
         ("drq --env cartpole-swinup", "nearest is 'cartpole-swingup'"),
         (
             "der --env cartpole-swingup",
-            "continuous actions, .* Use one of curl, drq, drqv2, ppo, psrl",
+            "continuous actions, .* Use one of curl, dreamer, dreamerv3, drq, drqv2, planet",
         ),
         ("rad --env Pong", "discrete actions, .* Use one of bbf, bbf-psrl, curl, der"),
         ("drq --env cartpole-swingup env.camera=5", "cameras 0 to 1"),

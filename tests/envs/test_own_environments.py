@@ -165,7 +165,11 @@ def test_minus_one_and_one_reach_any_bounds_of_any_shape(monkeypatch):
     [
         ("drq", gym.spaces.Box(0, np.inf, (2,)), "Give the Box finite bounds"),
         ("drq", gym.spaces.Box(0, 5, (2,), int), "a Box of floats"),
-        ("der", gym.spaces.MultiBinary(2), "has multi-discrete actions.* Use one of ppo, tempal"),
+        (
+            "der",
+            gym.spaces.MultiBinary(2),
+            "has multi-discrete actions.* Use one of dreamerv3, ppo, tempal",
+        ),
         ("der", gym.spaces.Box(0, 1, (2,)), "has continuous actions"),
         ("rad", gym.spaces.Discrete(2), "has discrete actions"),
     ],

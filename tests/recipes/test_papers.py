@@ -298,7 +298,7 @@ SIMPLE = {
     "recipe": "simple",
     "env.id": "Pong",
     "env.frame_size": 105,
-    "env.frame_width": 80,
+    "env.keep_aspect": True,
     "env.grayscale": False,
     "env.noop_max": 8,
     "env.life_loss_terminal": False,

@@ -18,7 +18,7 @@ from rl_repr.compute.machine import usable_cores
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec, names
 from rl_repr.errors import ConfigError
-from rl_repr.recipes.resolution import resolve
+from rl_repr.recipes.resolution import departures, resolve
 from rl_repr.recipes.shorthand import spelt_out
 
 _MOST_SECONDS, _NO_BUDGET = 3600, 2**62
@@ -59,6 +59,9 @@ def bench(
         config = resolve(recipe, preset=preset, settings=usual | spelt_out(settings or {}) | flags)
     except ModuleNotFoundError as error:
         raise ConfigError(f"{error.name} is not installed. {_WITHOUT_AN_EMULATOR}") from error
+    if "replay.capacity" not in departures(config):  # a recipe's may be more than a run can fill
+        filled = max(config.capacity_per_env * config.envs, config.round_size)
+        config = config.with_settings("replay", capacity=min(config.replay.capacity, filled))
     config = config.model_copy(update={"steps": _NO_BUDGET})  # so that replay fills its capacity
     where = Placement.from_flags(**placement)
     skipped = _unavailable_parts(config, where)
@@ -93,6 +96,8 @@ def _unavailable_parts(config: RunConfig, placement: Placement) -> dict[str, str
         return dict.fromkeys(PARTS[2:], f"needs {emulator}, which is not installed")
     if placement.address and find_spec("ray") is None:
         return {"end-to-end": "needs Ray, which is not installed, for --address"}
+    if phases := config.interruptions:
+        return {"end-to-end": f"would leave out the {' and '.join(phases)} phases of this recipe"}
     return {}
 
 

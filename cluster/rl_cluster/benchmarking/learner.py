@@ -28,7 +28,7 @@ def measure(
     notices = [notice for one in training.train() for notice in one.notices]  # this one compiles
     each, updates = seconds_each(training.train, seconds), training.updates
     phases = {}
-    for phase in training.phases:
+    for phase in config.interruptions:
         training.pretrain(phase)
         phases[phase] = 1e3 * seconds_each(partial(training.pretrain, phase), seconds)
     hardware = training.learner.hardware()

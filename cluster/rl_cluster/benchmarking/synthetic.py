@@ -2,7 +2,6 @@
 
 from concurrent.futures import Future
 from dataclasses import replace
-from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -58,18 +57,12 @@ class SyntheticReplay:
 
 
 class SyntheticTraining:
-    """Each call of `train` makes `updates` updates, among which are all the agent's kinds.
-
-    Attributes:
-        phases: The names of those that interrupt training with updates of their own.
-    """
+    """Each call of `train` makes `updates` updates, among which are all the agent's kinds."""
 
     def __init__(
         self, config: RunConfig, spec: EnvSpec, device: Device, threads: int | None
     ) -> None:
         capacity = max(_STORED_STEPS, config.round_size, 2 * config.envs * config.clip_spec.steps)
-        later = dropwhile(lambda phase: not phase.trains, config.agent.phases(config))
-        self.phases = list(dict.fromkeys(phase.name for phase in later if phase.updates))
         config = config.agent.steady_state(config)
         config = config.with_settings("replay", capacity=capacity, warmup_steps=1)
         self._in_a_round = max(config.updates_by(config.warmup_steps + config.round_size), 1)

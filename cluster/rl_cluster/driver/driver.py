@@ -181,8 +181,7 @@ class Driver:
                     trained = loop.call("pretrain", one).result()
                     self._show_notices(trained)
                     self._recorder.add_slice(one, trained)
-                    loss = self._recorder.directory.metrics.latest.get("pretraining/loss")
-                    bar.show(one.done, "" if loss is None else f"loss {loss:.2f}")
+                    bar.show(one.done, _loss_note(trained))
                     self._poll()
                     self._save_stop_or_evaluate(pretraining=True)
             training_bar.forget_rate()
@@ -242,3 +241,10 @@ class Driver:
     def _save(self) -> None:
         state, arrays = self._evaluations.state()
         self._checkpoints.save(state | self._provenance.state(), arrays)
+
+
+def _loss_note(trained: Trained) -> str:
+    name = next(
+        (x for x in ("pretraining/loss", "pretraining/loss/total") if x in trained.sums), ""
+    )
+    return name and f"loss {trained.sums[name] / trained.counts[name]:.2f}"

@@ -89,7 +89,7 @@ def _kept(config: RunConfig, steps: int) -> Any:
 def _pieces(
     workers: Workers, config: RunConfig, steps: int
 ) -> Iterator[tuple[str, Worker, int, range]]:
-    size = _PIECE_BYTES // workers.spec.frame_bytes
+    size = _PIECE_BYTES // (workers.spec.frame_bytes + config.agent.extra_bytes())
     lengths, kept = config.stream_lengths(steps), _kept(config, steps)
     for env_ids, shard in workers.shards.items():
         for env_id in env_ids:

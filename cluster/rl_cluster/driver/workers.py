@@ -141,9 +141,9 @@ class Workers:
         config, spec, spawn = self._config, self.spec, self._runtime.spawn
         layout = {"frame_shape": spec.stored_shape, "frame_dtype": spec.frame_dtype}
         layout |= {"ring": config.ring_per_env, "clip": config.clip_spec}
-        # On Ray, shards of their own gather batches during updates. Rollouts would only be copied.
+        # On Ray, shards of their own gather clips during updates. Nothing else is fetched ahead.
         on_ray = self._plan.placement.address is not None
-        beside = self._together or not on_ray or config.agent.sampling == "rollouts"
+        beside = self._together or not on_ray or config.agent.sampling != "clips"
         self.shards = {
             env_ids: spawn(f"shard {index}", Shard, env_ids, beside_learner=beside, **layout)
             for index, env_ids in enumerate(self._plan.shard_envs)

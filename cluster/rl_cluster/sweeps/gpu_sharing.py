@@ -42,7 +42,7 @@ class Trial:
         """The most bytes that some updates hold at once, and the bytes that were free before."""
         training = SyntheticTraining(config, spec, self._device, threads=1)
         training.train()
-        for phase in training.phases:
+        for phase in config.interruptions:
             training.pretrain(phase)
         return torch.cuda.max_memory_reserved(), self._free
 

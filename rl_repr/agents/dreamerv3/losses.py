@@ -48,5 +48,11 @@ class ReturnRange(nn.Module):
     @torch.no_grad()
     def forward(self, returns: Tensor) -> Tensor:
         """Take in returns, and give the [1] divisor of advantages. It never enlarges them."""
-        self.span.lerp_(returns.quantile(0.95) - returns.quantile(0.05), 0.01)
+        ordered = returns.flatten().sort().values
+        self.span.lerp_(_quantile(ordered, 0.95) - _quantile(ordered, 0.05), 0.01)
         return self.span.clamp(min=1)
+
+
+def _quantile(ordered: Tensor, share: float) -> Tensor:
+    below, beyond = divmod(share * (len(ordered) - 1), 1)
+    return ordered[int(below)].lerp(ordered[int(below) + (beyond > 0)], beyond)

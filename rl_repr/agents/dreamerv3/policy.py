@@ -23,7 +23,7 @@ class DreamerV3Policy(WorldModelPolicy):
     def __init__(self, run: RunConfig, spec: EnvSpec) -> None:
         super().__init__(run, spec)
         sizes, self.normalizer = self.config.sizes, None
-        self.sizes = sizes = sizes._replace(depth=run.encoder.depth or sizes.depth)
+        self.sizes = sizes = sizes._replace(depth=run.encoder.depth_in_effect or sizes.depth)
         hidden, embedding = sizes.hidden_size, 0
         if run.env.main != "state":
             self.encoder = run.with_settings("encoder", depth=sizes.depth).build_encoder(spec)

@@ -1,11 +1,12 @@
 """PPO's settings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from rl_repr.agents.on_policy import OnPolicyConfig
 from rl_repr.config import RunConfig
+from rl_repr.envs.base import ActionKind
 from rl_repr.envs.config import ALL_OBSERVATIONS
 from rl_repr.settings import Limit, Probability
 from rl_repr.settings.schedules import Scheduled
@@ -14,7 +15,7 @@ from rl_repr.settings.schedules import Scheduled
 class PPOConfig(OnPolicyConfig):
     """The defaults are those of the PPO in TempAl's code."""
 
-    actions = ("discrete", "multi-discrete", "continuous")
+    actions: ClassVar[tuple[ActionKind, ...]] = ("discrete", "multi-discrete", "continuous")
     observations = ALL_OBSERVATIONS
 
     epochs: Annotated[int, Limit(1000)] = Field(

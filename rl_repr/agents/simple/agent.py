@@ -55,7 +55,6 @@ class SimPLe(PPO):
 
     def pretrain(self, phase: str, replay: Rollouts, updates: int) -> Iterator[Metrics]:
         if phase == MODEL:
-            self.model.train()
             for _ in range(updates):
                 yield self.update_model(replay.windows(self.config.window_spec(self.run)))
             return
@@ -125,7 +124,9 @@ class SimPLe(PPO):
             return distribution, values * self.policy.scale.unit
 
         sizes = {"envs": self.config.simulated_envs, "steps": self.config.simulated_steps}
-        return simulate(self.model.eval(), real, **sizes, judge=judge, step=self.imagine)
+        rollout = simulate(self.model.eval(), real, **sizes, judge=judge, step=self.imagine)
+        self.model.train()  # as it was when its update was recorded
+        return rollout
 
     def imagine(self, memory: Tensor, frames: Tensor, actions: Tensor) -> Outcome:
         """One step. The bits and the end are sampled, and each pixel takes its likeliest value."""
@@ -136,8 +137,9 @@ class SimPLe(PPO):
         return Outcome(predicted.frames(), rewards, ends)
 
     def predict_frames(self, seen: Windows[Tensor], actions: Tensor) -> Tensor:
+        self.model.eval()
         context = seen.map(lambda column: column[:, -self.run.env.frame_stack :])
-        memory = memory_of(self.model.eval(), context.frames, ~context.first[:, 1:])
+        memory = memory_of(self.model, context.frames, ~context.first[:, 1:])
         frames = [context.frames[:, -1]]
         for action in actions.unbind(1):
             frames.append(self.imagine(memory, frames[-1], action).frames)

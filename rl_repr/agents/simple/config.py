@@ -86,7 +86,7 @@ class SimPLeConfig(PPOConfig):
     def phases(self, run: RunConfig) -> list[Phase]:
         """No cycle follows the last step, which leaves PPO on the real steps to end the run."""
         found = []
-        for cycle in range(1, -(-run.steps // self.cycle_steps)):
+        for cycle in range(1, min(-(-run.steps // self.cycle_steps), _MOST_CYCLES)):
             model, policy = (_LONGER[name].get(cycle, 1) for name in (MODEL, POLICY))
             found.append(Phase(MODEL, self.cycle_steps, model * self.model_updates, trains=True))
             found.append(Phase(POLICY, 0, policy * self.simulations, updates_per_slice=20))
@@ -97,9 +97,6 @@ class SimPLeConfig(PPOConfig):
 
     def capacity_settings(self, run: RunConfig) -> str:
         return "replay.capacity or --steps"
-
-    def steady_state(self, run: RunConfig) -> RunConfig:
-        return run.with_settings("agent", model_updates=1, simulations=1)
 
     def check(self, run: RunConfig) -> None:
         super().check(run)

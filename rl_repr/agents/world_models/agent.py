@@ -115,8 +115,8 @@ class WorldModelAgent(Agent):
     def squared_error(self, filtered: Filtered) -> Tensor:
         """The reconstruction's squared error, summed over each frame and averaged over frames."""
         frames = self.decode(filtered.states), filtered.frames
-        flat = (x.movedim(2, -1).flatten() for x in frames)  # in the order of their memory
-        return F.mse_loss(*flat, reduction="sum") / filtered.frames.shape[:2].numel()
+        decoded, seen = (x.movedim(2, -1).flatten() for x in frames)  # in the order of their memory
+        return F.mse_loss(decoded, seen, reduction="sum") / filtered.frames.shape[:2].numel()
 
     def scaled(self, rewards: Tensor) -> Tensor:
         """Rewards in the unit that is learnt, which first follows them."""

@@ -71,6 +71,8 @@ class GaussianConfig(WorldModelConfig):
 
     def check(self, run: RunConfig) -> None:
         super().check(run)
+        if run.encoder.unpadded:  # which may need larger frames still
+            run.check_frame_size(run.encoder.layers)
         if run.env.frame_size < Decoder.LEAST_SIDE:
             raise ValueError(
                 f"env.frame_size ({run.env.frame_size}) is too small for this recipe's decoder. "
@@ -137,7 +139,7 @@ class GaussianAgent(WorldModelAgent):
     def __init__(self, run: RunConfig, spec: EnvSpec, device: torch.device) -> None:
         super().__init__(run, spec, device)
         policy, shape = self.policy, run.augmentation.seen_shape(spec.frame_shape)
-        decoder = Decoder(policy.rssm.feature_size, run.encoder.depth or 32, shape)
+        decoder = Decoder(policy.rssm.feature_size, run.encoder.depth_in_effect or 32, shape)
         self.decoder = to_device(decoder, device)
         parts = policy.encoder, policy.rssm, policy.reward_head, policy.continue_head, self.decoder
         model = nn.ModuleList(part for part in parts if part is not None)

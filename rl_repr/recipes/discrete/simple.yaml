@@ -19,5 +19,5 @@ replay:
 eval:
   episodes: 32
 atari:
-  env: {frame_size: 105, frame_width: 80, grayscale: false, noop_max: 8}
+  env: {frame_size: 105, keep_aspect: true, grayscale: false, noop_max: 8}
   agent: {reward_signs: true, predicts_ends: false}

@@ -53,6 +53,25 @@ def test_every_part_is_measured_at_the_recipes_ratio(cli, recipe, env, updates_p
     assert list(Path().iterdir()) == []
 
 
+def test_world_models_are_timed_with_their_windows_and_phases(cli):
+    done = cli("bench", "simple", "--env", "Catch", "--inline", *QUICK)
+    for text in ("model phase", "policy phase", "the end-to-end part would leave out"):
+        assert text in done.stdout
+    parts = "--part", "replay", "--part", "learner"
+    results = json.loads(
+        cli("bench", "dreamerv3", "--env", "Catch", *parts, "--json", *QUICK).stdout
+    )
+    assert results["replay"]["batch_bytes"] > 4 * 9 * 32 * 32
+    assert results["learner"]["update_gflop"] > 0
+
+
+def test_replay_is_no_larger_than_the_recipes_budget_fills():
+    results = rl_cluster.bench(
+        "dreamer", env="Reach", parts=["replay"], seconds=0.01, settings={"steps": 3000}
+    )
+    assert results["replay"]["capacity"] == 3000
+
+
 @pytest.mark.slow
 def test_the_table_of_a_bench():
     done = run_command("bench", "ppo", "--env", "Catch", "--collectors", 2, *QUICK)
