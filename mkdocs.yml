@@ -73,6 +73,8 @@ nav:
       - explanation/bbf.md
       - explanation/sac.md
       - explanation/drqv2.md
+      - explanation/world-models.md
+      - explanation/simple.md
       - explanation/stable-baselines3.md
       - explanation/objectives.md
       - explanation/rewards.md

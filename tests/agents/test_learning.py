@@ -91,7 +91,7 @@ TINY_FRAMES = {"env.frame_size": 16}
 WORLD_MODELS = {
     ("planet", "Reach"): (1600, {}, 15),
     ("dreamer", "Reach"): (1800, {}, 15),
-    ("dreamerv3", "Reach"): (2400, TINY_FRAMES, 15),
+    ("dreamerv3", "Reach"): (3600, TINY_FRAMES, 15),
     ("dreamerv3", "Catch"): (4400, TINY_FRAMES, 9),
     ("dreamerv3", "Recall"): (4400, TINY_FRAMES, 9),
     ("simple", "Catch"): (4000, {"env.frame_size": 15}, 9),
