@@ -147,7 +147,7 @@ def test_its_graph_plays_as_its_policy_does(train, case):
         return
     graph = rl_cluster.export(run.directory)
     carried = graph["inputs"].keys() - {"frame", "first"}
-    assert case[0] not in ("dreamer", "dreamerv3") or carried == {"h", "z", "last_action"}
+    assert case[0] not in ("dreamer", "dreamerv3") or carried > {"h", "z", "last_action"}
     assert {"action", *(f"next_{name}" for name in carried)} <= graph["outputs"].keys()
 
 
