@@ -22,10 +22,11 @@ test: $(INTEGRATED)
 	$(PYTEST) -m "not slow and not cluster" $(ON_TWO_CORES)
 
 test-slow: $(INTEGRATED)
-	scripts/install-test-programs ip pdflatex prometheus redis-server
+	VENV=$(VENV) scripts/install-test-programs ip minio pdflatex prometheus redis-server
 	$(PYTEST) -m "slow and not long and not cluster" $(ON_TWO_CORES)
 
 test-long: $(INTEGRATED)
+	VENV=$(VENV) scripts/install-test-programs ip minio sbatch
 	$(PYTEST) -m long --numprocesses 2
 
 # Needs root, to make its machines.

@@ -46,11 +46,11 @@ class Collector(StandIn):
         # Shared frames would be sent only once.
         self._chunks = [replace(chunk, env_id=i, frames=chunk.frames.copy()) for i in self._envs]
 
-    def collect(self, weights: Weights, steps: int) -> tuple[list[Chunk], Collected]:
+    def collect(self, weights: Weights, steps: int, *_: Any) -> tuple[list[Chunk], Collected, dict]:
         length = self._config.steps_per_round
         first = steps // self._config.envs - length
         chunks = [replace(one, first_step=first, version=weights.version) for one in self._chunks]
-        return chunks, Collected(weights.version, length * len(chunks), [])
+        return chunks, Collected(weights.version, length * len(chunks), []), {}
 
 
 class Learner(StandIn):

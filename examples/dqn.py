@@ -33,6 +33,7 @@ class DQNConfig(OffPolicyConfig):
     """Its settings, and what it declares: discrete actions, and clips of `n_step` steps."""
 
     actions = ("discrete",)
+    splits_batches = True  # its loss is a mean over samples, so --learners can share it out
 
     learning_rate: Scheduled[float] = Field(5e-4, gt=0)
     discount: Scheduled[float] = Field(0.99, ge=0, le=1)

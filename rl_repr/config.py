@@ -74,12 +74,15 @@ class AgentConfig(Settings, ABC):
         observations: The values of `env.observation` that it accepts.
         sampling: Whether it draws clips or long windows from all of replay, or reads rollouts.
         sections: Groups of settings that it adds at the top of a recipe. Null switches one off.
+        splits_batches: Several learners can share its updates, through `compute.shares`. This is
+            asked only of an agent that is not built in.
     """
 
     actions: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
     observations: ClassVar[tuple[ObservationKind, ...]] = ("pixels", "grid")
     sampling: ClassVar[Sampling]
     sections: ClassVar[Mapping[str, builtins.type[Settings]]] = {}
+    splits_batches: ClassVar[bool] = False
 
     kind: str | None = Field(None, description="The recipe sets this to its built-in agent.")
     type: str | None = Field(None, description="This names your own agent, as module:Class.")

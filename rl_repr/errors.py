@@ -26,3 +26,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
         return likeness(word, choice) + likeness(word.split(".")[-1], choice.split(".")[-1])
 
     return max(choices, key=score)
+
+
+class StoreError(RuntimeError):
+    """An object store cannot be read or written at the moment."""

@@ -69,6 +69,18 @@ class Chunk:
     ages: np.ndarray
     extras: dict[str, np.ndarray] = field(default_factory=dict)
 
+    def since(self, step: int) -> "Chunk":
+        """Without any steps before that one of its environment's."""
+        cut = max(step - self.first_step, 0)
+        columns = {name: x[cut:] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(
+            self,
+            **columns,  # type: ignore[arg-type]
+            first_step=self.first_step + cut,
+            openings={index - cut: x for index, x in self.openings.items() if index >= cut},
+            extras={name: values[cut:] for name, values in self.extras.items()},
+        )
+
 
 @dataclass(frozen=True)
 class ClipSpec:
@@ -246,6 +258,17 @@ class Weights:
     version: int
     arrays: dict[str, np.ndarray]
     lent: bool = False
+
+
+def under(folder: object, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The same arrays, named `FOLDER/NAME`, so that several mappings can share one flat file."""
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def within(arrays: Mapping[str, Array], folder: object) -> dict[str, Array]:
+    """Undo `under`."""
+    prefix = f"{folder}/"
+    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
 
 def sha256(arrays: Mapping[str, np.ndarray]) -> str:

@@ -10,11 +10,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rl_repr.errors import ConfigError
+from rl_repr.remote import local_path
 
 
 def output_file(out: str | Path, default_name: str) -> Path:
     """The file that an `--out` means, whether it names a file or a folder."""
-    path = Path(out).expanduser()
+    path = local_path(out)
     return path / default_name if path.is_dir() or not path.suffix else path
 
 
@@ -41,6 +42,14 @@ def write_whole(file: Path, data: bytes, *, durable: bool = False, mode: int | N
     if mode is not None:
         draft.chmod(mode)
     despite_readers(draft.replace, file)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give a file a second name. Mounted buckets and some network disks have no hard links."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        write_whole(target, source.read_bytes(), durable=True)
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """Compiled losses and recorded steps, used only once they have agreed with the eager ones."""
 
 import re
-import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from functools import cache, wraps
 from typing import Any
 
@@ -16,7 +14,7 @@ from rl_learner.snapshots import AgentSnapshot, AttributeSnapshot
 from rl_repr.agents import Agent
 from rl_repr.compute.acceleration import marked
 from rl_repr.compute.cuda_graphs import CudaRecorder, Recorder, Recording
-from rl_repr.compute.progress import report_progress
+from rl_repr.compute.progress import reporting_progress
 from rl_repr.config import RunConfig
 
 Method = Callable[..., Any]
@@ -37,9 +35,16 @@ def compiled(loss: Method, backend: str | Method = "inductor") -> Method:
     return torch.compile(loss, fullgraph=True, dynamic=False, backend=backend, options=options)
 
 
-def accelerate(agent: Agent, config: RunConfig, precision: str) -> "FastPath":
+def accelerate(
+    agent: Agent, config: RunConfig, precision: str, *, alone: bool = True
+) -> "FastPath":
     """Set up the fast path that the settings ask for on the agent's device."""
     wanted, recorder = config.learner.records_on(agent.device), None
+    if not alone:  # each learner's guard would decide for itself, and the others would hang
+        path = FastPath(agent)
+        if wanted or config.learner.compiles_on(agent.device):
+            path.notify("Several learners make their updates eagerly, without compiling or graphs.")
+        return path
     if wanted and not config.users_classes:
         recorder = CudaRecorder(agent.optimizers().values(), agent.generators().values())
     compiler = compiled if config.learner.compiles_on(agent.device) else None
@@ -152,7 +157,8 @@ class FastPath:
             )
         start, self._checking = AgentSnapshot(self._agent), True
         try:
-            with _reporting_progress():
+            # Compiling can take minutes, and would look like a hang.
+            with reporting_progress(_MOST_SECONDS_FOR_A_CHECK):
                 guard = Guard(self._agent, eager, inputs, self._precision)
                 if self._recorder and (changed := guard.python_state()):
                     self._stop_recording(changed)
@@ -210,21 +216,3 @@ def _layout(inputs: Any) -> Hashable:
 
     leaves, tree = tree_flatten(inputs)
     return tree, *map(of, leaves)
-
-
-@contextmanager
-def _reporting_progress() -> Iterator[None]:
-    """Keep reporting progress, since compiling can take minutes and would look like a hang."""
-    over = threading.Event()
-
-    def keep_reporting() -> None:
-        for _ in range(_MOST_SECONDS_FOR_A_CHECK):
-            report_progress()
-            if over.wait(1):
-                return
-
-    threading.Thread(target=keep_reporting, daemon=True).start()
-    try:
-        yield
-    finally:
-        over.set()

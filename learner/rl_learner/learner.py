@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,21 +15,23 @@ from rl_learner import agent_state
 from rl_learner.fast_path import accelerate
 from rl_learner.feeds import FEEDS, Feed
 from rl_learner.resets import reset
+from rl_learner.team import Meeting, RelayedReplay, Team
 from rl_learner.transfers import transfers_to
 from rl_repr.agents.registry import build_agent
+from rl_repr.compute import shares
 from rl_repr.compute.choices import Device
 from rl_repr.compute.devices import pick_device
 from rl_repr.compute.hardware import default_threads, gpu_kernels, use_tf32, use_threads
 from rl_repr.compute.machine import keep_freed_memory
 from rl_repr.compute.optimization import drop_faded_moments
-from rl_repr.compute.progress import report_progress
+from rl_repr.compute.progress import report_progress, reporting_progress
 from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.compute.spinning import spin_only_when_quiet
 from rl_repr.compute.weights import snapshot, views
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError, Diverged
-from rl_repr.experience import Weights, sha256
+from rl_repr.experience import Weights, sha256, under, within
 from rl_repr.objectives.combined import Metrics
 from rl_repr.runs.migration import with_a_new_flow
 
@@ -55,6 +58,7 @@ class Learner:
         threads: None for a number that suits this machine.
         lends: The collectors are in this process, and play only between updates. A CPU then
             publishes the weights themselves, and copies nothing.
+        team: With several learners, this one's place among them. Only the first has replay.
     """
 
     def __init__(
@@ -66,8 +70,9 @@ class Learner:
         device: Device = "auto",
         threads: int | None = None,
         lends: bool = False,
+        team: Team | None = None,
     ) -> None:
-        self._threads = threads or default_threads()
+        self._threads, self._team = threads or default_threads(), team
         self._device = pick_device(device)
         use_threads(self._threads)
         keep_freed_memory()
@@ -79,8 +84,11 @@ class Learner:
         self._note_frozen()
         tf32 = use_tf32(config.precision, self._device)
         self._precision = "bf16" if agent.bf16 else "tf32" if tf32 else "fp32"
-        self._path = accelerate(agent, config, self._precision)
-        self._config, self._replay = config, make_replay()
+        self._path = accelerate(agent, config, self._precision, alone=team is None)
+        self._config = config
+        self._replay: Any = None if team and team.rank else make_replay()
+        if team is not None:
+            self._replay = RelayedReplay(self._replay, team)
         self._transfers = transfers_to(self._device, overlap=config.learner.overlap)
         self._lends = lends and self._device.type == "cpu"
         self._version = self._updates = self._reset_at = 0
@@ -95,12 +103,28 @@ class Learner:
             "path": str(self._path),
         }
 
+    def invite(self, host: str, folder: str | None) -> Meeting:
+        assert self._team is not None
+        return self._team.invite(host, folder)
+
+    def join(self, meeting: Meeting) -> None:
+        """Meet the other learners. All but the first then repeat its calls, until it is gone."""
+        assert self._team is not None
+        self._team.join(meeting, self._device)
+        shares.join(self._agent)
+        # The first learner waits for this one, so its watch notices if this one is stuck.
+        with reporting_progress(math.inf) if self._team.rank else nullcontext():
+            while self._team.rank:
+                method, *arguments = self._team.tell()
+                getattr(self, method)(*arguments)
+
     def weights(self) -> Weights:
         """The policy, for collectors and the evaluator."""
         return Weights(self._version, snapshot(self._agent.policy))
 
     def inherit(self, arrays: Arrays) -> None:
         """Replace the initial values of some networks, named as `save` names them."""
+        self._pass_on("inherit", arrays)
         for name, array in arrays.items():
             self._agent.state_dict()[name].copy_(torch.tensor(array))
         self._note_frozen()
@@ -125,10 +149,11 @@ class Learner:
         rest = {"version": self._version, "sampling_rng": sampling.pop("rng")}
         rest["reset_at"] = self._reset_at
         rest["param_groups"] = agent_state.parameter_groups(self._agent)
-        return networks, arrays | {f"index/{name}": x for name, x in sampling.items()}, rest
+        return networks, arrays | under("index", sampling), rest
 
     def restore(self, networks: Arrays, arrays: Arrays, rest: Mapping[str, Any]) -> None:
         """Undo `save`, on any device. `rest` also has the run's `steps` and `updates`."""
+        self._pass_on("restore", networks, arrays, rest)
         config, steps = self._config, rest["steps"]
         use_threads(self._threads)
         seed = draw_seed(stream(config.seed, "learner", since=steps))
@@ -138,11 +163,8 @@ class Learner:
         self._note_frozen()
         self._version, self._updates = rest["version"], rest["updates"]
         self._reset_at = rest.get("reset_at", 0)
-        index = {
-            key.removeprefix("index/"): x for key, x in arrays.items() if key.startswith("index/")
-        }
         emptied_at = None if config.replay.saved else config.stream_lengths(steps)
-        self._replay.restore(index | {"rng": rest["sampling_rng"]}, emptied_at)
+        self._replay.restore(within(arrays, "index") | {"rng": rest["sampling_rng"]}, emptied_at)
 
     def train(self, steps: int, updates: int, *_inserts: None) -> tuple[Weights, Trained]:
         """Make one round's updates, from the run's first `steps` steps only.
@@ -150,6 +172,7 @@ class Learner:
         Args:
             _inserts: The shards' receipts. Taking them makes this call wait for its data.
         """
+        self._pass_on("train", steps, updates)
         # By the steps, since a resume without replay leaves out some updates.
         due, on_policy = self._config.updates_by(steps), self._config.agent.sampling == "rollouts"
         # This is as late as it can be, so that an evaluation still sees the old weights.
@@ -168,9 +191,14 @@ class Learner:
 
     def pretrain(self, phase: str, steps: int, updates: int) -> tuple[Weights, Trained]:
         """Make some of a phase's updates, from the run's first `steps` steps."""
+        self._pass_on("pretrain", phase, steps, updates)
         # A phase may learn from steps that any earlier weights played.
         made = self._agent.pretrain(phase, self._feed(steps, version=0), updates)
         return self._run(({f"pretraining/{k}": x for k, x in one.items()} for one in made), steps)
+
+    def _pass_on(self, *call: Any) -> None:
+        if self._team and not self._team.rank:
+            self._team.tell(call)
 
     def _reset(self, updates: int) -> None:
         use_threads(self._threads)  # an orthogonal matrix's rounding depends on them
@@ -203,8 +231,11 @@ class Learner:
                 for name, value in metrics.items():
                     logged[name].append(value.detach())
         policy = self._agent.policy
-        published = partial(views, policy) if self._lends else self._transfers.download(policy)
+        published: Callable[[], Arrays] = dict
+        if not (self._team and self._team.rank):
+            published = partial(views, policy) if self._lends else self._transfers.download(policy)
         totals = torch.stack([torch.stack(values).sum() for values in logged.values()])
+        shares.average([totals])
         sums = dict(zip(logged, totals.tolist(), strict=True))
         if broken := [name for name, value in sums.items() if not math.isfinite(value)]:
             raise Diverged(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import DTypeLike
 
 from rl_replay import snapshot
@@ -40,6 +41,7 @@ class Shard:
         self._has_opening = np.zeros(self._slot_count, bool)
         self._columns: dict[str, np.ndarray] = {}
         self._extras: dict[str, np.ndarray] = {}
+        self._revised: set[str] = set()
 
     def insert(self, *deliveries: Iterable[Chunk]) -> None:
         """Store, from each collector's chunks, those of this shard's environments."""
@@ -106,6 +108,7 @@ class Shard:
         rows = envs - self._env_ids.start
         self._check_stored(rows, oldest=steps, stop=steps + 1)
         self._extras[name][self._slots(rows, steps)] = values
+        self._revised.add(name)
 
     def frames(self, envs: np.ndarray, steps: np.ndarray, after: np.ndarray) -> np.ndarray:
         """Return the [B, C, H, W] frames that [B] steps acted on, or led to if `after` is set."""
@@ -136,13 +139,29 @@ class Shard:
         )
         return snapshot.encode(chunk)
 
-    def begin_at(self, steps: np.ndarray) -> None:
+    def is_revised(self) -> bool:
+        """Whether steps may have changed since they were exported."""
+        return bool(self._revised)
+
+    def export_revised(self, env_id: int, steps: range) -> bytes:
+        """Serialise only those extras of the steps that the learner overwrites."""
+        slots = self._slots(env_id - self._env_ids.start, np.arange(steps.start, steps.stop))
+        return safetensors.numpy.save({name: self._extras[name][slots] for name in self._revised})
+
+    def restore_revised(self, env_id: int, first_step: int, exported: bytes) -> None:
+        for name, values in safetensors.numpy.load(exported).items():
+            steps = first_step + np.arange(len(values))
+            self.revise(np.full(len(values), env_id), steps, values, name)
+
+    def begin_at(self, steps: Sequence[int]) -> None:
         """Make an empty shard expect each of its streams from these [E] steps on."""
         self._lengths[:] = steps
 
     def restore(self, exported: bytes) -> None:
         """Store steps that any shard exported. Call this with the oldest steps first."""
-        self._store(snapshot.decode(exported, self._frames.dtype))
+        chunk = snapshot.decode(exported, self._frames.dtype)
+        # The oldest piece may begin with steps that had left the ring by the time of a checkpoint.
+        self._store(chunk.since(int(self._lengths[chunk.env_id - self._env_ids.start])))
 
     def _store(self, chunk: Chunk) -> None:
         row, count = chunk.env_id - self._env_ids.start, len(chunk.actions)

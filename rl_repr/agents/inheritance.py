@@ -1,7 +1,6 @@
 """Starting an agent from the networks of another run, as its `init` settings ask."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
 from rl_repr.experience import sha256
-from rl_repr.runs.checkpoint import CHECKPOINTS, Checkpoint, load_newest
+from rl_repr.remote import locate
+from rl_repr.runs.checkpoint import CHECKPOINTS, MANIFEST, Checkpoint, load_newest
 from rl_repr.runs.summary import Source
 from rl_repr.settings.documents import flatten
 
@@ -36,9 +36,9 @@ def inheritance(run: RunConfig, spec: EnvSpec) -> Inheritance | None:
     """Read the run that `init.run` names, and refuse it unless its networks fit."""
     if (init := run.init) is None:
         return None
-    path = Path(init.run).expanduser()
     try:
-        alone = (path / "manifest.json").is_file()
+        path = locate(init.run)
+        alone = (path / MANIFEST).is_file()
         saved = Checkpoint(path) if alone else load_newest(path / CHECKPOINTS)
         theirs = saved.arrays("networks")
     except ConfigError as error:

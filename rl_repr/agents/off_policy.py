@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from rl_repr.agents.base import Agent
+from rl_repr.compute import shares
 from rl_repr.config import AgentConfig, Phase, RunConfig, Sampling
 from rl_repr.experience import Clips, ClipSpec
 from rl_repr.objectives.combined import Metrics
@@ -107,8 +108,10 @@ class OffPolicyAgent(Agent):
 
     def train_round(self, replay: Batches, updates: int) -> Iterator[Metrics]:
         for clips, weights in replay.sample(updates):
-            priorities, metrics = self.update(self._normalized(clips), weights)
-            replay.set_priorities(priorities)
+            clips = self._normalized(clips)
+            with shares.splitting(len(weights)):
+                priorities, metrics = self.update(clips.map(shares.own), shares.own(weights))
+                replay.set_priorities(shares.whole(priorities))
             yield metrics
 
     def _normalized(self, clips: Clips[Tensor]) -> Clips[Tensor]:

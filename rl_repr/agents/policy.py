@@ -1,7 +1,8 @@
 """The part of an agent that acts: in collectors, in evaluation and in an exported graph."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -15,7 +16,7 @@ from rl_repr.compute.seeding import draw_seed
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError, Diverged
-from rl_repr.experience import Weights, split_frames
+from rl_repr.experience import Weights, split_frames, within
 from rl_repr.networks.augment import centre
 from rl_repr.networks.encoders import FrameEncoder
 from rl_repr.networks.layers import to_unit_range
@@ -71,6 +72,17 @@ class Exploration:
     def generator(self) -> torch.Generator:
         """A generator for torch, which is seeded from `rng` when it is first used."""
         return torch.Generator().manual_seed(draw_seed(self.rng))
+
+    def save(self) -> dict[str, np.ndarray]:
+        arrays = {"rng": np.frombuffer(json.dumps(self.rng.bit_generator.state).encode(), np.uint8)}
+        if "generator" in vars(self):
+            arrays["generator"] = self.generator.get_state().numpy()
+        return arrays
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        if "generator" in arrays:
+            self.generator.set_state(torch.tensor(arrays["generator"]))
+        self.rng.bit_generator.state = json.loads(arrays["rng"].tobytes())
 
 
 class Branch(NamedTuple):
@@ -212,6 +224,20 @@ class Player:
                     "Make it obey `observation.mask`, or set env.masks=false."
                 )
         return actions, {name: x.numpy().copy() for name, x in extras.items()}
+
+    def save(self) -> dict[str, np.ndarray]:
+        """The state, with its layout in memory, which can decide how a layer rounds."""
+        arrays = {}
+        for name, tensor in self.state.items():
+            arrays[f"state/{name}"] = tensor.numpy().copy()
+            arrays[f"strides/{name}"] = np.array(torch.empty_like(tensor).stride())
+        return arrays
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.state = {}
+        for name, array in within(arrays, "state").items():
+            values, strides = torch.tensor(array), arrays[f"strides/{name}"].tolist()
+            self.state[name] = values.new_empty_strided(values.shape, strides).copy_(values)
 
     def keep(self, rows: list[int]) -> None:
         """Go on with only those of the environments."""

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from rl_repr.compute import shares
+
 # The returns that the average remembers: enough to hold a rare large one.
 _MEMORY = 1_000_000
 
@@ -46,6 +48,7 @@ class RewardScale(nn.Module):
             outputs: Linear layers that give values. They are rescaled to mean in the new unit
                 what they meant in the old (PopArt, van Hasselt et al. 2016).
         """
+        returns = shares.whole(returns)
         before, count = self.unit.clone(), (returns != 0).sum()
         self.count.add_(count)
         surprise = returns.to(self.mean_square.dtype).square().sum() - count * self.mean_square

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from rl_repr.errors import ConfigError
 from rl_repr.files import replacing
+from rl_repr.remote import Place
 
 FILE = "method-names.json"
 
@@ -26,13 +27,13 @@ def record(sweep: Path, names: Mapping[str, str | None]) -> None:
             draft.write_text(json.dumps(after, indent=2))
 
 
-def name_of(run: Path) -> str | None:
+def name_of(run: Place) -> str | None:
     """Return the name of the run in `SWEEP/METHOD/ENV/seedN`, if its sweep gave it one."""
     method = run.resolve().parent.parent
     return _read(method.parent).get(method.name)
 
 
-def _read(sweep: Path) -> dict[str, str]:
+def _read(sweep: Place) -> dict[str, str]:
     try:
         return _NAMES.validate_python(json.loads((sweep / FILE).read_bytes()))
     except OSError:

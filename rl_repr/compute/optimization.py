@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from rl_repr.compute import shares
+
 Module = TypeVar("Module", bound=nn.Module)
 
 # With β₁ = 0.9, a moment that survives one check is still a normal float at the next, even after it
@@ -90,7 +92,8 @@ def drop_faded_moments(adam: torch.optim.Optimizer) -> None:
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | None) -> Tensor:
     """Take one step down `loss`, and return the gradient's norm before clipping.
 
-    Only the optimiser's own parameters get a gradient. The norm is over all its groups.
+    Only the optimiser's own parameters get a gradient. The norm is over all its groups. Several
+    learners first average their gradients.
     """
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     if not parameters:  # it trained only an encoder, which is frozen
@@ -98,6 +101,7 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor, max_norm: float | No
     optimizer.zero_grad()
     loss.backward(inputs=parameters)
     gradients = [p.grad for p in parameters if p.grad is not None]
+    shares.average(gradients)
     if isinstance(optimizer, CpuAdam):
         norm = sum(map(_squared_norm, gradients), torch.zeros(())).sqrt()
         excess = None if max_norm is None else ((norm + 1e-6) / max_norm).clamp(min=1)

@@ -154,6 +154,13 @@ class Threaded(Protocol):
     def receive(self) -> Outcome: ...
 
 
+@runtime_checkable
+class Blindable(Protocol):
+    """An environment whose rendering costs more than its steps. While `blind`, frames are black."""
+
+    blind: bool
+
+
 class ActionRange:
     """Scales a policy's actions from [−1, 1] to an environment's bounds, of any shape."""
 

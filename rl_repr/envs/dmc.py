@@ -24,6 +24,7 @@ class DMControlEnv:
     to_frame: Callable[[Any], np.ndarray]
     lives: int | None = None
     mask: np.ndarray | None = None
+    blind = False
 
     def __init__(self, config: EnvConfig, *, filmed: bool = False) -> None:
         suite, problem = load_suite()
@@ -109,6 +110,8 @@ class DMControlEnv:
         if config.observation == "state":
             self.observation = _flat(state)
             return self.observation
+        if self.blind:
+            return self.spec.blank()
         size = config.stored_size
         self.observation = self.task.physics.render(size, size, config.camera)
         return self.to_frame(self.observation)

@@ -1,11 +1,11 @@
 """Turns a user's `sys.exit()` into an error, or it would end a run as if it had succeeded."""
 
-import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rl_repr.errors import BadData
+from rl_repr.signals import STOP_STATUSES
 
 
 class Exited(BadData):
@@ -17,7 +17,7 @@ def exit_as_error(who: str) -> Iterator[None]:
     try:
         yield
     except SystemExit as request:
-        if request.code == 128 + signal.SIGTERM:  # This exit comes from our SIGTERM handler.
+        if request.code in STOP_STATUSES:  # This exit comes from our signal handler.
             raise
         place = traceback.extract_tb(request.__traceback__)[-1]
         code = "" if request.code is None else repr(request.code)

@@ -89,10 +89,7 @@ class EnvGroup:
         self._ages = [0] * count
         self._scores = [0.0] * count
         self._game_steps = [0] * count
-        for row, seed in enumerate(seeds):
-            self._begin_episode(row, self._envs[row].reset(seed))
-        if camera is not None:
-            camera(self._envs[0].picture())
+        self._open(seeds)
 
     @property
     def first(self) -> np.ndarray:
@@ -115,6 +112,12 @@ class EnvGroup:
         for env in self._envs:
             env.close()
 
+    def _open(self, seeds: Sequence[int]) -> None:
+        for row, seed in enumerate(seeds):
+            self._begin_game(row, seed)
+        if self._camera is not None:
+            self._camera(self._envs[0].picture())
+
     def _record(self, row: int, outcome: Outcome) -> Step:
         stack, age = self.stacks[row], self._ages[row]
         opening = stack[-1, ...].copy() if self._game_steps[row] == 0 else None
@@ -131,14 +134,17 @@ class EnvGroup:
         game, next_mask = None, self._note_mask(row)
         if outcome.terminated or outcome.truncated:
             game = Game(self._scores[row], self._game_steps[row], outcome.capped, outcome.info)
-            self._scores[row], self._game_steps[row] = 0.0, 0
-            self._begin_episode(row, self._envs[row].reset())
+            self._begin_game(row)
         elif terminal:
             self._begin_episode(row, outcome.frame)
         else:
             push(stack, outcome.frame)
             self._ages[row] += 1
         return Step(opening, outcome.frame, outcome.reward, terminal, age, game, next_mask)
+
+    def _begin_game(self, row: int, seed: int | None = None) -> None:
+        self._scores[row], self._game_steps[row] = 0.0, 0
+        self._begin_episode(row, self._envs[row].reset(seed))
 
     def _begin_episode(self, row: int, frame: np.ndarray) -> None:
         restart(self.stacks[row], frame, self._config)

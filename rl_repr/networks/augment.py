@@ -1,5 +1,6 @@
 """Image augmentation, on the batch's device. All frames of a stack are augmented alike."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from rl_repr.compute import shares
 from rl_repr.networks.layers import to_unit_range
 from rl_repr.settings import Settings
 
@@ -136,7 +138,8 @@ def random_recrop(stacks: Tensor, margin: int) -> Tensor:
 
 def _gains(stacks: Tensor, scale: float) -> Tensor:
     """Draw the gain 1 + scale·clip(N(0, 1), ±2) for each stack."""
-    return 1 + scale * torch.randn(len(stacks), 1, 1, 1, 1, device=stacks.device).clamp(-2, 2)
+    normal = shares.drawn(torch.randn, len(stacks), 1, 1, 1, 1, device=stacks.device)
+    return 1 + scale * normal.clamp(-2, 2)
 
 
 def _pad(stacks: Tensor, width: int, mode: str = "constant") -> Tensor:
@@ -146,7 +149,9 @@ def _pad(stacks: Tensor, width: int, mode: str = "constant") -> Tensor:
 
 
 def _corners(stacks: Tensor, margin: int) -> Tensor:
-    return torch.randint(margin + 1, (2, len(stacks)), device=stacks.device)
+    return shares.drawn(
+        partial(torch.randint, margin + 1), 2, len(stacks), dim=1, device=stacks.device
+    )
 
 
 def _cut(stacks: Tensor, margin: int, corners: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rl_repr.compute import shares
+
 
 class Chance(NamedTuple):
     """Each method gives noise with the shape of its argument.
@@ -20,12 +22,12 @@ class Chance(NamedTuple):
     def uniform(self, like: Tensor) -> Tensor:
         if self.certain:
             return torch.full_like(like, 0.5)
-        return torch.rand(like.shape, generator=self.generator, device=like.device)
+        return shares.drawn(torch.rand, *like.shape, generator=self.generator, device=like.device)
 
     def normal(self, like: Tensor) -> Tensor:
         if self.certain:
             return torch.zeros_like(like)
-        return torch.randn(like.shape, generator=self.generator, device=like.device)
+        return shares.drawn(torch.randn, *like.shape, generator=self.generator, device=like.device)
 
     def choose(self, logits: Tensor) -> Tensor:
         """Sample [...] indices from [..., classes] logits, as the largest under Gumbel noise."""

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.compute import shares
 from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.augment import centre, random_shift
 from rl_repr.networks.layers import flatten, orthogonal, to_unit_range
@@ -53,9 +54,9 @@ def alignment_loss(embeddings: Tensor, *, temperature: float) -> tuple[Tensor, T
         nearest neighbour is its partner.
     """
     points = embeddings.flatten(0, 1)
-    logits = (points / temperature) @ points.T
-    logits.diagonal().fill_(-torch.inf)
-    partners = torch.arange(len(points), device=points.device) ^ 1
+    logits, first = (points / temperature) @ shares.whole(points).T, shares.first_row(len(points))
+    logits.diagonal(first).fill_(-torch.inf)
+    partners = (torch.arange(len(points), device=points.device) + first) ^ 1
     losses = F.cross_entropy(logits, partners, reduction="none")
     return losses.view(-1, 2).sum(dim=1), (logits.argmax(dim=1) == partners).view(-1, 2)
 
@@ -67,6 +68,7 @@ class TemporalAlignment(Objective):
     """
 
     Config = AlignmentConfig
+    splits_batches = True
 
     def __init__(self, config: AlignmentConfig, host: Host) -> None:
         super().__init__(config, host)
@@ -77,7 +79,8 @@ class TemporalAlignment(Objective):
         config, first = self.config, context.stack()
         reach = context.valid[:, : config.window].sum(dim=1)
         # The gap is uniform over the steps left in the episode. With none left, it is masked.
-        gaps = (torch.rand(len(reach), device=reach.device) * reach).long() + (reach > 0)
+        chance = shares.drawn(torch.rand, len(reach), device=reach.device)
+        gaps = (chance * reach).long() + (reach > 0)
         rows = torch.arange(len(reach), device=reach.device).unsqueeze(1)
         later = context.frames[
             rows, gaps[:, None] + torch.arange(first.shape[1], device=reach.device)

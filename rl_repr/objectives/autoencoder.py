@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.compute import shares
 from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.layers import RELU_GAIN, Convolutions, orthogonal
 from rl_repr.networks.linear import Linear
@@ -34,13 +35,14 @@ class AutoencoderConfig(ObjectiveConfig):
 def dithered(pixels: Tensor, bits: int) -> Tensor:
     """Quantise pixels in [0, 1] to `bits`, add uniform noise, and shift them to [−½, ½]."""
     bins = ((pixels * 255).round() / 2 ** (8 - bits)).floor()
-    return (bins + torch.rand_like(bins)) / 2**bits - 0.5
+    return (bins + shares.drawn_like(torch.rand_like, bins)) / 2**bits - 0.5
 
 
 class Autoencoder(Objective):
     """Decodes the head's projection back into the stack."""
 
     Config = AutoencoderConfig
+    splits_batches = True
 
     def __init__(self, config: AutoencoderConfig, host: Host) -> None:
         super().__init__(config, host)

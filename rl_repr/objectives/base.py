@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rl_repr.compute import shares
 from rl_repr.config import ObjectiveConfig
 from rl_repr.objectives.host import Context, Host
 
@@ -16,10 +17,17 @@ class Objective(nn.Module, ABC):
     Attributes:
         Config: The class of its settings.
         trains_encoder: Unless this is False, a loss with no gradient to the encoder is refused.
+        splits_batches: Several learners may each give it only their own rows, because it takes
+            noise and batch statistics through `compute.shares`. Otherwise each gives it the whole
+            batch. Subclasses do not inherit it.
     """
 
     Config: ClassVar[type[ObjectiveConfig]] = ObjectiveConfig
     trains_encoder: ClassVar[bool] = True
+    splits_batches: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls.splits_batches = vars(cls).get("splits_batches", False)
 
     def __init__(self, config: Any, host: Host) -> None:
         super().__init__()
@@ -36,10 +44,11 @@ class Objective(nn.Module, ABC):
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     """Average `values` where `valid` is True, or return 0 if it never is. No gradient flows."""
-    return (values.detach() * valid).sum() / valid.sum().clamp(min=1)
+    values, valid = shares.whole((values.detach(), valid))
+    return (values * valid).sum() / valid.sum().clamp(min=1)
 
 
 def spread(features: Tensor) -> Tensor:
     """Measure how much the directions of [B, ...] features differ, from 0 (collapsed) to 1."""
-    directions = F.normalize(features.detach().flatten(1), dim=1)
+    directions = F.normalize(shares.whole(features.detach().flatten(1)), dim=1)
     return (directions - directions.mean(dim=0)).square().sum(dim=1).mean().sqrt()

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import compilable
 from rl_repr.compute.mps import to_device
 from rl_repr.compute.optimization import descend, fused_adam
@@ -80,6 +81,8 @@ class Objectives(nn.Module):
     @compilable
     def evaluate(self, name: str, context: Context) -> tuple[Tensor, Metrics]:
         """Return one objective's weighted [B] losses, and its scalars to log."""
+        if shares.is_split() and not self[name].splits_batches:
+            return self._evaluate_whole(name, context)
         result, batch = self[name](context), len(context.frames)
         if mistake := _mistake_in(result, batch):
             raise ValueError(
@@ -92,6 +95,13 @@ class Objectives(nn.Module):
             key: torch.as_tensor(x, device=losses.device).detach().float().mean()
             for key, x in logged.items()
         }
+
+    def _evaluate_whole(self, name: str, context: Context) -> tuple[Tensor, Metrics]:
+        joined = context.regrouped(shares.whole)
+        with shares.splitting(0):
+            losses, logged = self.evaluate(name, joined)
+        context.adopt_views(joined.regrouped(shares.own))
+        return shares.own(losses), logged
 
 
 def _mistake_in(result: object, batch: int) -> str | None:

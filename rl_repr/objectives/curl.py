@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_repr.compute import shares
 from rl_repr.compute.optimization import frozen_copy, move_towards
 from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.networks.augment import centre, random_recrop
@@ -56,8 +57,8 @@ def contrastive_loss(*, queries: Tensor, keys: Tensor, bilinear: Tensor) -> tupl
     Returns:
         [B] losses, and [B] bools that are True where the positive has the highest logit.
     """
-    logits = queries @ bilinear @ keys.T
-    positives = torch.arange(len(logits), device=logits.device)
+    logits = queries @ bilinear @ shares.whole(keys).T
+    positives = torch.arange(len(logits), device=logits.device) + shares.first_row(len(logits))
     return F.cross_entropy(logits, positives, reduction="none"), logits.argmax(dim=1) == positives
 
 
@@ -65,6 +66,7 @@ class CURL(Objective):
     """Contrasts two augmented views of each stack with the rest of the batch."""
 
     Config = CURLConfig
+    splits_batches = True
 
     def __init__(self, config: CURLConfig, host: Host) -> None:
         super().__init__(config, host)

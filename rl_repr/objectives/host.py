@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -147,6 +147,20 @@ class Context:
         if 0 not in self._views:
             self._views[0] = self.host.view(self.stack())
         return self._views[0]
+
+    def regrouped(self, change: Callable[..., Any]) -> "Context":
+        """The same steps and views, through `shares.whole` or `shares.own`."""
+        columns = self.frames, self.actions, self.rewards, self.valid, self.vectors
+        context = Context(self.host, *change(columns))
+        for steps, view in self._views.items():
+            draw = change(view.draw._replace(gain=None), dim=1)._replace(
+                gain=change(view.draw.gain)
+            )
+            context._views[steps] = change(view._replace(draw=Draw()))._replace(draw=draw)
+        return context
+
+    def adopt_views(self, other: "Context") -> None:
+        self._views = other._views | self._views
 
     def following(self, steps: int = 1) -> View:
         """Return a later stack, augmented and encoded by the online encoder without gradients."""

@@ -49,6 +49,7 @@ class SPR(Objective):
     """Rolls a latent forward under the recorded actions, and compares each step's projection."""
 
     Config = SPRConfig
+    splits_batches = True
 
     def __init__(self, config: SPRConfig, host: Host) -> None:
         super().__init__(config, host)

@@ -8,23 +8,36 @@ import shutil
 import sys
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import safetensors.numpy
 
 from rl_repr.errors import ConfigError
 from rl_repr.experience import Weights
-from rl_repr.files import despite_readers, write_whole
+from rl_repr.files import despite_readers, link_or_copy, write_whole
+from rl_repr.remote import Place, Remote
 from rl_repr.runs.migration import with_later_settings
 from rl_repr.settings.documents import flatten, nest
 
 FORMAT = 3
 CHECKPOINTS = "checkpoints"  # the folder in a run directory
+MANIFEST = "manifest.json"
+# An object store has no links, so there each file lies once in this folder, named by its checksum.
+OBJECTS = "objects"
+
+Folder = TypeVar("Folder", Path, Remote)
 
 
 class DamagedCheckpoint(ConfigError):
     """A checkpoint that is not as it was written."""
+
+
+class Shared(NamedTuple):
+    """A file of an earlier checkpoint, which a new one links to instead of writing it again."""
+
+    file: Path
+    sha256: str
 
 
 class Checkpoint:
@@ -36,10 +49,10 @@ class Checkpoint:
             earlier release's `settings` are completed, so that they still describe that run.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path = path
         try:
-            manifest = json.loads((path / "manifest.json").read_bytes())
+            manifest = json.loads((path / MANIFEST).read_bytes())
             written = manifest["format"]
             readable = 2 <= written <= FORMAT
             self.checksums: dict[str, str] = dict(manifest["sha256"]) if readable else {}
@@ -55,9 +68,18 @@ class Checkpoint:
         self.state: dict[str, Any] = json.loads(self.read("state.json"))
         self.state["settings"] = nest([with_later_settings(flatten(self.state["settings"]))])
 
+    def file(self, name: str) -> Place:
+        """Where one of its files lies: in its folder, or else among its run's `OBJECTS`."""
+        own, above = self.path / name, self.path.parent
+        if own.is_file() or name not in self.checksums:
+            return own
+        return (
+            (above.parent if above.name == CHECKPOINTS else above) / OBJECTS / self.checksums[name]
+        )
+
     def read(self, name: str) -> bytes:
         try:
-            data = (self.path / name).read_bytes()
+            data = self.file(name).read_bytes()
         except OSError as error:
             raise DamagedCheckpoint(f"{self.path / name} is damaged: {error.strerror}.") from error
         if hashlib.sha256(data).hexdigest() != self.checksums.get(name):
@@ -83,21 +105,22 @@ def name_at(steps: int, pretrained: int) -> str:
     return f"step-{steps:012d}" + f"-pretrained-{pretrained:09d}" * bool(pretrained)
 
 
-def steps_of(checkpoint: Path) -> int:
+def steps_of(checkpoint: Place) -> int:
     """The steps in a checkpoint's name, or −1 for a folder that somebody else has named."""
     found = re.search(r"step-(\d+)", checkpoint.name)
     return int(found[1]) if found else -1
 
 
-def newest_first(folder: Path) -> list[Path]:
+def newest_first(folder: Folder) -> list[Folder]:
     return sorted(folder.glob("step-*"), reverse=True)
 
 
-def load_newest(folder: Path) -> Checkpoint:
+def load_newest(folder: Place) -> Checkpoint:
     """The checkpoint with the most steps, and never an older one in its place."""
-    if not (paths := newest_first(folder)):
+    paths: list[Place] = [*folder.glob("step-*")]
+    if not paths:
         raise ConfigError(f"{folder} holds no checkpoint. Name the directory of a run.")
-    return Checkpoint(paths[0])
+    return Checkpoint(max(paths, key=lambda path: path.name))
 
 
 def load_newest_whole(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
@@ -126,7 +149,11 @@ def load_newest_whole(folder: Path, warn: Callable[[str], None]) -> Checkpoint |
 
 
 def save(
-    path: Path, files: Iterable[tuple[str, bytes]], *, keep: int, spared: Container[int] = ()
+    path: Path,
+    files: Iterable[tuple[str, bytes | Shared]],
+    *,
+    keep: int,
+    spared: Container[int] = (),
 ) -> None:
     """Write a checkpoint of named files, and only then remove all but the newest `keep`.
 
@@ -141,7 +168,7 @@ def save(
             despite_readers(shutil.rmtree, draft)
 
 
-def write(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
+def write(path: Path, files: Iterable[tuple[str, bytes | Shared]]) -> None:
     """Write a folder of named files with their manifest, whole or not at all."""
     draft = path.with_name(".draft")
     shutil.rmtree(draft, ignore_errors=True)  # a killed writer may have left one
@@ -149,10 +176,14 @@ def write(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
         draft.mkdir(parents=True)
         checksums = {}
         for name, data in files:
-            write_whole(draft / name, data, durable=True)
-            checksums[name] = hashlib.sha256(data).hexdigest()
+            if isinstance(data, Shared):
+                link_or_copy(data.file, draft / name)
+                checksums[name] = data.sha256
+            else:
+                write_whole(draft / name, data, durable=True)
+                checksums[name] = hashlib.sha256(data).hexdigest()
         manifest = json.dumps({"format": FORMAT, "sha256": checksums}, indent=2)
-        write_whole(draft / "manifest.json", manifest.encode(), durable=True)
+        write_whole(draft / MANIFEST, manifest.encode(), durable=True)
         _sync_folder(draft)
         despite_readers(draft.rename, path)
         _sync_folder(path.parent)

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from rl_repr.errors import ConfigError
 from rl_repr.files import write_whole
+from rl_repr.remote import Place
 from rl_repr.runs import stored_settings
 from rl_repr.runs.checkpoint import CHECKPOINTS, newest_first, steps_of
 from rl_repr.runs.metrics import MetricsLog
@@ -24,10 +25,13 @@ class RunDirectory:
     """Locks a run's directory for writing, until it is closed or its process ends.
 
     No file that `resume` reads names the directory's location, so it can be moved.
+
+    Attributes:
+        name: What messages call it, which for a working copy is its place in the store.
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.checkpoints = path, path / CHECKPOINTS
+        self.path, self.name, self.checkpoints = path, str(path), path / CHECKPOINTS
         self._lock = FileLock(path / ".lock")
         try:
             self._lock.acquire(blocking=False)
@@ -72,11 +76,14 @@ class RunDirectory:
 def check_vacant(out: Path) -> None:
     """Refuse a directory that is in use, so that a run never overwrites another."""
     if out.exists() and (not out.is_dir() or {file.name for file in out.iterdir()} - _LEFTOVERS):
-        holds_run = (out / "config.yaml").exists()
-        raise ConfigError(
-            f"{out} exists and is not an empty directory. Choose another --out"
-            + (", or go on with its run through `rl-repr resume`." if holds_run else ".")
-        )
+        raise occupied(out, holds_run=(out / "config.yaml").exists())
+
+
+def occupied(out: Place, *, holds_run: bool) -> ConfigError:
+    return ConfigError(
+        f"{out} exists and is not an empty directory. Choose another --out"
+        + (", or go on with its run through --resume or `rl-repr resume`." if holds_run else ".")
+    )
 
 
 def check_checkpoints_remain(directory: Path, summary: Summary | None) -> None:

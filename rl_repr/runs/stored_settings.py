@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_repr.errors import ConfigError
+from rl_repr.remote import Place
 from rl_repr.runs.migration import with_later_settings
 from rl_repr.settings import documents
 
@@ -23,13 +24,13 @@ def dump(tree: Mapping[str, Any]) -> str:
     return f"{_FIRST_LINE}\n{documents.dump(tree)}{_LAST_LINE}\n"
 
 
-def read(directory: Path) -> documents.Layer:
+def read(directory: Place) -> documents.Layer:
     """A run's settings by dotted key, completed if an earlier release wrote them."""
     check_whole(directory)
     return with_later_settings(documents.flatten(documents.read(directory / FILE)))
 
 
-def check_whole(directory: Path) -> None:
+def check_whole(directory: Place) -> None:
     """Refuse a run whose file is cut short. This does not parse the file, which is slow."""
     text = _text(directory / FILE)
     if text is not None and (_lost_its_last_line(text) or not _LAST_SETTING.search(text)):
@@ -54,7 +55,7 @@ def _lost_its_last_line(text: str) -> bool:
     return _FIRST_LINE in text and _LAST_LINE not in text
 
 
-def _text(file: Path) -> str | None:
+def _text(file: Place) -> str | None:
     """The file's text, or None if it cannot be read. The parser reports that later."""
     with suppress(OSError), file.open("rb") as opened:
         return opened.read(_MOST_BYTES).decode(errors="replace")

@@ -1,12 +1,12 @@
 """A run's `summary.json`. It may have been edited or damaged since it was written."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rl_repr.errors import ConfigError
+from rl_repr.remote import Place
 
 FILE = "summary.json"
 FORMAT = 1
@@ -168,7 +168,7 @@ class Summary(_Entries):
         return Finish(**kept, settings=settings | budget)
 
 
-def entries_of(directory: Path) -> dict[str, Any]:
+def entries_of(directory: Place) -> dict[str, Any]:
     """The file's entries, unchecked."""
     try:
         entries = json.loads((directory / FILE).read_bytes())
@@ -191,7 +191,7 @@ def checked(entries: dict[str, Any]) -> Summary:
         raise ConfigError(f"{FILE} is damaged at {key!r}: {reason}.") from None
 
 
-def read_summary(directory: Path) -> Summary | None:
+def read_summary(directory: Place) -> Summary | None:
     """The summary that a run goes on from, or None if the file is missing or holds nothing.
 
     A checkpoint is enough to write the file anew. A file with one wrong entry is refused instead,

@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -13,6 +12,7 @@ from ruamel.yaml.reader import Reader, ReaderError
 from ruamel.yaml.tokens import ScalarToken
 
 from rl_repr.errors import ConfigError
+from rl_repr.remote import Place
 
 # Settings by dotted key: {"agent.batch_size": 32}.
 Layer = dict[str, Any]
@@ -108,7 +108,7 @@ def _check_size(text: str, source: str) -> None:
             )
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Place) -> dict[str, Any]:
     """The mapping in a YAML file."""
     try:
         with path.open("rb") as file:

@@ -12,7 +12,8 @@ from rl_repr.envs import Env, make_env
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.recipes.limits import check_limits
-from rl_repr.runs.checkpoint import CHECKPOINTS, Checkpoint, load_newest, newest_first, steps_of
+from rl_repr.remote import Place, locate
+from rl_repr.runs.checkpoint import CHECKPOINTS, MANIFEST, Checkpoint, load_newest, steps_of
 from rl_repr.settings.documents import flatten, nest
 
 
@@ -31,7 +32,7 @@ class SavedRun:
         changes: Mapping[str, Any] | None = None,
         step: int | None = None,
     ) -> None:
-        self.directory = Path(directory).expanduser()
+        self.directory = locate(directory)
         self.checkpoint = _checkpoint(self.directory, step)
         self.settings = flatten(self.checkpoint.state["settings"])
         given = {key: value for key, value in (changes or {}).items() if value is not None}
@@ -39,6 +40,11 @@ class SavedRun:
         check_limits({k: x for k, x in flatten(self.config.model_dump()).items() if k in given})
         self.steps: int = self.checkpoint.state["steps"]
         self.finished = self.steps == self.config.steps
+
+    @property
+    def folder(self) -> Path:
+        """Where pictures and exports go by default: the run's directory, if it is a local one."""
+        return self.directory if isinstance(self.directory, Path) else Path()
 
     @cached_property
     def env(self) -> Env:
@@ -62,11 +68,13 @@ class SavedRun:
         return policy
 
 
-def _checkpoint(directory: Path, step: int | None) -> Checkpoint:
-    alone = (directory / "state.json").is_file() and not (directory / CHECKPOINTS).is_dir()
+def _checkpoint(directory: Place, step: int | None) -> Checkpoint:
+    alone = any((directory / name).is_file() for name in (MANIFEST, "state.json"))
+    alone = alone and not (directory / CHECKPOINTS).is_dir()
     if step is None:
         return Checkpoint(directory) if alone else load_newest(directory / CHECKPOINTS)
-    paths = [directory] if alone else newest_first(directory / CHECKPOINTS)
+    paths: list[Place] = [directory] if alone else [*(directory / CHECKPOINTS).glob("step-*")]
+    paths.sort(key=lambda path: path.name, reverse=True)
     if path := next((path for path in paths if steps_of(path) == step), None):
         return Checkpoint(path)
     kept = ", ".join(map(str, sorted(set(map(steps_of, paths))))) or "none"

@@ -51,6 +51,12 @@ class Cued(Catch):
         return frame, reward, *rest
 
 
+class Chatty(Catch):
+    def step(self, action):
+        print("a step", flush=True)
+        return super().step(action)
+
+
 class Spoiler(Objective):
     """Adds nothing to the loss, unless cued. Each update adds a byte to `updated`."""
 
@@ -64,3 +70,4 @@ class Spoiler(Objective):
 
 
 gym.register("Cued-v0", Cued)
+gym.register("Chatty-v0", Chatty)

@@ -67,14 +67,16 @@ class SlowCatch(Catch):
         return super().step(action)
 
 
-class Same(Scripted):
-    """Every game is the same four steps, whatever is played."""
+class Unrepeatable(Scripted):
+    """Its games begin alike, but from the third step on they show what no seed decides."""
 
     def __init__(self):
-        super().__init__(lengths=(4,), actions=gym.spaces.Discrete(1))
+        super().__init__(lengths=(50,))
 
     def _frame(self):
-        return np.random.default_rng(self._step).integers(256, size=(SIZE, SIZE), dtype=np.uint8)
+        frame = super()._frame()
+        frame[1, :8] = list(random.SystemRandom().randbytes(8)) if self._step > 2 else 0
+        return frame
 
 
 class Crashing(Scripted):
@@ -93,5 +95,5 @@ gym.register("ShortAndLong-v0", Scripted, kwargs={"lengths": (10, 1000)})
 gym.register("Long-v0", Scripted, kwargs={"lengths": (1000,)})
 gym.register("Lives-v0", Scripted, kwargs={"lengths": (12,), "reward": 7.0, "life_steps": 4})
 gym.register("SlowCatch-v0", SlowCatch)
-gym.register("Same-v0", Same)
+gym.register("Unrepeatable-v0", Unrepeatable)
 gym.register("Crashing-v0", Crashing)

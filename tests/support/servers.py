@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlencode
@@ -16,10 +17,13 @@ from processes import wait_until
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
+def installed(program):
+    """Its path. What Debian lacks is installed from conda-forge, inside the virtual environment."""
+    return shutil.which(program) or shutil.which(program, path=Path(sys.prefix, "conda/bin"))
+
+
 def needs(program):
-    return pytest.mark.skipif(
-        not shutil.which(program), reason=f"`make test-all` installs {program}"
-    )
+    return pytest.mark.skipif(not installed(program), reason=f"`make test-all` installs {program}")
 
 
 def free_port():
@@ -47,6 +51,21 @@ def serving(port, *command):
 def redis_server(port, password):
     flags = ["--port", str(port), "--bind", "127.0.0.1", "--requirepass", password, "--save", ""]
     return serving(port, "redis-server", *flags)
+
+
+@contextmanager
+def minio(port, folder):
+    """An S3 server, whose credentials come from the environment's variables."""
+    address = f"127.0.0.1:{port}"
+    flags = ["--address", address, "--certs-dir", f"{folder}-certs", "--quiet"]
+
+    def ready():
+        with suppress(OSError), urlopen(f"http://{address}/minio/health/cluster"):
+            return True
+
+    with serving(port, installed("minio"), "server", folder, *flags) as server:
+        wait_until(ready, server)
+        yield server
 
 
 @contextmanager

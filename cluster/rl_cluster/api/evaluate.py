@@ -13,6 +13,7 @@ from rl_cluster.monitoring.display import Display
 from rl_cluster.runtimes.inline import inline_runtime
 from rl_repr.envs import functions, inspect_env, rendering
 from rl_repr.envs.group import Camera
+from rl_repr.remote import local_path
 from rl_repr.trained.saved_run import SavedRun
 
 
@@ -74,4 +75,4 @@ def _filming(video: str | Path | None) -> AbstractContextManager[Camera | None]:
         return nullcontext()
     from rl_repr.analysis.video import filming  # FFmpeg is slow to load
 
-    return filming(Path(video).expanduser())
+    return filming(local_path(video))

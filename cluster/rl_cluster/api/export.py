@@ -24,5 +24,5 @@ def export(
     from rl_repr.trained import onnx_graph  # a host that only trains need not have ONNX
 
     run = SavedRun(directory, {"env.function": env})
-    file = output_file(out or run.directory, "policy.onnx")
+    file = output_file(out or run.folder, "policy.onnx")
     return {"file": str(file), "steps": run.steps} | onnx_graph.export(run, file)

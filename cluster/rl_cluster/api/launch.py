@@ -10,6 +10,7 @@ from rl_cluster.api.start import start
 from rl_cluster.driver.callbacks import Callbacks
 from rl_cluster.driver.learner_setup import with_precision
 from rl_cluster.driver.provenance import Provenance
+from rl_cluster.faults.lost_output import forgiving_lost_output
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.loggers.processes import sending_metrics
 from rl_cluster.placement.flags import Placement
@@ -20,9 +21,12 @@ from rl_repr.envs import EnvSpec
 
 
 class Run(NamedTuple):
-    """A run that finished, or that a callback stopped: its directory and its `summary.json`."""
+    """A run that finished, or that a callback stopped: its directory and its `summary.json`.
 
-    directory: Path
+    The directory of a run in an object store is its URL.
+    """
+
+    directory: Path | str
     summary: dict[str, Any]
 
 
@@ -35,20 +39,25 @@ def launch(
 ) -> Run:
     """Take a run to the end of its budget. Bad input is refused before any worker starts."""
     display = Display(quiet=quiet)
-    with ExitStack() as cleanup:  # a resumed run's directory stays locked until this ends
-        run = resolve(request, display, cleanup)
+    # A resumed run's directory stays locked until this ends.
+    with forgiving_lost_output(), ExitStack() as cleanup:
+        run = resolve(request, display, cleanup, placement.seconds_to_wait)
+        url = run.copy and str(run.copy.place)
         if run.directory and run.finished:
             path, steps = run.directory.path, run.config.steps
-            display.say(f"{path} has finished its {steps:,} steps. To train on, raise --steps.")
+            display.say(
+                f"{url or path} has finished its {steps:,} steps. To train on, raise --steps."
+            )
             with sending_metrics(placement, path, run.directory.metrics, display):
-                return Run(path, run.summary.as_dict())
+                return Run(url or path, run.summary.as_dict())
         spec, provenance = check(run, placement, display)
         inherited = None if run.saved else inheritance(run.config, spec)
+        placement = provenance.keeping_its_rounding(placement, display.warn)
         plan = place(run.config, spec, provenance, placement)
         path, summary = start(
             run, spec, provenance, inherited, plan, callbacks or Callbacks(), display, quiet=quiet
         )
-    return Run(path, summary.as_dict())
+    return Run(url or path, summary.as_dict())
 
 
 def place(config: RunConfig, spec: EnvSpec, provenance: Provenance, placement: Placement) -> Plan:

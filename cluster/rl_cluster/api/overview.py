@@ -11,6 +11,7 @@ from rl_cluster.monitoring.run_status import RunStatus, path_text, run_id
 from rl_cluster.monitoring.stores import FileStore, RedisStore, StatusStore
 from rl_cluster.placement.flags import REDIS_VARIABLE
 from rl_repr.errors import ConfigError, nearest
+from rl_repr.remote import Place, locate
 from rl_repr.runs.search import walk
 from rl_repr.runs.summary import checked, entries_of
 from rl_repr.settings import documents
@@ -32,7 +33,7 @@ def status(*directories: str | Path, redis: str | None = None) -> list[dict[str,
         stopped is `lost`, and that of one whose `summary.json` cannot be read is `damaged`.
     """
     if directories:
-        found = [run for directory in directories for run in _under(Path(directory).expanduser())]
+        found = [run for directory in directories for run in _under(locate(directory))]
     else:
         found = _everywhere(RedisStore.named_by(redis))
     unique = {(run.host, run.directory): run for _, run in found}
@@ -52,7 +53,7 @@ def stop(*runs: str | Path, redis: str | None = None) -> list[dict[str, Any]]:
     sweeps = [
         folder
         for name in runs
-        for folder, files in walk(Path(name).expanduser())
+        for folder, files in walk(locate(name))
         if sweep_lock.LOCK in files and sweep_lock.ask_to_stop(folder)
     ]
     running = [(store, run) for store, run in found if run.status == "running"]
@@ -76,7 +77,7 @@ def _wait_for_end(store: StatusStore, run: RunStatus) -> RunStatus:
 
 
 def _named(name: str | Path, redis: str | None) -> _Found:
-    if (path := Path(name).expanduser()).is_dir():
+    if (path := locate(name)).is_dir():
         return _under(path)
     known = _everywhere(shared := RedisStore.named_by(redis))
     if found := [(store, run) for store, run in known if str(name) in (run.id, run.directory)]:
@@ -92,7 +93,7 @@ def _everywhere(shared: RedisStore | None) -> _Found:
     return _under(Path("runs")) if Path("runs").is_dir() else []
 
 
-def _under(root: Path) -> _Found:
+def _under(root: Place) -> _Found:
     if not root.is_dir():
         raise ConfigError(f"{root} is not a directory. Name a run's, or one that holds runs.")
     found: _Found = []
@@ -103,7 +104,7 @@ def _under(root: Path) -> _Found:
     return found
 
 
-def _read(directory: Path) -> RunStatus:
+def _read(directory: Place) -> RunStatus:
     """The summary is authoritative, but a running run's heartbeat is more recent."""
     posted = FileStore(directory).statuses()
     run = _mark_if_lost(posted[0]) if posted else _from_settings(directory)
@@ -120,7 +121,7 @@ def _read(directory: Path) -> RunStatus:
     return RunStatus(**known | ({} if run.status == "running" else {"status": "damaged"}))
 
 
-def _from_settings(directory: Path) -> RunStatus:
+def _from_settings(directory: Place) -> RunStatus:
     settings = documents.read(directory / "config.yaml")
     return RunStatus(
         id=run_id(directory),

@@ -56,7 +56,7 @@ def plot(
         raise ConfigError(
             f"{directory} has no {chosen} to draw, only {' or '.join(painters)}. {why}"
         )
-    file = output_file(out or run.directory, f"{chosen}.png")
+    file = output_file(out or run.folder, f"{chosen}.png")
     suffix = checked_suffix(file, "png", "pdf", "svg")
     beside = [file.with_name(f"{file.stem}-clips.mp4")] * (chosen == "imagination")
     with replacing(file) as draft, drawing.style():

@@ -11,6 +11,7 @@ from rl_cluster.monitoring.display import Display
 from rl_repr.digits import score_text
 from rl_repr.errors import ConfigError
 from rl_repr.files import despite_readers, replacing
+from rl_repr.remote import Place, local_path, locate
 from rl_repr.runs.search import walk
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def report(
     from rl_repr.analysis.report.look import Look
     from rl_repr.analysis.report.references import read_references
 
-    out, display = Path(out).expanduser(), Display(quiet=quiet)
+    out, display = local_path(out), Display(quiet=quiet)
     lists = [metrics] if isinstance(metrics, str) else metrics
     found = Report(
         _with_progress(_runs_under(directories), display),
@@ -116,23 +117,23 @@ def _play_at_random(task: str, protocol: "EnvConfig", display: Display) -> list[
     return scores
 
 
-def _with_progress(runs: list[Path], display: Display) -> Iterator[Path]:
+def _with_progress(runs: list[Place], display: Display) -> Iterator[Place]:
     with display.bar("read", len(runs), "runs") as bar:
         for done, run in enumerate(runs, start=1):
             yield run
             bar.show(done)
 
 
-def _runs_under(directories: tuple[str | Path, ...]) -> list[Path]:
+def _runs_under(directories: tuple[str | Path, ...]) -> list[Place]:
     if not directories or "" in directories:
         raise ConfigError("Name a run's directory, or one that holds runs.")
-    runs: dict[Path, Path] = {}
-    for root in (Path(directory).expanduser() for directory in directories):
+    runs: dict[Place, Place] = {}
+    for root in map(locate, directories):
         if not root.is_dir():
             raise ConfigError(f"{root} is not a directory. Name a run's, or one that holds runs.")
-        if not (found := sorted(folder for folder, files in walk(root) if _is_run(files))):
+        if not (found := [folder for folder, files in walk(root) if _is_run(files)]):
             raise ConfigError(f"{root} holds no run. A run has a config.yaml and a summary.json.")
-        for folder in found:
+        for folder in sorted(found, key=lambda one: one.parts):
             runs.setdefault(folder.resolve(), folder)
     return list(runs.values())
 

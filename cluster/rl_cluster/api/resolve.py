@@ -5,15 +5,20 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rl_cluster.api.same_run import check_same_run
+from rl_cluster.api.stored_run import RunContents, holds_files
 from rl_cluster.monitoring.display import Display
 from rl_cluster.placement import ray_job
+from rl_cluster.storage import lease
+from rl_cluster.storage.working_copy import WorkingCopy
 from rl_repr.config import RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import resolution, schema
 from rl_repr.recipes.limits import check_limits
+from rl_repr.remote import Place, Remote
 from rl_repr.runs import stored_settings
 from rl_repr.runs.checkpoint import CHECKPOINTS, Checkpoint, load_newest_whole
-from rl_repr.runs.directory import RunDirectory, check_checkpoints_remain, check_vacant
+from rl_repr.runs.directory import RunDirectory, check_checkpoints_remain, check_vacant, occupied
 from rl_repr.runs.summary import Summary, read_summary
 from rl_repr.settings.documents import flatten, nest
 from rl_repr.user_code import forget_edited_modules
@@ -27,16 +32,18 @@ class NewRun(NamedTuple):
     """The arguments of `train`. A sweep gives settings that it has resolved as the `recipe`."""
 
     recipe: str | Path | RunConfig
-    out: Path | None
+    out: Place | None
     preset: str | None = None
     settings: Mapping[str, Any] = {}
     frames: int | None = None
+    resume: bool = False
+    allow_changed_code: bool = False
 
 
 class ResumedRun(NamedTuple):
     """The arguments of `resume`."""
 
-    out: Path
+    out: Place
     steps: int | None = None
     precision: str | None = None
     new_renderer: bool = False
@@ -48,6 +55,7 @@ class Resolved(NamedTuple):
     """A run's settings, and what it has done so far.
 
     Attributes:
+        path: The directory that the request names, or the working copy that stands in for it.
         directory: A resumed run's locked directory. A new run has none until it starts.
         finished: The run has reached its budget and has its score, so nothing is left to do.
     """
@@ -55,47 +63,84 @@ class Resolved(NamedTuple):
     request: NewRun | ResumedRun
     config: RunConfig
     summary: Summary
+    path: Path | None
     directory: RunDirectory | None = None
     saved: Checkpoint | None = None
     finished: bool = False
+    copy: WorkingCopy | None = None
 
 
-def resolve(request: NewRun | ResumedRun, display: Display, cleanup: ExitStack) -> Resolved:
-    ray_job.check_job(request.out or Path("runs"))
+def resolve(
+    request: NewRun | ResumedRun, display: Display, cleanup: ExitStack, wait: float
+) -> Resolved:
+    """`wait` is how long an object store may be down when the run ends."""
+    out, config, copy = request.out, None, None
+    if not isinstance(out, Remote):
+        ray_job.check_job(out or Path("runs"))
+    if isinstance(request, NewRun):
+        config = _new_settings(request)
+    if isinstance(out, Remote):
+        _check_place(out, request)
+        copy = cleanup.enter_context(WorkingCopy(out, RunContents, wait, display.warn).opened())
+        out = copy.path
+    if isinstance(request, NewRun) and config is not None:
+        if not (request.resume and out and (out / stored_settings.FILE).is_file()):
+            if out is not None:
+                check_vacant(out)
+            return Resolved(request, config, _empty_summary(config), out, copy=copy)
+        check_same_run(out, read_summary(out), config, "command")
+        allowed, env = request.allow_changed_code, config.env.function
+        request = ResumedRun(request.out or out, config.steps, allow_changed_code=allowed, env=env)
+    assert isinstance(request, ResumedRun)
+    assert out is not None
+    return _reopen(request, out, display, cleanup)._replace(copy=copy)
+
+
+def _new_settings(request: NewRun) -> RunConfig:
+    recipe, _, preset, settings, frames, _, _ = request
+    if isinstance(recipe, RunConfig):
+        return recipe
+    forget_edited_modules()
+    return resolution.resolve(recipe, preset=preset, settings=settings, frames=frames)
+
+
+def _check_place(out: Remote, request: NewRun | ResumedRun) -> None:
+    """Refuse a wrong place in a store before anything is written there, or fetched from it."""
+    holds_run = (out / stored_settings.FILE).is_file() or (out / CHECKPOINTS).is_dir()
     if isinstance(request, ResumedRun):
-        return _reopen(request, display, cleanup)
-    config, out, preset, settings, frames = request
-    if not isinstance(config, RunConfig):
-        forget_edited_modules()
-        config = resolution.resolve(config, preset=preset, settings=settings, frames=frames)
-    if out is not None:
-        check_vacant(out)
-    return Resolved(request, config, _empty_summary(config))
+        if not (holds_run or (out / lease.FOLDER).is_dir()):
+            raise _no_run(out)
+    elif holds_files(out) and not (holds_run and request.resume):
+        raise occupied(out, holds_run=holds_run)
 
 
-def _reopen(request: ResumedRun, display: Display, cleanup: ExitStack) -> Resolved:
-    path, settings_file = request.out, request.out / stored_settings.FILE
+def _no_run(place: Place) -> ConfigError:
+    return ConfigError(f"{place} holds no run. Name a directory that `train` wrote.")
+
+
+def _reopen(request: ResumedRun, path: Path, display: Display, cleanup: ExitStack) -> Resolved:
+    settings_file = path / stored_settings.FILE
     if not (settings_file.is_file() or (path / CHECKPOINTS).is_dir()):
-        raise ConfigError(f"{path} holds no run. Name a directory that `train` wrote.")
+        raise _no_run(path)
     check_checkpoints_remain(path, read_summary(path))  # before even a lock is written
     stored_settings.check_whole(path)
     forget_edited_modules()
     directory = cleanup.enter_context(closing(RunDirectory(path)))
     saved = load_newest_whole(directory.checkpoints, display.warn)
-    config = _resumed_settings(request, saved)
+    config = _resumed_settings(request, path, saved)
     summary = read_summary(path) or _empty_summary(config)
     scored = summary.status == "finished" and summary.steps == config.steps
     if not (saved and scored and saved.state["steps"] == config.steps):
-        return Resolved(request, config, summary, directory, saved)
+        return Resolved(request, config, summary, path, directory, saved)
     if not settings_file.exists():
         finish = summary.as_finish(flatten(saved.state["settings"]))
         directory.write_settings(nest([finish.settings]))
-    return Resolved(request, config, summary, directory, saved, finished=True)
+    return Resolved(request, config, summary, path, directory, saved, finished=True)
 
 
-def _resumed_settings(request: ResumedRun, saved: Checkpoint | None) -> RunConfig:
+def _resumed_settings(request: ResumedRun, directory: Path, saved: Checkpoint | None) -> RunConfig:
     """The checkpoint's settings, with those of `config.yaml` that are free to change."""
-    directory, file = request.out, request.out / stored_settings.FILE
+    file = directory / stored_settings.FILE
     written = stored_settings.read(directory) if file.exists() or saved is None else {}
     settings = written if saved is None else flatten(saved.state["settings"])
     before = schema.validate(nest([settings]))

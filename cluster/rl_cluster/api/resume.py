@@ -10,6 +10,7 @@ from rl_cluster.driver.callbacks import Callback, Callbacks
 from rl_cluster.placement.flags import Placement
 from rl_repr.compute.choices import Precision
 from rl_repr.errors import ConfigError
+from rl_repr.remote import locate
 
 
 def resume(
@@ -41,7 +42,7 @@ def resume(
     """
     if precision not in (None, *get_args(Precision)):
         raise ConfigError(f"--precision must be one of {', '.join(get_args(Precision))}.")
-    path = Path(directory).expanduser()
+    path = locate(directory)
     request = ResumedRun(path, steps, precision, new_renderer, allow_changed_code, env)
     callbacks = Callbacks(on_log=on_log, on_evaluation=on_evaluation, on_checkpoint=on_checkpoint)
     return launch(request, Placement.from_flags(**placement), callbacks, quiet=quiet)

@@ -12,6 +12,7 @@ from rl_cluster.driver.callbacks import Callbacks
 from rl_cluster.driver.driver import Driver
 from rl_cluster.driver.provenance import Provenance
 from rl_cluster.driver.recorder import Recorder
+from rl_cluster.driver.saving import holds_games
 from rl_cluster.faults.interruption import listening_for_stop
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.loggers.processes import sending_metrics
@@ -42,13 +43,15 @@ def start(
     quiet: bool,
 ) -> tuple[Path, Summary]:
     """Train to the end of the budget, and return the run's directory and its summary."""
-    config, out = run.config, run.request.out
+    config, out = run.config, run.path
     with (
         closing(Monitor(plan.placement)) as monitor,
         open_runtime(plan, display.say) as runtime,
         listening_for_stop(quiet=quiet) as stop,
         closing(run.directory or RunDirectory.create(out, _default_name(config))) as directory,
     ):
+        if run.copy:
+            directory.name, run.copy.when_lost = str(run.copy.place), stop.ask
         directory.write_settings(schema.as_tree(config))
         if run.directory:
             _note_resume(run, display)
@@ -78,7 +81,8 @@ def _note_resume(run: Resolved, display: Display) -> None:
     summary.resumes += [Resume(steps=steps, steps_lost=max(summary.steps - steps, 0))]
     if (newest := summary.checkpoint.steps) > steps:
         display.warn(f"The run's checkpoint of step {newest:,} is gone or damaged.")
-    display.say(f"Resuming from step {steps:,}, with new episodes.")
+    new = ", with new episodes" if saved and steps and not holds_games(saved) else ""
+    display.say(f"Resuming from step {steps:,}{new}.")
 
 
 def _running_summary(run: Resolved, provenance: Provenance, plan: Plan, url: str) -> Summary:

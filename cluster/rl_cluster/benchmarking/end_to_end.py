@@ -39,7 +39,7 @@ class WarmLoop:
     """A loop that has made its first updates. It stands still between calls of `rates`."""
 
     def __init__(self, config: RunConfig, workers: Workers) -> None:
-        workers.describe(*workers)
+        workers.wait_until_started()
         self._config, self.workers = config, workers
         self._loop, self._position = workers.start_loop(), START
         for _ in range(1 + (config.agent.sampling == "clips")):  # its updates may be of two kinds

@@ -47,7 +47,11 @@ def sweep(
     steps: options.Steps = None,
     frames: options.Frames = None,
     out: Annotated[
-        Path | None, typer.Option(help="Write to this directory. The default is one in runs/.")
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Write to this directory, or s3:// or gs:// URL. The default is one in runs/.",
+        ),
     ] = None,
     parallel: Annotated[
         int | None, options.count("Train at most N runs at a time. The default is as many as fit.")
@@ -91,7 +95,7 @@ def _axis(key: str, value: Any) -> Any:
 
 def status(
     directories: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
             help="List the runs in these. The default is those in Redis, else in runs/."
         ),

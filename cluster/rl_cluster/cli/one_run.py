@@ -13,6 +13,7 @@ from rl_cluster.runtimes import head_start
 from rl_cluster.sweeps.shipped import tables
 from rl_repr.compute.choices import Precision
 from rl_repr.digits import score_text
+from rl_repr.remote import locate
 from rl_repr.settings import documents
 
 
@@ -26,8 +27,15 @@ def train(
         ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="Write to this new directory. The default is one in runs/.")
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Write to this new directory, or s3:// or gs:// URL. The default is one in runs/.",
+        ),
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue --out if it holds this run already.")
+    ] = False,
     preset: options.Preset = None,
     seed: Annotated[int | None, count("Seed everything in the run. The default is 0.")] = None,
     steps: options.Steps = None,
@@ -48,6 +56,7 @@ def train(
             recipe,
             env=env,
             out=out,
+            resume=resume,
             preset=preset,
             seed=seed,
             steps=steps,
@@ -87,10 +96,10 @@ def resume(
     return _finished(*run)
 
 
-def _finished(directory: Path, summary: dict[str, Any]) -> Result:
+def _finished(directory: Path | str, summary: dict[str, Any]) -> Result:
     lines = [_score_line(summary["score"])]
     if best := summary.get("best"):
-        mean, path = score_text(best["score"]["mean"]), directory / best["checkpoint"]
+        mean, path = score_text(best["score"]["mean"]), locate(directory) / best["checkpoint"]
         lines.append(f"Best evaluation: {mean} at step {best['steps']:,}, kept in {path}")
     lines.append(f"Run directory: {directory}")
     return Result(summary | {"directory": str(directory)}, lines)
@@ -104,7 +113,7 @@ def _score_line(score: dict[str, Any]) -> str:
 
 def evaluate(
     directory: Annotated[
-        Path, typer.Argument(help="Score this run, or this checkpoint, such as RUN/best.")
+        str, typer.Argument(help="Score this run, or this checkpoint, such as RUN/best.")
     ],
     step: Annotated[int | None, count("Use the checkpoint of step N, not the newest.")] = None,
     episodes: Annotated[int | None, count("Play N episodes. The default is the run's.")] = None,

@@ -1,6 +1,5 @@
 """The arguments and options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -36,7 +35,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Change settings, as in agent.batch_size=16."),
 ]
-RunPath = Annotated[Path, typer.Argument(help="Use the run in this directory.")]
+RunPath = Annotated[str, typer.Argument(help="Use the run in this directory, or at this URL.")]
 Preset = Annotated[
     str | None,
     typer.Option(help="Use the paper, scale, cpu or smoke preset. The default is paper."),

@@ -1,9 +1,8 @@
 """When a run is saved. Training waits for a snapshot, and goes on while that is written."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,16 +10,20 @@ import numpy as np
 
 from rl_cluster.driver import saving
 from rl_cluster.driver.recorder import Recorder
+from rl_cluster.driver.replay_files import Written
 from rl_cluster.driver.schedule import Position, next_multiple
 from rl_cluster.driver.workers import Workers
 from rl_repr.config import RunConfig
 from rl_repr.runs import checkpoint
+from rl_repr.runs.checkpoint import Checkpoint, Shared
 
 _LEAST_SECONDS_BETWEEN = 120
 # Half of the 2% allowed, since a filling replay costs more at the next checkpoint than at the last.
 _SHARE_OF_TIME = 0.01
 # A larger snapshot is not held in memory, so training waits until it is on the disk.
 _MOST_BYTES_HELD = 2**29
+
+_File = tuple[str, bytes | Shared]
 
 
 class Checkpoints:
@@ -38,8 +41,14 @@ class Checkpoints:
     ) -> None:
         self._config, self._workers, self._recorder = config, workers, recorder
         self._beside, self._thread = beside, ThreadPoolExecutor(1)
-        self._writing: tuple[Future[None], Position, str, float] | None = None
+        self._writing: tuple[Future[Written], Position, str, float] | None = None
+        self._written: Written | None = None
         self.count_from(recorder.position)
+
+    def start_from(self, saved: Checkpoint | None) -> None:
+        """Note that the workers have just been restored from that checkpoint, or are new."""
+        self._written = Written(self._config, saved) if saved else None
+        self.count_from(self._recorder.position)
 
     def count_from(self, position: Position, seconds: float = 0) -> None:
         """Note that the run is saved at `position`, which took that long."""
@@ -58,16 +67,21 @@ class Checkpoints:
         self.finish()
         config, recorder, began = self._config, self._recorder, time.monotonic()
         position, state = recorder.position, recorder.counters.state() | own_state
-        digest, files = saving.snapshot(self._workers, config, position, state, own_arrays)
+        contents = state, own_arrays, self._written
+        digest, files = saving.snapshot(self._workers, config, position, *contents)
         path = recorder.directory.checkpoints / checkpoint.name_at(*position[:2])
         spared = recorder.summary.finished_steps
-        write = partial(checkpoint.save, path, keep=config.checkpoint.keep, spared=spared)
+
+        def write(files: Iterable[_File]) -> Written:
+            checkpoint.save(path, files, keep=config.checkpoint.keep, spared=spared)
+            return Written(config, Checkpoint(path))
+
         held, whole = _held(files) if self._beside else ([], False)
         if whole:
             written = self._thread.submit(write, held)
             self._writing = written, position, digest, (seconds := time.monotonic() - began)
         else:
-            write(chain(held, files))
+            self._written = write(chain(held, files))
             seconds = time.monotonic() - began
         self.count_from(position, seconds)
         if not whole:
@@ -82,15 +96,15 @@ class Checkpoints:
         """Like `poll`, but wait."""
         if self._writing:
             (written, position, digest, seconds), self._writing = self._writing, None
-            written.result()
+            self._written = written.result()
             self._recorder.add_checkpoint(position, digest, seconds)
 
 
-def _held(files: Iterator[tuple[str, bytes]]) -> tuple[list[tuple[str, bytes]], bool]:
+def _held(files: Iterator[_File]) -> tuple[list[_File], bool]:
     """Take as many files as may be held, and say whether that is all of them."""
     held, size = [], 0
     for name, data in files:
         held.append((name, data))
-        if (size := size + len(data)) > _MOST_BYTES_HELD:
+        if isinstance(data, bytes) and (size := size + len(data)) > _MOST_BYTES_HELD:
             return held, False
     return held, True

@@ -116,7 +116,7 @@ class Driver:
             self._announced = True
             for line in announcement(config, self._spec, self._plan, recorder.summary):
                 self._display.say(line)
-            self._display.say(f"  writing to {recorder.directory.path}")
+            self._display.say(f"  writing to {recorder.directory.name}")
         if self._plan.device_warning:
             recorder.add_notice(self._plan.device_warning)
 
@@ -130,9 +130,11 @@ class Driver:
             )
         recorder.directory.metrics.rewind_to(start.steps, start.pretrained)
         recorder.note_progress()
-        self._checkpoints.count_from(start)
+        self._checkpoints.start_from(saved)
         if saved is None:
             self._load_initial_weights()
+        self._loop = workers.start_loop(start, saving.saved_play(saved) if saved else None)
+        if saved is None:
             self._save()
         else:
             self._evaluations.restore(saved)
@@ -151,10 +153,9 @@ class Driver:
             summary.reused_encoder_sha256 = sha256(weights)
 
     def _train(self) -> None:
-        config, recorder, workers = self._config, self._recorder, self._workers
+        config, recorder, workers, loop = self._config, self._recorder, self._workers, self._loop
         self._save_stop_or_evaluate()
         with self._display.bar("train", config.steps, "steps", recorder.position.steps) as bar:
-            loop = workers.start_loop(recorder.position)
             self._pretrain(loop, bar)
             while recorder.position.steps < config.steps:
                 stretch: Stretch = loop.call("play", self._next_line(), self._next_pause()).result()
@@ -240,7 +241,8 @@ class Driver:
 
     def _save(self) -> None:
         state, arrays = self._evaluations.state()
-        self._checkpoints.save(state | self._provenance.state(), arrays)
+        entry, files = saving.play_files(self._config, self._loop.call("state").result())
+        self._checkpoints.save(state | entry | self._provenance.state(), arrays | files)
 
 
 def _loss_note(trained: Trained) -> str:

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import torch
+
 from rl_cluster.runtimes.base import Callee
 from rl_learner import Learner
+from rl_learner.team import Team
 from rl_replay import PriorityIndex, ShardedReplay, WindowedStreams
 from rl_repr.compute import hardware
 from rl_repr.compute.choices import Device
@@ -25,10 +28,14 @@ def make_learner(
     threads: int | None,
     *,
     lends: bool,
+    team: Team | None = None,
 ) -> Learner:
+    # On a cluster each learner sees only its own GPU, and on one machine all see them all.
+    if team and device == "cuda":
+        torch.cuda.set_device(team.rank % torch.cuda.device_count())
     config = with_precision(config, precision, device)
     replay = partial(make_replay, config, {ids: shard.call for ids, shard in shards.items()})
-    return Learner(config, spec, replay, device=device, threads=threads, lends=lends)
+    return Learner(config, spec, replay, device=device, threads=threads, lends=lends, team=team)
 
 
 def with_precision(config: RunConfig, precision: str | None, device: Device) -> RunConfig:

@@ -5,12 +5,14 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rl_actors.collector import Collected
+from rl_actors.collector import Bookmarks, Collected
 from rl_cluster.driver.schedule import Position, Round, Slice, pretraining_slices, rounds
 from rl_cluster.faults.errors import Fault
 from rl_cluster.runtimes.base import Callee, Future, Worker
+from rl_cluster.runtimes.in_process import Done
 from rl_learner.learner import Trained
 from rl_repr.config import RunConfig
+from rl_repr.experience import Weights
 
 # The driver hears from the loop, and can stop it, about this often.
 _SECONDS_A_STRETCH = 0.2
@@ -39,6 +41,17 @@ class Stretch(NamedTuple):
     fault: Fault | None = None
 
 
+class Play(NamedTuple):
+    """What decides the next rounds' steps, besides the learner's own weights.
+
+    Attributes:
+        lagging: The older weights that are still to play, one for each of the next rounds.
+    """
+
+    bookmarks: Bookmarks
+    lagging: Sequence[Weights] = ()
+
+
 class _Started(NamedTuple):
     round: Round
     collected: list[Collected]
@@ -55,12 +68,18 @@ class Loop:
     """
 
     def __init__(
-        self, config: RunConfig, learner: Worker, crews: Sequence[Callee], start: Position
+        self,
+        config: RunConfig,
+        learner: Worker,
+        crews: Sequence[Callee],
+        start: Position,
+        lagging: Sequence[Weights] = (),
     ) -> None:
         self._config, self._learner, self._crews, self._position = config, learner, crews, start
         first = learner.call("weights")
         first.result()  # so that a collector is never blamed for the learner's fault
-        self._published = deque([first] * (config.lag + 1), maxlen=config.lag + 1)
+        newest = [first] * (config.lag + 1 - len(lagging))
+        self._published = deque([*map(Done, lagging), *newest], maxlen=config.lag + 1)
         self._under_way: deque[_Started] = deque()
         self._collecting: dict[int, Future] = {}  # by crew
 
@@ -86,11 +105,19 @@ class Loop:
     def pretrain(self, one: Slice) -> Trained:
         steps, pretrained, _ = self._position
         call = "pretrain", one.phase.name, steps, one.updates
-        weights, trained = self._learner.call_for_pair(*call)
+        weights, trained = self._learner.call_for_parts(2, *call)
         # Every older version is dropped, so that no collector plays a half-pretrained network.
         self._published.extend([weights] * (self._config.lag + 1))
         self._position = self._position._replace(pretrained=pretrained + one.updates)
         return trained.result()
+
+    def state(self) -> Play:
+        """Call this while no round is under way."""
+        bookmarks: Bookmarks = {}
+        for call in [crew.call("bookmarks") for crew in self._crews]:
+            bookmarks |= call.result()
+        older = (one for one in self._published if one is not self._published[-1])
+        return Play(bookmarks, [one.result() for one in older])
 
     def _begin(self, round_: Round) -> None:
         """Collect the round's steps, and start storing them and learning from them."""
@@ -98,7 +125,7 @@ class Loop:
         weights, trained = self._published[-1], None
         if round_.updates:
             work = round_.stop, round_.updates
-            weights, trained = self._learner.call_for_pair("train", *work, *inserts)
+            weights, trained = self._learner.call_for_parts(2, "train", *work, *inserts)
         self._published.append(weights)
         self._under_way.append(_Started(round_, collected, inserts, trained))
         self._position = self._position._replace(steps=round_.stop)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
+from rl_cluster.placement.flags import Placement
 from rl_repr import user_code
+from rl_repr.compute.machine import usable_cores
 from rl_repr.config import RunConfig
 from rl_repr.envs import functions
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
+from rl_repr.remote import Place
 from rl_repr.runs.migration import has_earlier_flow_loss
 from rl_repr.runs.summary import Summary
 from rl_repr.settings.documents import flatten
@@ -26,6 +28,7 @@ class Provenance:
         code_changes: Each change's `steps`, what `changed`, and the code's short digest `before`.
         precision: The precision that the next learner must use. With None, the settings decide.
         renderer: The renderer that the next actors must use for DMControl. With None, they choose.
+        threads, learners: Those that the run has trained with, which decide how its sums round.
     """
 
     code: Digests
@@ -33,11 +36,13 @@ class Provenance:
     code_changes: list[dict[str, Any]] = field(default_factory=list)
     precision: str | None = None
     renderer: str | None = None
+    threads: int | None = None
+    learners: int = 1
 
     @classmethod
     def resumed(
         cls,
-        directory: Path,
+        directory: Place,
         config: RunConfig,
         state: Mapping[str, Any],
         summary: Summary,
@@ -71,20 +76,37 @@ class Provenance:
             )
         return found
 
+    def keeping_its_rounding(self, placement: Placement, warn: Callable[[str], None]) -> Placement:
+        """Give a resumed run its threads and learners again, unless flags ask for others."""
+        learners = placement.learners or (1 if placement.inline else self.learners)
+        fits = placement.joins_a_cluster or (self.threads or 0) <= max(
+            usable_cores() // learners, 1
+        )
+        threads = placement.threads or (self.threads if fits else None)
+        if self.threads and (threads, learners) != (self.threads, self.learners):
+            warn(
+                f"The run has used --threads {self.threads} and --learners {self.learners}. "
+                "With others its sums round differently, so its weights will differ from those of "
+                "an unbroken run."
+            )
+        self.learners = learners
+        return placement.model_copy(update={"threads": threads, "learners": learners})
+
     def state(self) -> dict[str, Any]:
         """The entry for a checkpoint's `state.json`."""
         return {"provenance": asdict(self)}
 
     def for_summary(self) -> dict[str, Any]:
-        """All but the precision, which the summary has under `placement`."""
-        return {key: value for key, value in asdict(self).items() if key != "precision"}
+        """All but what the summary has under `placement`."""
+        placed = ("precision", "threads", "learners")
+        return {key: value for key, value in asdict(self).items() if key not in placed}
 
 
 def code_of(config: RunConfig) -> Digests:
     return user_code.digests(schema.in_effect(config)) | functions.digests(config.env)
 
 
-def changed_code(directory: Path, files: list[str]) -> ConfigError:
+def changed_code(directory: Place, files: list[str]) -> ConfigError:
     return ConfigError(
         f"{', '.join(files)} changed since {directory} was trained with it. Put the old code back, "
         "or go on with --allow-changed-code, which marks the run as one of two versions."

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from rl_actors.collector import Collected
@@ -66,6 +65,12 @@ class Recorder:
             self.progress.add_worker(worker, roles[worker.name].host, env_ids.get(worker.name))
 
     def add_round(self, round_: Round, collected: list[Collected], trained: Trained | None) -> None:
+        if count := sum(report.unrepeated for report in collected):
+            env = self._config.env.id
+            cause = (
+                f"{count} environment(s) of {env} did not repeat under the same seed and actions"
+            )
+            self.add_new_games(cause, round_.start)
         self.counters.add_round(round_, collected, trained)
         self.progress.add_round(
             steps=round_.stop - round_.start,
@@ -114,8 +119,14 @@ class Recorder:
         self.write_summary()
         return True
 
+    def add_new_games(self, cause: str, steps: int) -> None:
+        self.add_notice(
+            f"{cause}, so new episodes began at step {steps:,}. From there on, the weights differ "
+            "from those of an unbroken run."
+        )
+
     def add_replacement(self, fault: Fault) -> None:
-        self._add_restart(fault, self.counters, "A new one takes over, with new episodes.")
+        self._add_restart(fault, self.counters, "A new one takes over.")
 
     def add_rollback(self, fault: Fault, saved: Checkpoint | None) -> None:
         reached, self.counters = self.counters, Counters(self._config, saved)
@@ -129,7 +140,7 @@ class Recorder:
         if saved := newest_first(self.directory.checkpoints):
             self.display.say(
                 f"The run {status}. Its newest checkpoint is {saved[0].name}. "
-                f"Go on with: rl-repr resume {_quoted(self.directory.path)}"
+                f"Go on with: rl-repr resume {_quoted(self.directory.name)}"
             )
 
     def _add_restart(self, fault: Fault, reached: Counters, remedy: str) -> None:
@@ -154,7 +165,7 @@ class Recorder:
         return Recorded(self.summary.status, self.summary.restarts, self.directory.metrics.latest)
 
 
-def _quoted(path: Path) -> str:
+def _quoted(path: str) -> str:
     """The path as this system's shell needs it."""
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return join([str(path)])
+    return join([path])

@@ -5,8 +5,9 @@ from typing import Any
 
 from rl_actors import Collector, Evaluator
 from rl_cluster.driver.crew import Crew
+from rl_cluster.driver.followers import Followers
 from rl_cluster.driver.learner_setup import make_learner
-from rl_cluster.driver.loop import Loop
+from rl_cluster.driver.loop import Loop, Play
 from rl_cluster.driver.provenance import Provenance, changed_code, code_of
 from rl_cluster.driver.recorder import Recorder
 from rl_cluster.driver.schedule import START, Position
@@ -15,6 +16,7 @@ from rl_cluster.faults.supervision import Supervisor
 from rl_cluster.placement.plan import Plan
 from rl_cluster.runtimes.base import Callee, Runtime, Worker
 from rl_cluster.runtimes.in_process import Direct
+from rl_learner.team import Team
 from rl_replay import Shard
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec, rendering
@@ -29,7 +31,7 @@ CREW_SIZE = 16
 class Workers:
     """A learner, an evaluator, collectors and shards. The last two are keyed by environment ids.
 
-    A collector or the evaluator holds no state of the run's, so it is replaced alone. When the
+    A collector or the evaluator holds no state of the run's, so it is replaced alone. When a
     learner or a shard fails, all are replaced and the run rolls back to its newest checkpoint.
 
     Roles that only take turns run *together*: in the learner's process, with the loop itself, so
@@ -61,7 +63,8 @@ class Workers:
         self._spawn_all()
 
     def __iter__(self) -> Iterator[Worker]:
-        yield from (self.learner, self.evaluator, *self.collectors.values(), *self.shards.values())
+        yield from (self.learner, *self._followers.workers, self.evaluator)
+        yield from (*self.collectors.values(), *self.shards.values())
 
     def wait_until_started(self) -> None:
         """Wait for every worker. The first workers' precision and renderer become the run's."""
@@ -79,7 +82,10 @@ class Workers:
             self.wait_until_started()
         else:
             self._provenance.precision = roles["learner"].precision
+            self._provenance.threads = roles["learner"].threads
             self._provenance.renderer = min(renderers, default=None)
+            if self._followers.workers:
+                self._followers.join(on_a_cluster=self._plan.placement.joins_a_cluster)
 
     def describe(self, *workers: Worker) -> dict[str, Role]:
         """Ask some workers for their process and hardware, and record the answers."""
@@ -93,27 +99,31 @@ class Workers:
             self._recorder.add_workers(workers, roles, env_ids)
         return roles
 
-    def start_loop(self, start: Position = START) -> Callee:
+    def start_loop(self, start: Position = START, play: Play | None = None) -> Callee:
         """Build the `Loop`, once the workers are in the state that it starts from."""
-        collectors = list(self.collectors.items())
+        collectors, (saved, lagging) = list(self.collectors.items()), play or Play({})
         size = CREW_SIZE if self._plan.placement.address else len(collectors)
         crews, self._crew_of = list[Callee](), dict[range, Callee]()
         for first in range(0, len(collectors), size):
             members = dict(collectors[first : first + size])
             name, apart = f"crew {len(crews)}", size < len(collectors)
-            crews.append(self._helper(name, Crew, members, self.shards, own_process=apart))
+            starts = {ids: {x: saved[x] for x in self._groups[ids] if saved} for ids in members}
+            crews.append(self._helper(name, Crew, members, self.shards, starts, own_process=apart))
             self._crew_of |= dict.fromkeys(members, crews[-1])
         for helper in self._helpers:
             helper.process().result()
-        return self._helper("loop", Loop, self._config, self.learner, crews, start)
+        return self._helper("loop", Loop, self._config, self.learner, crews, start, lagging)
 
     def replace_collector(self, fault: Fault, steps: int) -> None:
-        """Start another, with new episodes, after the run's first `steps`. Raise others' faults."""
+        """Start another, after the run's first `steps`. Raise others' faults."""
         for env_ids, old in self.collectors.items():
             if old.name == fault.worker:
                 new = self._replace(fault, old, Collector, self._groups[env_ids], steps)
                 self.collectors[env_ids] = new
-                return self._crew_of[env_ids].call("replace", env_ids, new).result()
+                # Its games themselves may cause the fault, and would then do so for ever.
+                if (new_games := self._supervisor.recurs(fault)) and self._recorder:
+                    self._recorder.add_new_games(f"The {old.name} kept failing", steps)
+                return self._crew_of[env_ids].call("replace", env_ids, new, new_games).result()
         raise fault
 
     def replace_evaluator(self, fault: Fault) -> None:
@@ -122,7 +132,7 @@ class Workers:
 
     def roll_back(self, fault: Fault) -> Checkpoint | None:
         """Replace every worker, and return the checkpoint that the new ones must restore."""
-        recorder = self._raise_if_fatal(fault)
+        recorder = self._raise_if_fatal(fault := self._followers.cause_of(fault))
         self._kill_all()
         if isinstance(fault.error, WorkerLost) and not self._plan.placement.inline:
             self._together = False  # a simulator may have crashed it, and will now crash alone
@@ -133,6 +143,7 @@ class Workers:
 
     def close(self) -> None:
         """Close every environment."""
+        self._followers.dismiss()
         for call in [actor.call("close") for actor in (*self.collectors.values(), self.evaluator)]:
             call.result()
 
@@ -153,7 +164,19 @@ class Workers:
         setup = config, spec, self.shards, self._provenance.precision
         # A user's network might write to its weights while it acts.
         lends = self._together and config.lag == 0 and not config.users_classes
-        self.learner = spawn("learner", make_learner, *setup, lends=lends, **hardware)
+        size = self._plan.learners
+        teams = [Team(rank, size) for rank in range(size)] if size > 1 else [None]
+        self.learner = spawn(
+            "learner", make_learner, *setup, lends=lends, team=teams[0], **hardware
+        )
+        setup = config, spec, {}, self._provenance.precision
+        others = [
+            spawn(
+                f"learner {rank}", make_learner, *setup, lends=False, team=teams[rank], **hardware
+            )
+            for rank in range(1, size)
+        ]
+        self._followers = Followers(self.learner, others)
         steps = self._recorder.position.steps if self._recorder else 0
         self.collectors = {
             env_ids: self._spawn_actor(f"collector {index}", Collector, groups, steps)
@@ -175,6 +198,7 @@ class Workers:
         return self._helpers[-1]
 
     def _kill_all(self) -> None:
+        self._followers.dismiss()
         for worker in (*self, *self._helpers):
             worker.kill()
 

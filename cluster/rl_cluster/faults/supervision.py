@@ -8,6 +8,7 @@ from rl_repr.errors import BadData, ConfigError, Diverged
 
 _MOST_ALIKE = 3  # errors of one type from one role
 _MOST_IN_A_ROW = 6  # losses of one worker while the run gets no further; a node may take many
+_LOSSES_BY_CHANCE = 2
 
 
 class Supervisor:
@@ -18,11 +19,17 @@ class Supervisor:
         self._alike: Counter[tuple[str, type]] = Counter()
         self._furthest: tuple[int, ...] = ()
         self._in_a_row: Counter[str] = Counter()
+        self._errors_in_a_row: Counter[str] = Counter()
 
     def reached(self, *progress: int) -> None:
         """Note how far the run is. Repeating steps after a rollback does not count as progress."""
         if progress > self._furthest:
-            self._furthest, self._in_a_row = progress, Counter()
+            self._furthest, self._in_a_row, self._errors_in_a_row = progress, Counter(), Counter()
+
+    def recurs(self, fault: Fault) -> bool:
+        """Whether that worker has failed too often at this point for chance to explain it."""
+        name = fault.worker
+        return self._errors_in_a_row[name] > 1 or self._in_a_row[name] > _LOSSES_BY_CHANCE
 
     def allow(self, fault: Fault) -> None:
         """Return if the run may recover from this fault; else raise what the worker raised."""
@@ -39,6 +46,7 @@ class Supervisor:
                     f"further. {error} If it was only slow, raise --patience."
                 ) from error
             return
+        self._errors_in_a_row[fault.worker] += 1
         self._alike[fault.role, type(error)] += 1
         if self._alike[fault.role, type(error)] >= _MOST_ALIKE:
             error.add_note(f"A {fault.role} raised such an error {_MOST_ALIKE} times.")

@@ -1,6 +1,5 @@
 """Publishing a run's progress, on threads that training never waits for."""
 
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -61,7 +60,7 @@ def _sending_heartbeats(
             try:
                 if store.post(progress.status()) and not (stop or last):
                     display.say("Asked to stop. Stopping at the next round, with a checkpoint.")
-                    stop.signal_number = signal.SIGTERM
+                    stop.ask()
                 reachable = True
             except Unreachable as error:
                 if reachable:

@@ -3,9 +3,10 @@
 import hashlib
 import os
 import socket
-from pathlib import Path
 
 from pydantic import BaseModel
+
+from rl_repr.remote import Place
 
 
 class RunStatus(BaseModel):
@@ -35,12 +36,12 @@ class RunStatus(BaseModel):
     heartbeat_age: float | None = None
 
 
-def run_id(directory: Path) -> str:
+def run_id(directory: Place) -> str:
     """Return a short name that a run keeps when it resumes, and that its copy does not share."""
-    place = socket.gethostname().encode() + os.fsencode(directory.resolve())
+    place = socket.gethostname().encode() + os.fsencode(str(directory.resolve()))
     return hashlib.sha256(place).hexdigest()[:8]
 
 
-def path_text(path: Path) -> str:
+def path_text(path: Place) -> str:
     """Return the path as text that JSON can hold, even if its bytes are not UTF-8."""
-    return os.fsencode(path).decode(errors="replace")
+    return os.fsencode(str(path)).decode(errors="replace")

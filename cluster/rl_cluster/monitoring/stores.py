@@ -16,6 +16,9 @@ from rl_cluster.monitoring.run_status import RunStatus
 from rl_cluster.placement.flags import REDIS_VARIABLE
 from rl_repr.errors import ConfigError
 from rl_repr.files import write_whole
+from rl_repr.remote import Place
+
+HEARTBEAT, STOP = ".heartbeat", ".stop"
 
 _KEPT_SECONDS = 7 * 24 * 3600
 _TIMEOUT_SECONDS = 2
@@ -38,13 +41,14 @@ class StatusStore(Protocol):
 class FileStore:
     """Keeps one run's status in a hidden file of its directory, and a stop request in another."""
 
-    def __init__(self, directory: Path) -> None:
-        self._heartbeat, self._request = directory / ".heartbeat", directory / ".stop"
+    def __init__(self, directory: Place) -> None:
+        self._heartbeat, self._request = directory / HEARTBEAT, directory / STOP
 
     def post(self, run: RunStatus) -> bool:
+        assert isinstance(self._heartbeat, Path)  # a run in a store posts to its working copy
         with self._writing():
             write_whole(self._heartbeat, json.dumps([time.time(), run.model_dump()]).encode())
-            return self._request.exists() and self._request.read_text() == run.start
+            return self._request.is_file() and self._request.read_bytes() == run.start.encode()
 
     def statuses(self) -> list[RunStatus]:
         with suppress(OSError, ValueError, TypeError):
@@ -54,7 +58,7 @@ class FileStore:
 
     def ask_to_stop(self, run: RunStatus) -> None:
         with self._writing():
-            self._request.write_text(run.start)
+            self._request.write_bytes(run.start.encode())
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -1,14 +1,17 @@
 """The lock that a running sweep holds on its directory, and the file that asks it to stop."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from rl_cluster.storage.lease import is_leased
 from rl_repr.errors import ConfigError
+from rl_repr.remote import Place, Remote
 
-LOCK, _STOP = ".sweep.lock", ".sweep.stop"
+LOCK, STOP = ".sweep.lock", ".sweep.stop"
 _SECONDS_TO_END = 30  # after its runs have stopped
 
 
@@ -26,24 +29,24 @@ def held(out: Path) -> Iterator[None]:
     except OSError as error:
         raise ConfigError(f"Cannot write in {out}: {error.strerror}.") from error
     try:
-        (out / _STOP).unlink(missing_ok=True)
+        (out / STOP).unlink(missing_ok=True)
         yield
     finally:
         lock.release()
 
 
-def ask_to_stop(out: Path) -> bool:
+def ask_to_stop(out: Place) -> bool:
     """Ask the sweep in `out` to stop, and return whether one is running there."""
     if running := not _is_free(out, seconds=0):
-        (out / _STOP).touch()
+        (out / STOP).write_bytes(b"")
     return running
 
 
 def asked_to_stop(out: Path) -> bool:
-    return (out / _STOP).exists()
+    return (out / STOP).exists()
 
 
-def wait_for_end(out: Path) -> None:
+def wait_for_end(out: Place) -> None:
     if not _is_free(out, _SECONDS_TO_END):
         raise ConfigError(
             f"The runs in {out} have stopped, but its sweep does not answer. If it is suspended, "
@@ -51,7 +54,12 @@ def wait_for_end(out: Path) -> None:
         )
 
 
-def _is_free(out: Path, seconds: float) -> bool:
+def _is_free(out: Place, seconds: float) -> bool:
+    if isinstance(out, Remote):
+        deadline = time.monotonic() + seconds
+        while (held := is_leased(out)) and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return not held
     try:
         with FileLock(out / LOCK, timeout=seconds):
             return True

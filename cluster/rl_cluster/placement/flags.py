@@ -45,6 +45,9 @@ class Placement(Settings):
         ge=1,
         le=1024,
     )
+    learners: int | None = _flag(
+        None, "Split each batch over N learners, with a GPU each. The default is 1.", ge=1, le=256
+    )
     patience: float = _flag(
         PATIENCE, "Treat a worker as frozen after this long a silence.", ge=1, le=MOST_SECONDS
     )
@@ -53,8 +56,9 @@ class Placement(Settings):
     )
     wait: float | None = _flag(
         None,
-        f"Wait this long for a cluster's nodes, and for room on it. The default is {WAIT}, but a "
-        "full cluster that cannot grow refuses a single run at once.",
+        f"Wait this long for a cluster's nodes, for room on it, and at the end for an object "
+        f"store. The default is {WAIT}, but a full cluster that cannot grow refuses a single run "
+        "at once.",
         ge=0,
         le=MOST_SECONDS,
     )
@@ -90,6 +94,10 @@ class Placement(Settings):
     def joins_a_cluster(self) -> bool:
         return self.address not in (None, OWN_RAY)
 
+    @property
+    def seconds_to_wait(self) -> float:
+        return WAIT if self.wait is None else self.wait
+
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
         """Check a user's flags, and fill in those that Windows or a Ray job implies."""
@@ -111,6 +119,8 @@ class Placement(Settings):
             raise ConfigError(f"--{flag} cannot be {fault['input']!r}: {fault['msg']}.") from None
         if placement.inline and placement.address is not None:
             raise ConfigError("--inline runs without Ray, so it cannot take --address. Keep one.")
+        if placement.inline and (placement.learners or 1) > 1:
+            raise ConfigError("--inline has one process, and each of --learners needs its own.")
         if placement.nodes is not None and not placement.joins_a_cluster:
             raise ConfigError("--nodes counts a cluster's nodes, so it needs --address.")
         return placement

@@ -10,7 +10,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rl_cluster.placement.flags import WAIT, Placement
+from rl_cluster.placement.flags import Placement
 from rl_repr.compute.choices import Device
 from rl_repr.compute.devices import falling_back, gpu_fault, refusal
 from rl_repr.errors import ConfigError
@@ -29,7 +29,7 @@ def wait_for_nodes(placement: Placement, say: Callable[[str], None]) -> None:
     """Wait for the worker nodes, since `ray up` returns as soon as the head is up."""
     promised = sum(kind.get("min_workers", 0) for kind in _worker_types())
     expected = promised if placement.nodes is None else placement.nodes - 1
-    seconds = WAIT if placement.wait is None else placement.wait
+    seconds = placement.seconds_to_wait
     deadline, said = time.monotonic() + seconds, None
     while (arrived := len(living_nodes()) - 1) < expected:
         if time.monotonic() >= deadline:

@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 
 from rl_cluster.placement.flags import Placement
-from rl_repr.compute.devices import choose_device
-from rl_repr.compute.hardware import wants_bf16
+from rl_repr.compute.devices import choose_device, gpu_count
+from rl_repr.compute.hardware import default_threads, wants_bf16
 from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
@@ -46,8 +46,12 @@ class Plan:
     device_warning: str | None
 
     @property
+    def learners(self) -> int:
+        return self.placement.learners or 1
+
+    @property
     def cpus(self) -> float:
-        return LEARNER_CPUS + COLLECTOR_CPUS * len(self.collector_groups)
+        return LEARNER_CPUS * self.learners + COLLECTOR_CPUS * len(self.collector_groups)
 
     @property
     def shard_bytes(self) -> list[int]:
@@ -80,6 +84,8 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
         device, warning = choose_device(placement.device)
         wants_bf16(config.precision, torch.device(device))
         placement = placement.model_copy(update={"device": device})
+    if (placement.learners or 1) > 1:
+        placement = _for_several_learners(config, placement)
     plan = Plan(
         placement,
         collector_groups=_split(config.groups, collectors),
@@ -93,6 +99,32 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
     if not placement.joins_a_cluster:
         plan.check_memory(memory_limit(), "this machine")
     return plan
+
+
+def _for_several_learners(config: RunConfig, placement: Placement) -> Placement:
+    """Refuse what they cannot share, and divide one machine's cores among them."""
+    count, agent, device = placement.learners or 1, config.agent, placement.device
+    if agent.batch_size % count:
+        raise ConfigError(
+            f"--learners {count} cannot take equal shares of agent.batch_size "
+            f"({agent.batch_size}). Make that a multiple of it."
+        )
+    if agent.type and not agent.splits_batches:
+        raise ConfigError(
+            f"{agent.type} does not say that several learners can share its batches. Check it "
+            "against the guide to adding an agent, and set `splits_batches = True` in its settings."
+        )
+    if (placement.runs_per_gpu or 1) > 1 or device == "mps":
+        raise ConfigError("Each of --learners needs a CUDA GPU to itself, or else --device cpu.")
+    if placement.joins_a_cluster:
+        return placement
+    if device == "cuda" and gpu_count(device) < count:
+        raise ConfigError(
+            f"--learners {count} needs as many GPUs, but this machine has {gpu_count(device)}. "
+            "Lower it, or use --device cpu."
+        )
+    threads = placement.threads or max(min(default_threads(), usable_cores() // count), 1)
+    return placement.model_copy(update={"threads": threads})
 
 
 def _user_modules(config: RunConfig) -> list[str]:

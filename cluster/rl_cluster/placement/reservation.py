@@ -127,9 +127,12 @@ def _lay_out(
     host = max(hosts, key=lambda node: node.get("memory", 0))
     collectors = len(plan.collector_groups)
     spare = min(host.get("CPU", 0), _total(nodes, "CPU") - collectors * COLLECTOR_CPUS)
-    cpus = max(LEARNER_CPUS, min(plan.placement.threads or 0, math.floor(spare)))
+    cpus = max(LEARNER_CPUS, min(plan.placement.threads or 0, math.floor(spare / plan.learners)))
     bundles: list[Resources] = [{"CPU": cpus, "GPU": gpus, "memory": 0}]
     places = {"learner": 0, "evaluator": 0}
+    for rank in range(1, plan.learners):
+        places[f"learner {rank}"] = len(bundles)
+        bundles.append({"CPU": cpus, "GPU": gpus})
     room = [node.get("memory", 0) for node in (host, *(one for one in nodes if one is not host))]
     for index, size in enumerate(plan.shard_bytes):
         node = next((node for node, left in enumerate(room) if size <= left), None)
@@ -161,13 +164,14 @@ def _preferences(
     nodes, here = living_nodes(), ray.get_runtime_context().get_node_id()
     collectors = len(plan.collector_groups)
     learner = {_NODE: f"!in({','.join(unusable)})"} if gpus and unusable else {}
-    others = [learner if gpus else {_NODE: here}] + [{}] * (bundles - collectors - 1)
+    rest = [learner] * (plan.learners - 1) + [{}] * (bundles - plan.learners - collectors)
+    others = [learner if gpus else {_NODE: here}, *rest]
     taken = [node for node, has in nodes.items() if has.get("GPU")] if gpus else [here]
     if 0 < len(taken) < len(nodes) and not plan.takes_turns:
         yield others + [{_NODE: f"!in({','.join(taken)})"}] * collectors
     if len(nodes) > 1 and not gpus:
         yield others + [{}] * collectors
-    yield [learner] + [{}] * (bundles - 1)
+    yield [learner, *rest] + [{}] * collectors
 
 
 def _granted(
@@ -193,17 +197,18 @@ def _check_room(plan: Plan, gpus: float, nodes: list[Resources], *, may_wait: bo
     total = {name: _total(nodes, name) for name in ("CPU", "GPU", "memory")}
     free = total if may_wait else ray.available_resources()
     free_cpus, free_gpus = free.get("CPU", 0), free.get("GPU", 0)
-    fixes = []
+    fixes, gpus = [], gpus * plan.learners
     if plan.cpus > free_cpus:
-        most = int((free_cpus - LEARNER_CPUS) / COLLECTOR_CPUS)
+        most = int((free_cpus - LEARNER_CPUS * plan.learners) / COLLECTOR_CPUS)
         fixes.append(f"lower --collectors to {most}" if most > 0 else "free or add CPUs")
     if gpus > free_gpus:
-        fixes.append("use --device cpu")
+        fixes.append("lower --learners" if free_gpus >= 1 else "use --device cpu")
     if fixes:
         queue = ", or queue with --wait" * (plan.cpus <= total["CPU"] and gpus <= total["GPU"])
         raise ConfigError(
-            f"This run needs {plan.cpus:g} CPUs and {gpus:g} GPU(s): {LEARNER_CPUS:g} CPU for the "
-            f"learner, {COLLECTOR_CPUS:g} for each of {len(plan.collector_groups)} "
+            f"This run needs {plan.cpus:g} CPUs and {gpus:g} GPU(s): {LEARNER_CPUS:g} CPU for "
+            f"{'the' if plan.learners == 1 else 'each'} learner, "
+            f"{COLLECTOR_CPUS:g} for each of {len(plan.collector_groups)} "
             f"collector(s) and none for {len(plan.shard_envs)} replay shard(s). The cluster has "
             f"{free_cpus:g} of {total['CPU']:g} CPUs and {free_gpus:g} of "
             f"{total['GPU']:g} GPU(s) free. To fit, {' and '.join(fixes)}{queue}."

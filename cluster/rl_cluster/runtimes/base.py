@@ -1,7 +1,7 @@
 """The interface through which the driver starts workers and calls them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from rl_cluster.runtimes.stopwatch import Usage
@@ -28,8 +28,8 @@ class Worker(Callee, Protocol):
     @property
     def name(self) -> str: ...
 
-    def call_for_pair(self, method: str, *args: Any) -> tuple[Future, Future]:
-        """Split a method's two results, so that the large one need not pass the driver."""
+    def call_for_parts(self, parts: int, method: str, *args: Any) -> Sequence[Future]:
+        """Split a method's results, so that the large ones need not pass the driver."""
 
     def process(self) -> Future:
         """Return its `host` and `pid`, which arrive once it has been built."""

@@ -14,9 +14,11 @@ import warnings
 from contextlib import suppress
 
 from rl_cluster.faults.errors import Fault
+from rl_cluster.faults.lost_output import forgiving_lost_output
 from rl_cluster.runtimes.channel import Channel, Parcel, receive_descriptor
 from rl_cluster.runtimes.host import Host, Report
 from rl_repr.envs import rendering
+from rl_repr.signals import STOP_SIGNALS, outlast_stop_signals
 
 _SHARED_MODULES = ("rl_actors", "rl_cluster.driver.learner_setup")
 
@@ -51,7 +53,8 @@ def _be_a_worker(driver: Channel) -> None:
 
     def in_a_child() -> None:
         """An environment's own processes must end when it says so, and not pose as this one."""
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
         driver.close()
 
     try:
@@ -78,11 +81,11 @@ def _answer(driver: Channel, host: Host, name: str) -> None:
 
 
 if __name__ == "__main__":
-    # A scheduler may signal every process of a job, and the driver needs these ones to save.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    outlast_stop_signals()
     role, given = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
     given.set_inheritable(False)
-    if role == "server":
-        serve(given)
-    else:
-        _be_a_worker(Channel(given))
+    with forgiving_lost_output():
+        if role == "server":
+            serve(given)
+        else:
+            _be_a_worker(Channel(given))

@@ -50,9 +50,9 @@ class InProcessWorker:
         values = (arg.result() if isinstance(arg, Future) else arg for arg in args)
         return self._run(lambda: getattr(self.target, method)(*values))
 
-    def call_for_pair(self, method: str, *args: Any) -> tuple[Done, Done]:
+    def call_for_parts(self, parts: int, method: str, *args: Any) -> list[Done]:
         done = self.call(method, *args)
-        return (done, done) if done.fault else (Done(done.value[0]), Done(done.value[1]))
+        return [done] * parts if done.fault else list(map(Done, done.value))
 
     def process(self) -> Done:
         return Done(this_process(), self._build_fault)

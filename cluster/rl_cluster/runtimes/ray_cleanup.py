@@ -1,10 +1,11 @@
-"""Clearing up after a private Ray whose driver was killed.
+"""Clearing up after a private Ray whose servers were killed.
 
-Ray's servers die with the driver, but its agents then spend a minute or more trying to tell them,
+They die with the driver, but Ray's agents then spend a minute or more trying to tell them,
 and its directory stays. Run as a script, this file waits for the driver's end of a pipe to close.
 """
 
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,21 +16,19 @@ import psutil
 
 @contextmanager
 def cleanup_if_killed(directory: str) -> Iterator[None]:
-    """If this process is killed, end the Ray that it has just started and delete `directory`."""
+    """After the block, or if this process is killed, end what is left of the Ray in `directory`."""
     pids = []
     for child in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
             if any(directory in argument for argument in child.cmdline()):
                 pids += [str(one.pid) for one in (child, *child.children(recursive=True))]
     command = [sys.executable, "-P", __file__, directory, *pids]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
-        try:
-            yield
-        finally:
-            process.kill()  # the driver is alive, and shuts Ray down itself
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        yield
 
 
 if __name__ == "__main__":
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # a job's may reach it too
     # They are looked up now, since a `Process` refuses to signal a later holder of its id.
     processes = [one for one in psutil.process_iter() if str(one.pid) in sys.argv[2:]]
     sys.stdin.read()

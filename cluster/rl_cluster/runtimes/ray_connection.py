@@ -3,7 +3,9 @@
 import logging
 import os
 import secrets
+import signal
 import site
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray.exceptions import AuthenticationError
 
 from rl_cluster.placement import ray_job
@@ -21,6 +23,7 @@ from rl_cluster.runtimes.ray_directory import ray_directory
 from rl_cluster.runtimes.user_modules import staged_modules
 from rl_repr.compute.machine import memory_limit
 from rl_repr.errors import ConfigError
+from rl_repr.signals import STOP_SIGNALS
 
 # Ray reads its token once per process. Supplying one keeps it from writing ~/.ray/auth_token.
 _TOKEN = secrets.token_hex(32)
@@ -58,6 +61,8 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
         cleanup.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         cleanup.callback(ray.shutdown)
         os.environ["HOME"] = private
+        # Ray's processes inherit this, so that a signal to the whole job leaves them for the save.
+        unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             ray.init(
                 address="local",
@@ -71,9 +76,17 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
             )
         finally:
             os.environ.update(workers)
+            signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
         for directory in made:
             cleanup.enter_context(cleanup_if_killed(directory))
+        cleanup.callback(_shut_down)
         yield
+
+
+def _shut_down() -> None:
+    """Ray would wait a second for each of its processes to heed a SIGTERM, which they block."""
+    with patch.object(services.ConsolePopen, "terminate", subprocess.Popen.kill):
+        ray.shutdown()
 
 
 @contextmanager

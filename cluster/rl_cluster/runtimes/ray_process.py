@@ -15,6 +15,7 @@ from rl_cluster.faults.watch import Heartbeat
 from rl_cluster.runtimes.host import Host, Report
 from rl_cluster.runtimes.remote import Process
 from rl_cluster.runtimes.stopwatch import Usage
+from rl_repr.signals import outlast_stop_signals
 
 
 class _Actor:
@@ -22,6 +23,7 @@ class _Actor:
         if sys.platform == "linux":  # a frozen or stuck worker cannot notice that Ray has gone
             set_parent_death_signal = 1  # from prctl.h
             ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        outlast_stop_signals()
         self._host = Host(name, key, lambda report: _internal_kv_put(key, json.dumps(report)))
 
     def run(self, method: str, *args: Any) -> Any:

@@ -31,7 +31,7 @@ class _RayRuntime(RemoteRuntime):
         beside_learner: bool = False,
         **kwargs: Any,
     ) -> RemoteWorker:
-        if name == "learner":
+        if name.startswith("learner"):
             kwargs["device"] = self._room.device  # now that Ray has been asked for it
         if name.startswith("shard") and self._room.bundles[name]:  # it needs another node's memory
             beside_learner = False

@@ -74,11 +74,11 @@ class RemoteWorker:
     built: Any = None
 
     def call(self, method: str, *args: Any) -> Future:
-        return self._start(method, args, 1)[0]
+        return self.call_for_parts(1, method, *args)[0]
 
-    def call_for_pair(self, method: str, *args: Any) -> tuple[Future, Future]:
-        first, second = self._start(method, args, 2)
-        return first, second
+    def call_for_parts(self, parts: int, method: str, *args: Any) -> list[Future]:
+        references = self.home.submit("call", self.name, method, *map(_sent, args), results=parts)
+        return [_RemoteFuture(self.home, reference) for reference in references]
 
     def process(self) -> Future:
         return _RemoteFuture(self.home, self.built, starting=True)
@@ -98,10 +98,6 @@ class RemoteWorker:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrived, (self.name, self.home.key, self.home if self.home.travels else None)
-
-    def _start(self, method: str, args: tuple[Any, ...], results: int) -> list[Future]:
-        references = self.home.submit("call", self.name, method, *map(_sent, args), results=results)
-        return [_RemoteFuture(self.home, reference) for reference in references]
 
 
 def _sent(argument: Any) -> Any:

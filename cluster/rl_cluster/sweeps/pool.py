@@ -12,13 +12,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rl_cluster.monitoring.stores import FileStore
+from rl_cluster.storage.working_copy import path_of
 from rl_cluster.sweeps.grid import Job
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
+from rl_repr.remote import Place, Remote
 from rl_repr.runs.summary import read_summary
 
 # Only so many drivers wait for room at once, since each takes memory and seconds to start.
@@ -29,16 +30,18 @@ class Child:
     """One run's driver. It has its own session, so Ctrl-C reaches only the sweep.
 
     Attributes:
-        gpu: The id of the only GPU of this machine that it sees, if it was given one.
+        gpu: The ids of the only GPUs of this machine that it sees, if it was given any.
     """
 
     def __init__(
-        self, job: Job, out: Path, instructions: Mapping[str, Any], gpu: str | None
+        self, job: Job, out: Place, instructions: Mapping[str, Any], gpu: str | None
     ) -> None:
-        self.job, self.gpu, self._directory, self._started = job, gpu, out / job.name, False
+        local = path_of(out)
+        self.job, self.gpu, self._directory, self._started = job, gpu, local / job.name, False
+        self._uploads = isinstance(out, Remote)
         variables = {"PYTHONPATH": os.pathsep.join(sys.path)}
         variables |= {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
-        self.log = out / "logs" / f"{job.name}.log"
+        self.log = local / "logs" / f"{job.name}.log"
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
@@ -49,7 +52,7 @@ class Child:
                 env=os.environ | variables,
                 start_new_session=True,
             )
-        own = {"directory": str(self._directory), "settings": schema.as_tree(job.config)}
+        own = {"directory": str(out / job.name), "settings": schema.as_tree(job.config)}
         assert self.process.stdin is not None
         self._input = self.process.stdin  # every user could read a password among arguments
         self._input.write(json.dumps({**instructions, **own}).encode() + b"\n")
@@ -67,11 +70,12 @@ class Child:
         self._input.close()
         code = self.process.returncode
         summary = read_summary(self._directory) if self.started() or code == 0 else None
-        if summary and summary.status in ("finished", "stopped"):
+        unsent = self._uploads and code == 1
+        if summary and summary.status in ("finished", "stopped") and not unsent:
             return {"status": summary.status}
         if summary and summary.error:
             return {"status": "failed", "error": summary.error}
-        if stopping:
+        if stopping and not unsent:
             return {"status": "stopped"}
         said = self.log.read_text("utf-8", errors="replace").splitlines()[-1:] or [""]
         error = f"Its driver was ended by signal {-code}." if code < 0 else said[0]
@@ -82,14 +86,15 @@ class Child:
 class Pool:
     """Runs up to `parallel` jobs at once, each on the least busy of `gpus`.
 
-    `instructions` gives what a job needs beside its settings.
+    `instructions` gives what a job needs beside its settings. None starts unless `may_start()`.
     """
 
-    out: Path
+    out: Place
     instructions: Callable[[Job], Mapping[str, Any]]
     parallel: int
     wait: float
     gpus: Sequence[str] = ()
+    may_start: Callable[[], bool] = lambda: True
 
     def run(
         self, jobs: list[Job], stop: Callable[[], bool]
@@ -109,12 +114,12 @@ class Pool:
                     yield child, child.outcome(stopping=stopping)
                 queued = sum(not child.started() for child in children)
                 has_room = len(children) < self.parallel and queued < _MOST_QUEUED
-                if left and has_room and not stopping:
+                if left and has_room and not stopping and self.may_start():
                     job, taken = left.popleft(), [child.gpu for child in children]
                     gpu = min(self.gpus, key=taken.count, default=None)
                     children.append(Child(job, self.out, self.instructions(job), gpu))
                     continue
-                if queued < len(children):
+                if queued < len(children) or not children:
                     last_busy = time.monotonic()
                 elif time.monotonic() - last_busy > self.wait:
                     raise ConfigError(

@@ -2,19 +2,23 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rl_cluster.api.check import checked_spec
 from rl_cluster.driver.provenance import changed_code, code_of
 from rl_cluster.faults.interruption import listening_for_stop
+from rl_cluster.faults.lost_output import forgiving_lost_output
 from rl_cluster.monitoring import sweep_lock
 from rl_cluster.monitoring.display import Display
 from rl_cluster.monitoring.monitor import Monitor
 from rl_cluster.placement import ray_job
 from rl_cluster.placement.flags import MOST_SECONDS, WAIT, Placement
 from rl_cluster.placement.plan import Plan, make_plan
+from rl_cluster.storage.contents import Contents
+from rl_cluster.storage.working_copy import WorkingCopy, path_of
 from rl_cluster.sweeps import earlier_runs
 from rl_cluster.sweeps.gpu_sharing import Planned, runs_per_gpu
 from rl_cluster.sweeps.grid import Job, jobs_and_names, read_grid
@@ -24,6 +28,7 @@ from rl_repr.compute.devices import choose_device, gpu_count, gpu_ids
 from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
+from rl_repr.remote import Place, locate
 from rl_repr.runs.summary import read_summary
 from rl_repr.user_code import Digests
 
@@ -59,7 +64,7 @@ def sweep(
 
     Raises:
         ConfigError: For bad input, before any run starts.
-        KeyboardInterrupt, SystemExit: After Ctrl-C or SIGTERM, once every run has saved.
+        KeyboardInterrupt, SystemExit: After a signal to stop, once every run has saved.
     """
     if sys.platform == "win32" and not dry_run:
         raise ConfigError(
@@ -68,7 +73,7 @@ def sweep(
         )
     flags = {"env": env, "seeds": seeds, "preset": preset, "steps": steps, "frames": frames}
     name, grid = read_grid(source, flags, dict(settings or {}))
-    path = Path("runs", name) if out is None else Path(out).expanduser()
+    path = Path("runs", name) if out is None else locate(out)
     # The default must not depend on the machine, since the thread count changes how sums round.
     placement["threads"] = 1 if placement.get("threads") is None else placement["threads"]
     shared = Placement.from_flags(**placement)
@@ -100,12 +105,13 @@ def sweep(
                 allow_changed_code=allow_changed_code,
             )
         else:
-            sweep_names.record(path, names)
+            with _opened(path, shared, display):
+                sweep_names.record(path_of(path), names)
     return [_result(path / name, result) for name, result in results.items()]
 
 
 def _check_code(
-    work: list[Job], results: Mapping[str, Any], out: Path, display: Display, *, allowed: bool
+    work: list[Job], results: Mapping[str, Any], out: Place, display: Display, *, allowed: bool
 ) -> None:
     """Refuse to continue a run whose code has changed, and warn about finished ones."""
     codes, outdated = dict[str, Digests](), set[str]()
@@ -129,7 +135,7 @@ def _check_code(
 def _run(
     left: list[Job],
     names: Mapping[str, str | None],
-    out: Path,
+    out: Place,
     shared: Placement,
     parallel: int | None,
     display: Display,
@@ -137,7 +143,7 @@ def _run(
     quiet: bool,
     allow_changed_code: bool,
 ) -> dict[str, dict[str, Any]]:
-    ray_job.check_job(out)
+    ray_job.check_job(local := path_of(out))
     Monitor(shared).close()  # to refuse a wrong host or URL once, not in every run
     if shared.address is None:
         device, warning = choose_device(shared.device)
@@ -147,17 +153,23 @@ def _run(
     planned, results = _plans(left, shared), {}
     wait = max(shared.wait or WAIT, 60)
     with (
-        sweep_lock.held(out),
+        forgiving_lost_output(),
+        _opened(out, shared, display) as copy,
+        sweep_lock.held(local),
         _cluster(shared, display) as (joined, has_gpus),
         ExitStack() as cleanup,
     ):
-        sweep_names.record(out, names)
-        per_gpu = shared.runs_per_gpu or 1
-        if has_gpus and not (shared.runs_per_gpu or shared.inline or 1 in (parallel, len(left))):
+        sweep_names.record(local, names)
+        per_gpu, learners = shared.runs_per_gpu or 1, shared.learners or 1
+        alone = shared.inline or learners > 1 or 1 in (parallel, len(left))
+        if has_gpus and not (shared.runs_per_gpu or alone):
             per_gpu = runs_per_gpu(planned, wait, display)
         plans = [one.plan for one in planned.values()]
         parallel = min(parallel or _default_parallel(shared, per_gpu, plans), len(left))
-        gpus = [] if shared.address else gpu_ids(shared.device)
+        ids = [] if shared.address else gpu_ids(shared.device)
+        gpus = [
+            ",".join(ids[i : i + learners]) for i in range(0, len(ids) - learners + 1, learners)
+        ]
         if gpus and not shared.inline:
             parallel = min(parallel, len(gpus) * per_gpu)
         common = joined | {"redis": shared.redis, "runs_per_gpu": per_gpu}
@@ -169,17 +181,34 @@ def _run(
         stop = cleanup.enter_context(listening_for_stop(quiet=quiet))
         bar = cleanup.enter_context(display.bar("sweep", len(left), "runs"))
         pool = Pool(out, instructions, parallel, wait, gpus)
+        if copy:  # while the store is down, every run that was started would fail
+            pool, copy.when_lost = replace(pool, may_start=copy.answers), stop.ask
         display.say(f"Up to {parallel} at a time. Follow them with: rl-repr status {out}")
-        with closing(pool.run(left, lambda: bool(stop) or sweep_lock.asked_to_stop(out))) as ending:
+        with closing(
+            pool.run(left, lambda: bool(stop) or sweep_lock.asked_to_stop(local))
+        ) as ending:
             for child, outcome in ending:
                 results[child.job.name] = outcome
                 why = f" {outcome['error']} See {child.log}" if "error" in outcome else ""
                 display.say(f"{child.job.name} {outcome['status']}.{why}")
                 bar.show(len(results))
-        if stop or sweep_lock.asked_to_stop(out):
+        if stop or sweep_lock.asked_to_stop(local):
             display.say("The sweep stopped. The same command goes on from here.")
             stop.leave()
     return results
+
+
+class _SweepContents(Contents):
+    patterns, request = (sweep_lock.LOCK, sweep_names.FILE, "logs/**/*.log"), sweep_lock.STOP
+
+
+def _opened(
+    out: Place, shared: Placement, display: Display
+) -> AbstractContextManager[WorkingCopy | None]:
+    """A sweep in an object store uploads its own files, and each run its own."""
+    if isinstance(out, Path):
+        return nullcontext()
+    return WorkingCopy(out, _SweepContents, shared.seconds_to_wait, display.warn).opened()
 
 
 def _plans(left: list[Job], shared: Placement) -> dict[str, Planned]:
@@ -210,7 +239,7 @@ def _default_parallel(shared: Placement, per_gpu: int, plans: list[Plan]) -> int
     by_device = usable_cores() // (shared.threads or 1)
     if gpus := gpu_count(shared.device):
         by_device = gpus * per_gpu if shared.runs_per_gpu else min(gpus * per_gpu, by_device)
-    return max(min(by_device, by_memory), 1)
+    return max(min(by_device // (shared.learners or 1), by_memory), 1)
 
 
 @contextmanager
@@ -233,7 +262,7 @@ def _cluster(shared: Placement, display: Display) -> Iterator[tuple[dict[str, An
         yield flags, has_gpus and shared.device in ("auto", "cuda")
 
 
-def _result(directory: Path, result: Mapping[str, Any]) -> dict[str, Any]:
+def _result(directory: Place, result: Mapping[str, Any]) -> dict[str, Any]:
     summary = read_summary(directory) if result["status"] == "finished" else None
     score = summary.score.mean if summary and summary.score else None
     return {"directory": str(directory), **result, "score": score}

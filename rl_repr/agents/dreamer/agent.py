@@ -10,6 +10,7 @@ from rl_repr.agents.dreamer.policy import DreamerPolicy
 from rl_repr.agents.world_models.gaussian import GaussianAgent
 from rl_repr.agents.world_models.returns import lambda_returns
 from rl_repr.agents.world_models.rssm import ModelState, stacked
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.mps import to_device
 from rl_repr.compute.optimization import descend, fused_adam
@@ -58,7 +59,7 @@ class Dreamer(GaussianAgent):
 
     def kl_loss(self, divergences: Tensor) -> Tensor:
         """The free nats are shared by the whole batch, unlike PlaNet's."""
-        return divergences.mean().clamp(min=self.config.free_nats)
+        return shares.whole(divergences).mean().clamp(min=self.config.free_nats)
 
     def dream(self, state: ModelState) -> Tensor:
         """The [N, K, F] features of the states that the actor reaches from [N] starts."""

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from rl_repr.agents.world_models.returns import lambda_returns
 from rl_repr.agents.world_models.rssm import Latents
+from rl_repr.compute import shares
 from rl_repr.experience import Windows
 
 
@@ -48,7 +49,7 @@ class ReturnRange(nn.Module):
     @torch.no_grad()
     def forward(self, returns: Tensor) -> Tensor:
         """Take in returns, and give the [1] divisor of advantages. It never enlarges them."""
-        ordered = returns.flatten().sort().values
+        ordered = shares.whole(returns).flatten().sort().values
         self.span.lerp_(_quantile(ordered, 0.95) - _quantile(ordered, 0.05), 0.01)
         return self.span.clamp(min=1)
 

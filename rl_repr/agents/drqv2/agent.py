@@ -9,6 +9,7 @@ from rl_repr.agents.off_policy import OffPolicyAgent, Update, bootstrap_vector
 from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.agents.sac.losses import critic_loss
 from rl_repr.agents.sac.networks import Critic
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.mps import to_device
 from rl_repr.compute.optimization import descend, frozen_copy, fused_adam, move_towards
@@ -95,5 +96,5 @@ class DrQV2(OffPolicyAgent):
     def noisy_actions(self, latent: Tensor, vector: Tensor | None) -> Tensor:
         """The actor's [B, A] actions, plus clipped noise."""
         actions, limit = self.policy.actor(latent, vector), self.config.noise_clip
-        noise = self.config.noise * torch.randn_like(actions)
+        noise = self.config.noise * shares.drawn_like(torch.randn_like, actions)
         return perturbed(actions, noise.clamp(-limit, limit))

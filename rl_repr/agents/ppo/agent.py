@@ -19,6 +19,7 @@ from rl_repr.agents.ppo.losses import (
     inconsistency,
 )
 from rl_repr.agents.ppo.policy import PPOPolicy
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.optimization import descend, fused_adam
 from rl_repr.config import RunConfig
@@ -108,7 +109,9 @@ class PPO(OnPolicyAgent):
             order = sequences[torch.randperm(len(sequences), device=self.device)]
             batches = order.tensor_split(self.config.batches(self.run, count))
             for number, chosen in enumerate(batches):
-                metrics = self.step(seen, *_rows((samples, ahead), chosen.flatten()))
+                with shares.splitting(len(chosen)):
+                    rows = shares.own(chosen).flatten()
+                    metrics = self.step(seen, *_rows((samples, ahead), rows))
                 if epoch == number == 0:
                     yield {"ppo/initial_kl": metrics["ppo/kl"]}
                 yield metrics

@@ -10,6 +10,7 @@ from rl_repr.agents.off_policy import OffPolicyAgent, Update, bootstrap_vector
 from rl_repr.agents.rainbow.config import RainbowConfig
 from rl_repr.agents.rainbow.losses import project_distribution
 from rl_repr.agents.rainbow.policy import RainbowPolicy
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.optimization import descend, frozen_copy, fused_adam, move_towards
 from rl_repr.compute.seeding import draw_seed, stream
@@ -106,7 +107,7 @@ class Rainbow(OffPolicyAgent):
 
         total, metrics = self.objectives.add_to(losses, context)
         if self.config.priority == "total":  # as CURL's code does
-            priorities = priorities + (total - losses).detach().mean().clamp(min=0)
+            priorities = priorities + shares.whole((total - losses).detach()).mean().clamp(min=0)
         loss = (weights * total).mean()
         metrics |= {
             "loss/rl": losses.detach().mean(),

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from rl_repr.compute import shares
+
 # Without a discount nothing bounds a value. Room is then left for this many n-step returns.
 _UNDISCOUNTED_REPEATS = 1000
 
@@ -17,7 +19,7 @@ def largest_value(*, returns: Tensor, factors: Tensor) -> Tensor:
         returns, factors: [B], from `n_step_return`.
     """
     repeats = torch.where(factors < 1, 1 / (1 - factors), _UNDISCOUNTED_REPEATS)
-    return (returns.abs() * repeats).max()
+    return shares.whole(returns.abs() * repeats).max()
 
 
 def spread_atoms(*, low: Tensor, high: Tensor, atoms: int) -> Tensor:

@@ -11,6 +11,7 @@ from rl_repr.agents.sac.config import SACConfig
 from rl_repr.agents.sac.losses import critic_loss, soft_value, temperature_loss
 from rl_repr.agents.sac.networks import Critic
 from rl_repr.agents.sac.policy import SACPolicy
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.mps import to_device
 from rl_repr.compute.optimization import descend, frozen_copy, fused_adam, move_towards
@@ -168,7 +169,7 @@ class SAC(OffPolicyAgent):
     def sample(self, latent: Tensor, vector: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """[B, A] actions from the actor, and their [B] log-densities."""
         distribution = self.policy.actor(latent, vector)
-        return distribution.rsample(torch.randn_like(distribution.mean))
+        return distribution.rsample(shares.drawn_like(torch.randn_like, distribution.mean))
 
     @property
     def temperature(self) -> Tensor:

@@ -1,6 +1,7 @@
 """SimPLe's updates (Algorithm 1 of its paper)."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from rl_repr.agents.simple.config import MODEL, SimPLeConfig
 from rl_repr.agents.simple.model import VideoModel
 from rl_repr.agents.simple.policy import SimPLePolicy
 from rl_repr.agents.simple.simulation import Outcome, memory_of, simulate
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import recordable
 from rl_repr.compute.mps import to_device
 from rl_repr.compute.optimization import descend
@@ -56,7 +58,10 @@ class SimPLe(PPO):
     def pretrain(self, phase: str, replay: Rollouts, updates: int) -> Iterator[Metrics]:
         if phase == MODEL:
             for _ in range(updates):
-                yield self.update_model(replay.windows(self.config.window_spec(self.run)))
+                windows = replay.windows(self.config.window_spec(self.run))
+                with shares.splitting(len(windows.first)):
+                    metrics = self.update_model(shares.own(windows))
+                yield metrics
             return
         latest = replay.recent(self.config.cycle_steps // self.run.envs)
         for _ in range(updates):
@@ -96,7 +101,8 @@ class SimPLe(PPO):
             )
             frames = truth
             if context <= row < actions.shape[1] - 1:
-                own = goes_on & (torch.rand(goes_on.shape, device=self.device) < progress)
+                chance = shares.drawn(torch.rand, *goes_on.shape, device=self.device)
+                own = goes_on & (chance < progress)
                 frames = torch.where(own, predicted.frames(), truth)
 
         pixels, reward, end, bits = (torch.stack(x, dim=1) for x in zip(*steps, strict=True))
@@ -124,7 +130,8 @@ class SimPLe(PPO):
             return distribution, values * self.policy.scale.unit
 
         sizes = {"envs": self.config.simulated_envs, "steps": self.config.simulated_steps}
-        rollout = simulate(self.model.eval(), real, **sizes, judge=judge, step=self.imagine)
+        step = partial(shares.in_shares, self.imagine)
+        rollout = simulate(self.model.eval(), real, **sizes, judge=judge, step=step)
         self.model.train()  # as it was when its update was recorded
         return rollout
 
@@ -133,7 +140,8 @@ class SimPLe(PPO):
         with self.autocast():
             predicted = self.model(memory, frames, action_vectors(actions, self.spec))
         rewards = losses.predicted_rewards(predicted.rewards) * self.model_scale.unit
-        ends = torch.rand_like(rewards) < self.config.predicts_ends * predicted.ends.sigmoid()
+        chance = shares.drawn_like(torch.rand_like, rewards)
+        ends = chance < self.config.predicts_ends * predicted.ends.sigmoid()
         return Outcome(predicted.frames(), rewards, ends)
 
     def predict_frames(self, seen: Windows[Tensor], actions: Tensor) -> Tensor:

@@ -1,10 +1,13 @@
 """The discrete latent of SimPLe's model: bits of ±1, which stand for what chance did in a step."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl_repr.agents.simple.layers import Conv, Inject, Position
+from rl_repr.compute import shares
 from rl_repr.networks.chance import LEARNING
 
 _HEADS = 4
@@ -91,8 +94,9 @@ def noisy_bits(logits: Tensor, *, from_prior: Tensor, progress: Tensor) -> Tenso
         progress: From 0 to 1, the chance that a bit is a sign instead of the tanh itself. Half of
             it is the chance that the prior's bit replaces it.
     """
-    soft = (logits + 0.2 * torch.randn_like(logits)).tanh()
+    soft = (logits + 0.2 * shares.drawn_like(torch.randn_like, logits)).tanh()
     signs = soft + (torch.where(soft > 0, 1, -1) - soft).detach()
-    signs = torch.where(torch.rand_like(soft) < 0.1, -signs, signs)
-    bits = torch.where(torch.rand_like(soft) < progress, signs, soft)
-    return torch.where(torch.rand_like(soft) < progress / 2, from_prior, bits)
+    uniform = partial(shares.drawn_like, torch.rand_like, soft)
+    signs = torch.where(uniform() < 0.1, -signs, signs)
+    bits = torch.where(uniform() < progress, signs, soft)
+    return torch.where(uniform() < progress / 2, from_prior, bits)

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from rl_repr.compute import shares
+
 
 def clipped_pixel_loss(*, logits: Tensor, frames: Tensor, floor: float) -> Tensor:
     """The [B] mean of max(0, cross-entropy − floor), so that a well-known background costs nothing.
@@ -30,4 +32,5 @@ def predicted_rewards(outputs: Tensor) -> Tensor:
 
 def mean_where(losses: Tensor, counted: Tensor) -> Tensor:
     """The mean of the losses that are counted, or 0 if none is."""
+    losses, counted = shares.whole((losses, counted))
     return (losses * counted).sum() / counted.sum().clamp(min=1)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rl_repr.agents.simple.bits import BitPosterior, BitPrior, noisy_bits
 from rl_repr.agents.simple.config import SimPLeConfig
 from rl_repr.agents.simple.layers import Conv, Inject, Position, standardized
+from rl_repr.compute import shares
 from rl_repr.envs import EnvSpec
 from rl_repr.networks.layers import in_fp32, xavier
 
@@ -111,7 +112,8 @@ class VideoModel(nn.Module):
                 bits_loss = self.prior.loss(features, logits)
             bits = noisy_bits(logits, from_prior=bits, progress=progress)
             # Some samples get no bits, so that the model does not lean on them for everything.
-            gets_bits = torch.rand_like(maps[:, :1, :1, :1]) < 0.8 * (2 * progress).clamp(max=1)
+            chance = shares.drawn_like(torch.rand_like, maps[:, :1, :1, :1])
+            gets_bits = chance < 0.8 * (2 * progress).clamp(max=1)
             bottleneck = torch.where(gets_bits, self.with_bits(before_bits, bits), before_bits)
 
         maps = self.middle[0](bottleneck)

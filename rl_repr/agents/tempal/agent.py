@@ -11,6 +11,7 @@ from rl_repr.agents.tempal.config import TempAlAgentConfig
 from rl_repr.agents.tempal.networks import Embedder
 from rl_repr.agents.tempal.policy import TempAlPolicy
 from rl_repr.agents.tempal.settings import TempAlConfig
+from rl_repr.compute import shares
 from rl_repr.compute.acceleration import compilable, recordable
 from rl_repr.compute.optimization import descend, fused_adam
 from rl_repr.config import RunConfig
@@ -38,13 +39,13 @@ class TempAl(PPO):
     def pretrain(self, phase: str, replay: Rollouts, updates: int) -> Iterator[Metrics]:
         """Each batch comes from consecutive rollouts, anywhere among the random ones."""
         for _ in range(updates):
-            yield self.align(self._pairs(replay, replay.stretch(self.tempal.rollouts)))
+            yield self._align_on(replay, replay.stretch(self.tempal.rollouts))
 
     def train_round(self, replay: Rollouts, updates: int) -> Iterator[Metrics]:
         if (tempal := self.tempal) is not None and not tempal.frozen:
             latest = range(replay.stored)[-tempal.rollouts * self.run.steps_per_round :]
             for _ in range(tempal.updates_per_rollout):
-                metrics = self.align(self._pairs(replay, latest))
+                metrics = self._align_on(replay, latest)
                 yield {f"tempal/{name}": value for name, value in metrics.items()}
         yield from super().train_round(replay, updates)
 
@@ -66,13 +67,19 @@ class TempAl(PPO):
         if self.tempal is None:
             return super().see(frames)
         with self.autocast():
-            parts = frames.split(self.config.batch_size)
-            return Seen(frames, torch.cat([self.policy.embedder(to_unit_range(x)) for x in parts]))
+            parts = map(to_unit_range, frames.split(self.config.batch_size))
+            embeddings = [shares.in_shares(self.policy.embedder, part) for part in parts]
+        return Seen(frames, torch.cat(embeddings))
 
     def other_inputs(self, seen: Seen, histories: Tensor) -> tuple[Tensor, ...]:
         if seen.embeddings is None:
             return ()
         return (seen.embeddings[histories[:, -self.tempal.history_length :]],)
+
+    def _align_on(self, replay: Rollouts, steps: range) -> Metrics:
+        pairs = self._pairs(replay, steps)
+        with shares.splitting(len(pairs)):
+            return self.align(shares.own(pairs))
 
     def _pairs(self, replay: Rollouts, steps: range) -> Tensor:
         pairs = replay.pairs(steps, count=self.tempal.pairs, window=self.tempal.window)

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from rl_repr.agents.base import Agent
 from rl_repr.agents.reward_scale import RewardScale
 from rl_repr.agents.world_models.rssm import ModelState, stacked
+from rl_repr.compute import shares
 from rl_repr.compute.mps import to_device
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
@@ -88,8 +90,10 @@ class WorldModelAgent(Agent):
 
     def train_round(self, replay: WindowSource, updates: int) -> Iterator[Metrics]:
         for _ in range(updates):
-            metrics, extras = self.update(replay.windows(self.config.window_spec))
-            replay.revise(extras)
+            windows = replay.windows(self.config.window_spec)
+            with shares.splitting(len(windows.first)):
+                metrics, extras = self.update(shares.own(windows))
+                replay.revise(shares.whole(extras))
             yield metrics
 
     def filter(self, windows: Windows[Tensor], start: ModelState | None = None) -> Filtered:
@@ -135,7 +139,7 @@ class WorldModelAgent(Agent):
         if self.host is None:
             return None
         (count, length), ahead = windows.first.shape, self.run.future_frames
-        starts = torch.randint(length - ahead, (count, 1), device=self.device)
+        starts = shares.drawn(partial(torch.randint, length - ahead), count, 1, device=self.device)
         rows = starts + torch.arange(ahead + 1, device=self.device)
         each = torch.arange(count, device=self.device)[:, None]
         clips = windows._replace(extras={}).map(lambda column: column[each, rows])

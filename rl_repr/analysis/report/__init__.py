@@ -21,6 +21,7 @@ from rl_repr.analysis.report.scales import Player, references_by_task
 from rl_repr.analysis.report.sections import Section, sections_of
 from rl_repr.analysis.report.standings import standing_table, standings
 from rl_repr.analysis.report.versions import versions
+from rl_repr.remote import Place
 
 PAGE, INDEX = "report.html", "report.json"
 
@@ -38,7 +39,7 @@ class Report:
 
     def __init__(
         self,
-        directories: Iterable[Path],
+        directories: Iterable[Place],
         *,
         charted: Sequence[str] = (),
         references: Mapping[str, Reference] | None = None,

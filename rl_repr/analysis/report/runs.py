@@ -4,7 +4,6 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -13,6 +12,7 @@ from rl_repr import user_code
 from rl_repr.analysis import sweep_names
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
+from rl_repr.remote import Place
 from rl_repr.runs import migration, stored_settings
 from rl_repr.runs.migration import with_later_settings
 from rl_repr.runs.summary import Summary, checked, entries_of
@@ -90,12 +90,12 @@ class SetApart(NamedTuple):
 
 
 def read_runs(
-    directories: Iterable[Path], wanted: Callable[[str], bool]
+    directories: Iterable[Place], wanted: Callable[[str], bool]
 ) -> tuple[list[Run], list[SetApart]]:
     """Read the runs. Only scores and `wanted` metrics are kept, since a sweep logs millions."""
     runs, apart = [], []
     for directory in directories:
-        name = os.fsencode(directory).decode(errors="replace")
+        name = os.fsencode(str(directory)).decode(errors="replace")
         in_sweep = sweep_names.name_of(directory)
         try:
             # Budgets that were finished before an error still count.
@@ -106,7 +106,7 @@ def read_runs(
     return runs, apart
 
 
-def _read(directory: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[Run]:
+def _read(directory: Place, name: str, wanted: Callable[[str], bool]) -> Iterator[Run]:
     summary, whole = checked(entries_of(directory)), _lines(directory / "metrics.jsonl")
     logged = frozenset(key for line in whole for key in line)
     kept = _ALWAYS_READ.union(filter(wanted, logged))
@@ -144,7 +144,7 @@ def _finished(
     return Run(name, summary, summary.score.mean, experiment, lines, logged, method or None)
 
 
-def _lines(file: Path) -> list[dict[str, float]]:
+def _lines(file: Place) -> list[dict[str, float]]:
     """Read a metrics file. If it is missing, the run still has its final score."""
     try:
         texts = file.read_bytes().splitlines()

@@ -23,6 +23,7 @@ import torch
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.custom.checked import CheckedEnv, Info
 from rl_repr.errors import BadData, ConfigError
+from rl_repr.signals import STOP_SIGNALS
 
 _ATTRIBUTES = ("observation_space", "action_space", "metadata", "stacks_frames", "renders")
 
@@ -113,7 +114,7 @@ def _serve(parent: psutil.Process) -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    for number in (signal.SIGINT, signal.SIGTERM):  # The run needs it to finish the round.
+    for number in (signal.SIGINT, *STOP_SIGNALS):  # The run needs it to finish the round.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     torch.set_num_threads(1)  # as in a collector

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from rl_repr.compute import shares
 from rl_repr.config import ObjectiveConfig, RunConfig
 from rl_repr.errors import ConfigError
 from rl_repr.networks.augment import augment
@@ -96,6 +97,7 @@ class PSRL(Objective):
     """Algorithm 1 of the paper. Only the parts that the chosen terms train are built."""
 
     Config = PSRLConfig
+    splits_batches = True
 
     def __init__(self, config: PSRLConfig, host: Host) -> None:
         super().__init__(config, host)
@@ -134,8 +136,9 @@ class PSRL(Objective):
             flows, errors, rough = self._correspondence(context, target)
             loss, logged = self._correspondence_loss(errors, rough, valid)
             # This uses only the external flows, which span one step, as `rl-repr plot` does.
-            warped, unwarped = errors.warped[:, :stack].sum(), errors.unwarped[:, :stack].sum()
-            metrics["photometric_ratio"] = torch.where(unwarped > 0, warped.detach() / unwarped, 1)
+            both = shares.whole((errors.warped.detach(), errors.unwarped))
+            warped, unwarped = (error[:, :stack].sum() for error in both)
+            metrics["photometric_ratio"] = torch.where(unwarped > 0, warped / unwarped, 1)
         if "T" in terms:
             pairs["transform"] = self._transform(context, flows[:, :stack]), target.latent
         if "P" in terms:

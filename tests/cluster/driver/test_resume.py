@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rl_cluster
 from conftest import read_metrics
 from loops import run_rounds
-from rl_cluster.driver import saving
+from rl_cluster.driver import replay_files, saving
 from rl_cluster.driver.checkpoints import Checkpoints
 from rl_cluster.driver.schedule import START, Position
 from rl_cluster.driver.workers import Workers
@@ -67,7 +67,7 @@ def workers_on(runtime, config, **placement):
 def test_ten_updates_after_saving_and_loading_equal_those_without(
     recipe, env, settings, monkeypatch
 ):
-    monkeypatch.setattr(saving, "_PIECE_BYTES", 100_000)
+    monkeypatch.setattr(replay_files, "_PIECE_BYTES", 100_000)
     config = resolve(recipe, preset="smoke", settings={"env.id": env} | settings)
     with inline_runtime() as runtime:
         workers = workers_on(runtime, config, shards=2)
@@ -98,14 +98,14 @@ def test_a_run_resumes_on_another_device(train, first, then):
 
 
 @pytest.mark.parametrize("recipe", ["der", pytest.param("tempal", marks=pytest.mark.slow)])
-def test_where_new_games_look_like_the_old_a_resumed_run_equals_an_unbroken_one(train, recipe):
+def test_a_resumed_runs_metrics_equal_an_unbroken_ones(train, recipe):
     settings = {
         "env.frame_size": SIZE,
         "steps_per_round": 4,
         "checkpoint.keep": 99,
         "log_every": 24,
     }
-    experiment = {"env": "scripted:Same-v0", "envs": 2, "steps": 256, "eval_every": 112}
+    experiment = {"env": "Catch", "envs": 2, "steps": 256, "eval_every": 112}
     whole = train(recipe, **experiment, checkpoint_every=56, settings=settings)
     for back in (1, 3):
         shutil.copytree(whole.directory, moved := Path(f"moved {back}"))
@@ -156,9 +156,7 @@ def test_pretraining_goes_on_from_the_slice_that_was_saved(train, monkeypatch):
 
 
 @pytest.mark.parametrize(("recipe", "updates"), [("der", 100), ("ppo", 300 // 24 * 3)])
-def test_a_larger_budget_completes_the_cut_round_and_cuts_the_streams_cleanly(
-    train, recipe, updates
-):
+def test_a_larger_budget_completes_the_cut_round_and_goes_on_with_the_games(train, recipe, updates):
     settings = {"env.frame_size": SIZE, "steps_per_round": 8, "lag": 1}
     settings |= {"env.max_episode_frames": 120}  # so that evaluations are short
     first = train(recipe, env="scripted:Long-v0", envs=3, steps=230, settings=settings)
@@ -170,13 +168,8 @@ def test_a_larger_budget_completes_the_cut_round_and_cuts_the_streams_cleanly(
     assert resolve(run.directory / "config.yaml").steps == 300
     for chunk, length in zip(stored(newest(run.directory)), (77, 77, 76), strict=True):
         cut, shown = length - chunk.first_step, read(chunk.frames)
-        assert shown[cut - 1 :, 2].tolist() == [length, *range(1, 101 - length)]
-        assert shown[cut, 0] != shown[cut - 1, 0]  # another seed
-        assert (chunk.ages[cut], read(chunk.openings[cut])[2], chunk.terminal.any()) == (
-            0,
-            0,
-            False,
-        )
+        assert shown[cut - 1 :, 2].tolist() == list(range(length, 101))
+        assert chunk.ages[cut - 1 :].tolist() == list(range(length - 1, 100))
 
 
 def test_a_larger_budget_does_not_turn_betas_schedule_back(train):

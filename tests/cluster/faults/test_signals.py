@@ -1,10 +1,11 @@
-"""Real signals to real runs: Ctrl-C, SIGTERM, SIGKILL, and a full disk."""
+"""Real signals to real runs: Ctrl-C, a scheduler's, a closed terminal's, and a full disk."""
 
 import json
 import os
 import shlex
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -80,6 +81,47 @@ def test_ctrl_c_saves_leaves_no_worker_and_resumes_inline_with_its_priorities():
     new = new.reshape(2, -1)
     old = old.reshape(2, -1)[:, : new.shape[1]]
     assert 0 < (old != new).sum() <= 8 + 1  # one batch, and the step that became whole
+
+
+@pytest.mark.parametrize(
+    ("placement", "number"), [("--address local", signal.SIGTERM), ("", signal.SIGUSR1)]
+)
+def test_a_signal_to_every_process_of_the_job_saves_the_current_step(placement, number):
+    with running(f"der --env Catch --envs 2 --collectors 2 {placement} {ENDLESS}") as process:
+        seen = wait_until(lambda: summary()["steps"] >= 70 and summary()["steps"], process)
+        workers = process.children(recursive=True)
+        for one in workers:
+            with suppress(psutil.NoSuchProcess):
+                one.send_signal(number)
+        os.killpg(process.pid, number)
+        assert process.wait() == 128 + number
+    assert survivors(workers) == []
+    assert (summary()["status"], summary()["restarts"]) == ("stopped", 0)
+    assert Checkpoint(checkpoints()[-1]).state["steps"] == summary()["steps"] >= seen
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_closed_terminal_saves_the_current_step_unless_the_run_is_to_outlast_it(nohup):
+    ours, theirs = os.openpty()
+    command = "train der --env faulty:Chatty-v0 --preset smoke --out run --threads 1 log_every=10"
+    shell = "trap '' HUP; " * nohup + f"exec {RL_REPR} {command} {ENDLESS} env.frame_size=36"
+    terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    process = psutil.Popen(["setsid", "--ctty", "sh", "-c", shell], **terminal)
+    os.close(theirs)
+    try:
+        while summary()["steps"] < 70:
+            os.read(ours, 4096)
+        os.close(ours)
+        if nohup:
+            closed_at = summary()["steps"]
+            wait_until(lambda: summary()["steps"] > closed_at + 100 or process.poll())
+            process.terminate()
+        assert process.wait() == 128 + (signal.SIGTERM if nohup else signal.SIGHUP)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    assert (summary()["status"], summary()["restarts"]) == ("stopped", 0)
+    assert Checkpoint(checkpoints()[-1]).state["steps"] == summary()["steps"]
 
 
 def test_a_driver_killed_while_saving_leaves_no_worker_and_a_whole_checkpoint():

@@ -161,7 +161,7 @@ def test_the_first_action_already_follows_the_given_weights():
     for action in range(3):
         best = np.eye(3 * 51, dtype=np.float32)[action * 51 + 50] * 9
         weights = Weights(0, arrays | {"head.advantage.output.bias": best})
-        (chunk,), _ = Collector(config, spec, range(1)).collect(weights, 1)
+        (chunk,) = Collector(config, spec, range(1)).collect(weights, 1)[0]
         assert chunk.actions.tolist() == [action]
 
 

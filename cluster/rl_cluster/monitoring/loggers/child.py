@@ -17,6 +17,7 @@ from rl_repr.files import write_whole
 from rl_repr.runs import stored_settings
 from rl_repr.runs.metrics import FILE
 from rl_repr.runs.summary import entries_of
+from rl_repr.signals import outlast_stop_signals
 
 FOLDER = "loggers"  # in a run directory
 END, FAILED = "end", "Logging failed: "
@@ -26,6 +27,7 @@ _LINES_AT_ONCE = 200
 
 
 def main(name: str, project: str, directory: Path) -> None:
+    outlast_stop_signals()
     sizes: SimpleQueue[int | None] = SimpleQueue()
     threading.Thread(target=_listen, args=[sizes], daemon=True).start()
 

@@ -1,0 +1,1 @@
+"""Runs and sweeps in an object store. They write to a working copy, which is uploaded meanwhile."""
