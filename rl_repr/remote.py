@@ -81,8 +81,11 @@ class Remote:
         }
 
     def read_bytes(self) -> bytes:
-        with self._store() as store, store.open_input_stream(self._key, None) as stream:
-            return stream.read()
+        """pyarrow asks for the size and then for that many bytes, so a rewrite could cut them."""
+        while True:
+            with self._store() as store, store.open_input_file(self._key) as file:
+                if len(data := file.read()) == store.get_file_info(self._key).size:
+                    return data
 
     def open(self, mode: Literal["rb"]) -> io.BytesIO:
         return io.BytesIO(self.read_bytes())

@@ -1,18 +1,18 @@
-"""Kill and freeze a run's own processes, and check that it still ends as it should.
+"""Kill, freeze and signal a run's own processes, and check that its weights do not change.
 
-    scripts/loopback-only python scripts/chaos.py [--faults 50] [--seed 0]
+    scripts/loopback-only python scripts/chaos.py [--faults 100] [--seed 0] [--runs NAME ...]
 
-Rainbow, SAC and TempAl each have a local run, and share the faults. Each run must finish its exact
-budget, by itself or through `resume`, with every step stored once and no process left. The seed
-fixes the faults and their order, though not the instant at which each lands. Prints the totals as
-JSON.
+Each of the runs takes its share of the faults, and is started again by one and the same command,
+under a new placement. It must end with the weights and the metrics of its undisturbed twin, and
+leave no process behind. The seed fixes the faults and their order, though not the instant at which
+each lands. Prints the totals as JSON.
 """
 
 import argparse
 import json
 import os
 import random
-import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,89 +20,56 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium as gym
-import numpy as np
 import psutil
 
-from rl_replay import snapshot
-from rl_repr.runs.checkpoint import load_newest
-
-PATIENCE = 6
-ENVS, SIZE = 4, 36
-REPLAYED = "steps_per_round=2 replay.warmup_steps=40 agent.updates_per_step=0.25"
-# Each recipe's flags, its warm-up, and its steps for each update.
-RECIPES = {
-    "der": (f"--env chaos:Buttons-v0 {REPLAYED}", 40, 4),
-    "drq": (f"--env chaos:Dials-v0 {REPLAYED} encoder.convolutions=compact", 40, 4),
-    "tempal": (
-        "--env chaos:Buttons-v0 envs_per_group=2 steps_per_round=2 agent.epochs=1 "
-        "tempal.random_steps=120 tempal.rollouts=1000",  # so that replay keeps the whole run
-        120,
-        8,
-    ),
+PATIENCE = 4
+# Episodes are short and replay is small, so that runs cross many of the former and wrap the latter.
+REPLAYED = (
+    "steps_per_round=2 replay.warmup_steps=40 replay.capacity=200 agent.updates_per_step=0.25"
+)
+ATARI = "env.sticky_actions=0.25 env.max_episode_frames=400"
+DMCONTROL = "env.max_episode_frames=200 env.render_quality=fast"
+TEMPAL = "tempal envs_per_group=1 steps_per_round=4 agent.epochs=1 tempal.random_steps=64"
+RUNS = {
+    "rainbow-atari": f"rainbow --env MsPacman {REPLAYED} {ATARI}",
+    "sac-dmcontrol": f"drq --env cartpole-swingup {REPLAYED} {DMCONTROL}",
+    "tempal-atari": f"{TEMPAL} --env Breakout {ATARI}",
+    "tempal-dmcontrol": f"{TEMPAL} --env reacher-easy env.frame_size=36 {DMCONTROL}",
+    "dreamerv3-atari": f"dreamerv3 --env Seaquest {REPLAYED} {ATARI}",
+    "dreamerv3-dmcontrol": f"dreamerv3 --env finger-spin {REPLAYED} {DMCONTROL}",
 }
-
-
-class Stamped(gym.Env):
-    """No two frames are alike: each shows its game's random name, and its step in that game."""
-
-    observation_space = gym.spaces.Box(0, 255, (SIZE, SIZE), np.uint8)
-
-    def __init__(self, actions: gym.Space) -> None:
-        self.action_space = actions
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        self._frame = np.zeros((SIZE, SIZE), np.uint8)
-        self._frame[0, 1:9] = list(secrets.token_bytes(8))
-        return self._frame.copy(), {}
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        time.sleep(0.03 * Path("slow").exists())  # the run must last until its faults are sent
-        self._frame[0, 0] += 1
-        return self._frame.copy(), 1, self._frame[0, 0] == 23, False, {}
-
-
-gym.register("Buttons-v0", Stamped, kwargs={"actions": gym.spaces.Discrete(3)})
-gym.register("Dials-v0", Stamped, kwargs={"actions": gym.spaces.Box(-1, 1, (2,))})
+HARMS = [
+    *((role, harm) for role in ("collector", "learner", "driver") for harm in ("killed", "frozen")),
+    *(("group", name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1")),
+]
 
 
 class Fault(NamedTuple):
     role: str
-    freeze: bool
+    harm: str
     while_saving: bool
 
 
 class Trial:
     """One run, and every process that it has had."""
 
-    def __init__(self, recipe: str, steps: int, folder: Path, rng: random.Random) -> None:
-        self.recipe, self.steps, self.folder, self.rng = recipe, steps, folder, rng
-        self.seen: set[psutil.Process] = set()
-        (folder / "slow").touch()
-        flags = f"--steps {steps} --envs {ENVS} --checkpoint-every 40 --preset smoke --out run"
-        flags += f" env.frame_size={SIZE} log_every=8 lag={rng.randrange(3)}"
-        self.launch(f"train {recipe} {RECIPES[recipe][0]} {flags}")
+    def __init__(self, name: str, folder: Path, rng: random.Random) -> None:
+        self.folder, self.rng, self.seen = folder, rng, set[psutil.Process]()
+        self.reached = 0
+        self.command = f"train {RUNS[name]} --preset smoke --envs 2 --threads 1 --device cpu"
+        self.command += f" --eval-episodes 1 log_every=8 lag={rng.randrange(3)}"
 
-    def launch(self, command: str) -> None:
+    def launch(self, steps: int) -> None:
         placement = f"--collectors {self.rng.randint(1, 2)} --shards {self.rng.randint(1, 2)}"
-        arguments = f"{command} {placement} --threads 1 --device cpu --patience {PATIENCE}"
-        path = os.pathsep.join([str(Path(__file__).resolve().parent), *sys.path])
-        with (self.folder / "log").open("a") as log:
-            self.driver = psutil.Popen(
-                [sys.executable, "-m", "rl_cluster", *arguments.split()],
-                cwd=self.folder,
-                env=os.environ | {"PYTHONPATH": path},
-                stdout=log,
-                stderr=subprocess.STDOUT,
-            )
+        flags = f"--patience {PATIENCE} --checkpoint-every 24 --out run --resume"
+        self.driver = self._start(f"--steps {steps} {placement} {flags}")
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, run: str = "run") -> dict[str, Any]:
         with suppress(FileNotFoundError):
-            return json.loads((self.folder / "run/summary.json").read_text())
+            return json.loads((self.folder / run / "summary.json").read_text())
         return {"steps": 0, "restarts": 0}
 
     def wait_until(self, condition: Callable[[], Any], what: str) -> None:
@@ -110,80 +77,68 @@ class Trial:
         while not condition():
             require(self.driver.poll() is None, f"the run ended before {what}")
             require(time.monotonic() < deadline, f"the run hangs before {what}")
-            time.sleep(0.001)
+            time.sleep(0.002)
 
-    def send(self, fault: Fault) -> bool:
+    def send(self, fault: Fault, steps: int) -> bool:
         """Wait for new ground, strike, and see the run answer. True if it struck during a save."""
-        before = self.summary()
-        goal = before["steps"] + self.rng.randrange(8, 40)
+        goal = self.reached + self.rng.randrange(8, 32)
         self.wait_until(lambda: self.summary()["steps"] >= goal, "getting further")
         own = {process.pid: process for process in self.driver.children(recursive=True)}
         self.seen |= set(own.values())
-        roles = self.summary()["placement"]["roles"]
-        alive = [own[found["pid"]] for name, found in roles.items() if name.startswith(fault.role)]
-        victim = self.rng.choice(alive or [self.driver])
-
-        draft = self.folder / "run/checkpoints/.draft"
+        before, draft = self.summary(), self.folder / "run/checkpoints/.draft"
+        roles = before["placement"]["roles"]
+        pids = [x["pid"] for name, x in roles.items() if name.startswith(fault.role)]
+        victim = self.rng.choice([own[pid] for pid in pids] or [self.driver])
         if fault.while_saving:
             self.wait_until(draft.exists, "saving")
-        victim.suspend() if fault.freeze else victim.kill()
-        saving = draft.exists()
+        if fault.role == "group":  # as a scheduler does, whatever sessions the processes have made
+            number = signal.Signals[fault.harm]
+            os.killpg(self.driver.pid, number)
+            for process in own.values():
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+        else:
+            victim.suspend() if fault.harm == "frozen" else victim.kill()
+        saving, self.reached = draft.exists(), self.summary()["steps"]
 
         if victim is not self.driver:
             self.wait_until(lambda: self.summary()["restarts"] > before["restarts"], "noticing")
-        elif fault.freeze:
+            self.reached = max(self.reached, self.summary()["faults"][-1]["steps"])
+        elif fault.harm == "frozen":
             time.sleep(1.5 * PATIENCE)
             victim.resume()
         else:
-            self.driver.wait()
+            status = self.driver.wait(300)
+            if fault.role == "group":
+                ended = self.summary()
+                require(status == 128 + number, f"it exited with {status}")
+                require(ended["checkpoint"]["steps"] == ended["steps"], "it did not save its step")
+                self.reached = ended["steps"]
             self.check_no_process_is_left()
-            self.launch("resume run")
+            self.launch(steps)
         return saving
 
-    def finish(self) -> None:
-        (self.folder / "slow").unlink()
+    def finish(self, steps: int) -> None:
         while self.driver.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 self.seen |= set(self.driver.children(recursive=True))
-            require(
-                time.time() - (self.folder / "run/summary.json").stat().st_mtime < 300, "it hangs"
-            )
+            silent = time.time() - (self.folder / "run/summary.json").stat().st_mtime
+            require(silent < 300, "it hangs")
             time.sleep(0.2)
         require(self.driver.returncode == 0, "it failed")
         self.check_no_process_is_left()
+        self.driver = self._start(f"--steps {steps} --inline --out twin")
+        require(self.driver.wait() == 0, "its twin failed")
 
-        summary, saved = self.summary(), load_newest(self.folder / "run/checkpoints")
-        _, warmup, period = RECIPES[self.recipe]
-        owed = (self.steps - warmup) // period
-        taken = [
-            x
-            for name, x in saved.arrays("learner").items()
-            if name.endswith("/step") and name.split("/")[1] in ("agent", "critic")
-        ]
-        require(
-            (summary["status"], summary["steps"]) == ("finished", self.steps),
-            "it missed its budget",
-        )
-        require({summary["updates"], *map(int, taken)} == {owed}, "updates were lost or repeated")
-        lines = (self.folder / "run/metrics.jsonl").read_text().splitlines()
-        logged = [json.loads(line)["steps"] for line in lines if "weight_lag" in line]
-        require(logged == list(range(8, self.steps + 1, 8)), "the metrics skip or repeat steps")
+        ours, twins = self.summary(), self.summary("twin")
+        require(ours["updates"] > 0, "it has learnt nothing")
+        for key in ("status", "steps", "updates", "weights_sha256", "score"):
+            require(ours[key] == twins[key], f"its {key} is {ours[key]}, not {twins[key]}")
+        require(self.metrics("run") == self.metrics("twin"), "its metrics differ from its twin's")
 
-        chunks = [
-            snapshot.decode(saved.read(name)) for name in saved.checksums if name.endswith(".arrow")
-        ]
-        require(
-            [len(chunk.ages) for chunk in chunks] == [self.steps // ENVS] * ENVS,
-            "steps are missing",
-        )
-        stamps = np.concatenate([chunk.frames[:, 0, 0, :9] for chunk in chunks])
-        ages = np.concatenate([chunk.ages for chunk in chunks])
-        require(len(np.unique(stamps, axis=0)) == self.steps, "a step was stored twice")
-        same_game = (stamps[1:, 1:] == stamps[:-1, 1:]).all(axis=1)
-        require(
-            (same_game == (ages[1:] > 0)).all() and (stamps[:, 0] == ages + 1).all(),
-            "an episode spans a restart",
-        )
+    def metrics(self, run: str) -> list[dict[str, float]]:
+        lines = (self.folder / run / "metrics.jsonl").read_text().splitlines()
+        return [json.loads(line) | {"steps_per_second": 0} for line in lines]
 
     def check_no_process_is_left(self) -> None:
         deadline = time.monotonic() + 30
@@ -199,6 +154,17 @@ class Trial:
                     found.append(process)
         return found
 
+    def _start(self, flags: str) -> psutil.Popen:
+        with (self.folder / "log").open("a") as log:
+            return psutil.Popen(
+                [sys.executable, "-m", "rl_cluster", *self.command.split(), *flags.split()],
+                cwd=self.folder,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # despite nohup
+            )
+
 
 def require(condition: Any, failure: str) -> None:
     if not condition:
@@ -206,46 +172,41 @@ def require(condition: Any, failure: str) -> None:
 
 
 def plan(count: int, rng: random.Random) -> list[Fault]:
-    """Every role is killed and frozen before any kind of fault comes again."""
+    """Every kind of fault comes once before any comes again."""
     faults: list[Fault] = []
     while len(faults) < count:
-        kinds = list(product(("collector", "shard", "learner", "driver"), (False, True)))
-        rng.shuffle(kinds)
+        kinds = rng.sample(HARMS, len(HARMS))
         faults += [Fault(*kind, while_saving=rng.random() < 0.5) for kind in kinds]
     return faults[:count]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     arguments = parser.parse_args()
-    if not 0 <= arguments.faults <= 60:
-        parser.error("--faults must be 60 at most, or replay would not hold a whole run.")
     rng, totals = random.Random(arguments.seed), Counter[str]()
     faults = plan(arguments.faults, rng)
-    for index, recipe in enumerate(RECIPES):
-        own = faults[index :: len(RECIPES)]
+    for index, name in enumerate(arguments.runs):
+        own = faults[index :: len(arguments.runs)]
+        steps = 80 * (len(own) + 2)  # enough to last until the faults are sent
         with tempfile.TemporaryDirectory() as folder:
-            trial = Trial(recipe, 80 * (len(own) + 2), Path(folder), rng)
+            trial = Trial(name, Path(folder), rng)
+            trial.launch(steps)
             try:
                 for fault in own:
-                    print(f"{recipe}: {fault}", file=sys.stderr)
-                    totals["while saving"] += trial.send(fault)
-                    totals.update(
-                        ["faults", f"{fault.role} {'frozen' if fault.freeze else 'killed'}"]
-                    )
-                trial.finish()
+                    print(f"{name}: {fault}", file=sys.stderr)
+                    totals["while saving"] += trial.send(fault, steps)
+                    totals.update(["faults", f"{fault.role} {fault.harm}"])
+                trial.finish(steps)
             except AssertionError as failure:
                 sys.exit(f"{(trial.folder / 'log').read_text()}\nFailed: {failure}.")
             finally:
                 for process in trial.living():
                     process.kill()
-            totals.update(
-                runs=1,
-                restarts=trial.summary()["restarts"],
-                resumes=len(trial.summary()["resumes"]),
-            )
+            ended = trial.summary()
+            totals.update(runs=1, restarts=ended["restarts"], resumes=len(ended["resumes"]))
     print(json.dumps(dict(sorted(totals.items()))))
 
 

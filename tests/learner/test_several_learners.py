@@ -20,7 +20,9 @@ ONE_ROUND = {"replay.warmup_steps": 100, "steps_per_round": 120, "steps": 120}
 ONE_ROUND |= {"agent.updates_per_step": 1}
 EVERY_OBJECTIVE = {f"objectives.{name}": {} for name in ("spr", "curl", "alignment", "autoencoder")}
 EVERY_OBJECTIVE |= {"objectives.own.type": "whole_batch:Decorrelation", "encoder.dropout": 0.1}
+EVERY_OBJECTIVE |= {"env.frame_size": 44}
 ROLLOUT = {"envs": 2, "steps_per_round": 32, "agent.batch_size": 16, "agent.epochs": 5}
+LSTM = {"agent.recurrent": "lstm", "agent.sequence_length": 4}
 CASES = {
     "rainbow, with every objective": ("psrl", "Catch", ONE_ROUND | EVERY_OBJECTIVE),
     "sac": ("drq", "Reach", ONE_ROUND | {"objectives.curl.form": "control"}),
@@ -30,7 +32,7 @@ CASES = {
     "dreamer": ("dreamer", "Reach", ONE_ROUND | {"agent.pretraining_updates": 0}),
     "planet": ("planet", "Reach", ONE_ROUND | {"agent.pretraining_updates": 0}),
     "drqv2": ("drqv2", "Reach", ONE_ROUND),
-    "ppo, with an LSTM": ("ppo", "Catch", ROLLOUT | {"agent.recurrent": "lstm", "steps": 64}),
+    "ppo, with an LSTM": ("ppo", "Catch", ROLLOUT | LSTM | {"steps": 64}),
     "bbf, across a reset": ("bbf", "Catch", ONE_ROUND | {"resets.every": 10}),
     "dqn on states": ("dqn", "CartPole-v1", ONE_ROUND),
 }
@@ -75,10 +77,10 @@ def test_two_learners_make_the_updates_that_one_makes(train, case):
 @slow
 def test_a_lost_learner_is_recovered_and_changes_no_weight():
     Path("slow").touch()
-    command = "der --env faulty:Cued-v0 --learners 2 --steps 300 --checkpoint-every 40 --patience 4"
+    command = "der --env faulty:Cued-v0 --learners 2 --steps 180 --checkpoint-every 40 --patience 4"
     with running(f"{command} replay.warmup_steps=40") as process:
         for restarts, harm in enumerate([signal.SIGKILL, signal.SIGSTOP], 1):
-            wait_until(lambda restarts=restarts: summary()["steps"] >= 70 * restarts, process)
+            wait_until(lambda restarts=restarts: summary()["steps"] >= 50 * restarts, process)
             workers = process.children(recursive=True)
             listening = [
                 x for one in workers for x in one.net_connections() if x.status == "LISTEN"

@@ -180,10 +180,9 @@ def test_weights_that_are_not_finite_are_never_saved(train, monkeypatch):
 
 @pytest.mark.slow
 def test_a_short_chaos():
-    """Eight faults kill and freeze each of the four roles once."""
+    """Nine faults are one of each kind."""
     script = Path(__file__).parents[3] / "scripts/chaos.py"
-    result = subprocess.run(
-        [sys.executable, script, "--faults", "8"], stdout=subprocess.PIPE, check=False
-    )
+    command = [sys.executable, script, "--faults", "9", "--runs", "rainbow-atari"]
+    result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     assert result.returncode == 0
-    assert json.loads(result.stdout)["faults"] == 8
+    assert json.loads(result.stdout)["faults"] == 9

@@ -115,7 +115,7 @@ def test_every_command_reads_a_run_from_the_store(train, cli, place):
 
     assert json.loads(cli("eval", place, "--json").stdout) == run.summary["score"]
     assert rl_cluster.evaluate(f"{place}/best", quiet=True)["checkpoint"] == "best"
-    assert rl_cluster.evaluate(str(place), step=0, quiet=True)["steps"] == 0
+    assert rl_cluster.evaluate(str(place), step=60, quiet=True)["steps"] == 60
     assert rl_repr.load_policy(str(place)) is not None
     (status,) = rl_cluster.status(str(place))
     assert (status["status"], status["directory"]) == ("finished", str(place))
