@@ -26,7 +26,7 @@ test-slow: $(INTEGRATED)
 	$(PYTEST) -m "slow and not long and not cluster" $(ON_TWO_CORES)
 
 test-long: $(INTEGRATED)
-	VENV=$(VENV) scripts/install-test-programs ip minio sbatch
+	VENV=$(VENV) scripts/install-test-programs ip minio sbatch sshd
 	$(PYTEST) -m long --numprocesses 2
 
 # Needs root, to make its machines.

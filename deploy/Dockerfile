@@ -2,10 +2,11 @@
 # PyPI's torch brings its own CUDA, so the host needs only a driver and `--gpus all`.
 FROM python:3.11-slim-bookworm
 
-# learner.compile runs g++ and openssl, and Triton the gcc that g++ brings. The rest is to render.
+# learner.compile runs g++ and openssl, and Triton the gcc that g++ brings. KubeRay's probes run
+# wget. The rest is to render.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        g++ openssl libegl1 libgl1-mesa-dri libopengl0 libosmesa6 libxext6 \
+        g++ openssl wget libegl1 libgl1-mesa-dri libopengl0 libosmesa6 libxext6 \
     && rm -rf /var/lib/apt/lists/*
 
 # With `graphics`, Docker mounts NVIDIA's EGL library, but not always the file that names it.

@@ -121,7 +121,7 @@ def test_every_command_reads_a_run_from_the_store(train, cli, place):
     assert (status["status"], status["directory"]) == ("finished", str(place))
     ours, theirs = (rl_cluster.report(x, quiet=True)["groups"] for x in (place, local.directory))
     assert json.dumps(ours).replace(str(place), str(local.directory)) == json.dumps(theirs)
-    assert not Path(os.environ["XDG_CACHE_HOME"]).exists()
+    assert not path_of(place).exists()
 
     for name in place.entries():  # as `aws s3 sync` would
         Path("copy", name).parent.mkdir(parents=True, exist_ok=True)
