@@ -43,6 +43,9 @@ nav:
       - how-to/use-a-policy.md
       - how-to/sweep.md
       - how-to/cluster.md
+      - how-to/several-gpus.md
+      - how-to/schedulers.md
+      - how-to/object-storage.md
       - how-to/monitor.md
       - how-to/container.md
       - how-to/reproduce.md

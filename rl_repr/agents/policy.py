@@ -229,7 +229,7 @@ class Player:
         """The state, with its layout in memory, which can decide how a layer rounds."""
         arrays = {}
         for name, tensor in self.state.items():
-            arrays[f"state/{name}"] = tensor.numpy().copy()
+            arrays[f"state/{name}"] = tensor.detach().numpy().copy()
             arrays[f"strides/{name}"] = np.array(torch.empty_like(tensor).stride())
         return arrays
 
