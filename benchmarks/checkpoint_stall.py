@@ -51,7 +51,7 @@ def main() -> int:
     seconds, total = (run.summary["checkpoint"][key] for key in ("seconds", "total_seconds"))
     print(
         f"{given.capacity:,} transitions: {seconds:.2f} s, writing {written / 1e6:,.0f} of "
-        f"{sum(newest.values()) / 1e6:,.0f} MB. Saving them all at once took {total - seconds:.1f} s."
+        f"{sum(newest.values()) / 1e6:,.0f} MB. The first time took {total - seconds:.1f} s."
     )
     return int(seconds >= 1)
 
