@@ -112,7 +112,7 @@ class Remote:
     @contextmanager
     def _store(self) -> Iterator[Any]:
         try:
-            yield _file_system(f"{self.scheme}://{self.parts[0]}?{self.options}")
+            yield _file_system(self.scheme, self.parts[0], self.options)
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
         except (OSError, ValueError, NotImplementedError) as error:
@@ -157,7 +157,9 @@ def local_path(name: str | Path) -> Path:
 
 
 @cache
-def _file_system(url: str) -> Any:
+def _file_system(scheme: str, bucket: str, options: str) -> Any:
     from pyarrow.fs import FileSystem  # slow to import
 
-    return FileSystem.from_uri(url)[0]
+    if scheme == "gs" and "retry_limit_seconds" not in options:  # or each call tries for 15 minutes
+        options = f"retry_limit_seconds=10&{options}".rstrip("&")
+    return FileSystem.from_uri(f"{scheme}://{bucket}?{options}")[0]

@@ -129,11 +129,13 @@ class _Group:
         # A budget that ends within a round leaves the lowest ids one step ahead.
         for tick in range(starts[self.env_ids[-1]], stops[self.env_ids[0]]):
             self._exploration.steps = tick * self._all_envs
-            envs = self.envs
+            envs, before = self.envs, self._player.state
             actions, extras = self._player.act(envs.stacks, envs.first, envs.masks)
             if envs.masks is not None:
                 extras[MASK] = envs.masks.copy()
             rows = [row for row, id_ in enumerate(self.env_ids) if starts[id_] <= tick < stops[id_]]
+            if len(rows) < len(self.env_ids):
+                self._player.rewind(before, except_for=rows)
             for row, step in zip(rows, envs.step_together(rows, actions[rows]), strict=True):
                 own = {name: values[row] for name, values in extras.items()}
                 if step.next_mask is not None:

@@ -33,6 +33,7 @@ from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError, Diverged
 from rl_repr.experience import Weights, sha256, under, within
 from rl_repr.objectives.combined import Metrics
+from rl_repr.plugins import load_class
 from rl_repr.runs.migration import with_a_new_flow
 
 Arrays = dict[str, np.ndarray]
@@ -111,7 +112,10 @@ class Learner:
         """Meet the other learners. All but the first then repeat its calls, until it is gone."""
         assert self._team is not None
         self._team.join(meeting, self._device)
-        shares.join(self._agent)
+        own = [load_class(name) for name in filter(None, [self._config.encoder.type])]
+        shares.join(self._agent, tuple(x for x in own if not getattr(x, "splits_batches", False)))
+        # Another kind of CPU may have rounded the initial weights differently.
+        self._load(self._team.tell(None if self._team.rank else snapshot(self._agent)))
         # The first learner waits for this one, so its watch notices if this one is stuck.
         with reporting_progress(math.inf) if self._team.rank else nullcontext():
             while self._team.rank:
@@ -125,9 +129,7 @@ class Learner:
     def inherit(self, arrays: Arrays) -> None:
         """Replace the initial values of some networks, named as `save` names them."""
         self._pass_on("inherit", arrays)
-        for name, array in arrays.items():
-            self._agent.state_dict()[name].copy_(torch.tensor(array))
-        self._note_frozen()
+        self._load(arrays)
 
     def networks(self) -> tuple[int, Arrays]:
         """The weights' version, and every network."""
@@ -195,6 +197,12 @@ class Learner:
         # A phase may learn from steps that any earlier weights played.
         made = self._agent.pretrain(phase, self._feed(steps, version=0), updates)
         return self._run(({f"pretraining/{k}": x for k, x in one.items()} for one in made), steps)
+
+    def _load(self, arrays: Arrays) -> None:
+        tensors = self._agent.state_dict()
+        for name, array in arrays.items():
+            tensors[name].copy_(torch.tensor(array))
+        self._note_frozen()
 
     def _pass_on(self, *call: Any) -> None:
         if self._team and not self._team.rank:

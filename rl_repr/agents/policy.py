@@ -239,6 +239,14 @@ class Player:
             values, strides = torch.tensor(array), arrays[f"strides/{name}"].tolist()
             self.state[name] = values.new_empty_strided(values.shape, strides).copy_(values)
 
+    def rewind(self, state: State, *, except_for: list[int]) -> None:
+        """Give an earlier state back to the environments that have not taken their actions."""
+        for name, earlier in state.items():
+            if name in self.state and self.state[name].shape == earlier.shape:
+                merged = earlier.clone()
+                merged[except_for] = self.state[name][except_for]
+                self.state = self.state | {name: merged}
+
     def keep(self, rows: list[int]) -> None:
         """Go on with only those of the environments."""
         self.state = {name: tensor[rows] for name, tensor in self.state.items()}

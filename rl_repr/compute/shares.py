@@ -27,13 +27,16 @@ class _Team:
     rank, size, split = 0, 1, False
 
 
-def join(agent: nn.Module) -> None:
-    """Share the agent's updates with the other processes of `torch.distributed`'s group."""
+def join(agent: nn.Module, unknown: tuple[type, ...] = ()) -> None:
+    """Share the agent's updates with the other processes of `torch.distributed`'s group.
+
+    Args:
+        unknown: Classes of modules that may do anything with a batch, and so get the whole of it.
+    """
     _Team.rank, _Team.size = dist.get_rank(), dist.get_world_size()
     for module in agent.modules():
-        if isinstance(module, _BatchNorm):
-            module.register_forward_pre_hook(lambda _, inputs: whole(inputs))
-            module.register_forward_hook(lambda _, __, outputs: own(outputs))
+        if isinstance(module, (_BatchNorm, nn.AlphaDropout, nn.FeatureAlphaDropout, *unknown)):
+            module.forward = _on_the_whole(module.forward)
         elif isinstance(module, _DropoutNd):
             module.forward = _dropping_as_one(module.forward)
 
@@ -138,6 +141,16 @@ class _Gather(torch.autograd.Function):
 def _layout(tensor: Tensor, first: int) -> list[int]:
     """The order of the axes in memory, with that one put first."""
     return [first, *(axis for axis in tensor.dim_order() if axis != first)]
+
+
+def _on_the_whole(layer: Callable[..., Any]) -> Callable[..., Any]:
+    def forward(*inputs: Any) -> Any:
+        inputs = whole(inputs)
+        with splitting(0):
+            outputs = layer(*inputs)
+        return own(outputs)
+
+    return forward
 
 
 def _dropping_as_one(drop: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

@@ -26,7 +26,8 @@ class Objective(nn.Module, ABC):
     trains_encoder: ClassVar[bool] = True
     splits_batches: ClassVar[bool] = False
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         cls.splits_batches = vars(cls).get("splits_batches", False)
 
     def __init__(self, config: Any, host: Host) -> None:

@@ -212,7 +212,7 @@ def test_a_tipped_argmax_is_no_disagreement():
 
 def test_a_slow_trial_is_not_taken_for_a_hang(monkeypatch):
     ticked = threading.Event()
-    monkeypatch.setattr(fast_path, "report_progress", ticked.set)
+    monkeypatch.setattr("rl_repr.compute.progress.report_progress", ticked.set)
 
     def waiting(loss):
         ticked.clear()

@@ -34,6 +34,7 @@ CASES = {
     "drqv2": ("drqv2", "Reach", ONE_ROUND),
     "ppo, with an LSTM": ("ppo", "Catch", ROLLOUT | LSTM | {"steps": 64}),
     "bbf, across a reset": ("bbf", "Catch", ONE_ROUND | {"resets.every": 10}),
+    "a user's encoder": ("der", "Catch", ONE_ROUND | {"encoder.type": "whole_batch:Centring"}),
     "dqn on states": ("dqn", "CartPole-v1", ONE_ROUND),
 }
 IN_CI = list(CASES)[:5]

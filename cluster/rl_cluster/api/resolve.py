@@ -108,7 +108,8 @@ def _check_place(out: Remote, request: NewRun | ResumedRun) -> None:
     """Refuse a wrong place in a store before anything is written there, or fetched from it."""
     holds_run = (out / stored_settings.FILE).is_file() or (out / CHECKPOINTS).is_dir()
     if isinstance(request, ResumedRun):
-        if not (holds_run or (out / lease.FOLDER).is_dir()):
+        # A run that was never uploaded has only its lease there.
+        if not holds_run and (holds_files(out) or not (out / lease.FOLDER).is_dir()):
             raise _no_run(out)
     elif holds_files(out) and not (holds_run and request.resume):
         raise occupied(out, holds_run=holds_run)

@@ -23,6 +23,11 @@ def check_same_run(
     before = schema.validate(nest([settings_of(directory)]))
     resumed = before.model_copy(update={"steps": config.steps}).with_schedules_of(before)
     wanted, found = _experiment(config), _experiment(resumed)
+    # A sweep's runs must be alike however they got there. One run may be extended, as by `resume`.
+    free = [key for key in wanted | found if key.startswith("learner.")]
+    if asker != "sweep":
+        free = ["resets.left_out", *[_ANNEALED] * (config.replay.beta_steps is None)]
+    wanted, found = ({k: x for k, x in one.items() if k not in free} for one in (wanted, found))
     if not (before.name and config.name):  # A run without a name takes a sweep's.
         wanted["name"] = found["name"] = None
     if summary and summary.steps > config.steps:
@@ -51,8 +56,7 @@ def newest_state(directory: Place) -> dict[str, Any]:
 
 def _experiment(config: RunConfig) -> dict[str, Any]:
     """Return the settings in effect, with the end of β's schedule, which follows the budget."""
-    every = schema.in_effect(config).items()
-    settings = {key: value for key, value in every if not key.startswith("learner.")}
+    settings = dict(schema.in_effect(config))
     if _ANNEALED in settings:
         settings[_ANNEALED] = settings[_ANNEALED] or config.steps
     return settings

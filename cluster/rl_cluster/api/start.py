@@ -51,7 +51,8 @@ def start(
         closing(run.directory or RunDirectory.create(out, _default_name(config))) as directory,
     ):
         if run.copy:
-            directory.name, run.copy.when_lost = str(run.copy.place), stop.ask
+            directory.name = str(run.copy.place)
+            run.copy.when_lost(stop.ask)
         directory.write_settings(schema.as_tree(config))
         if run.directory:
             _note_resume(run, display)

@@ -6,7 +6,10 @@ manifest goes last, as one object, so a checkpoint is either whole or absent.
 
 import hashlib
 import json
+import os
 import shutil
+import threading
+import time
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,7 +19,7 @@ from rl_cluster.storage import lease
 from rl_cluster.storage.contents import Contents
 from rl_repr.errors import ConfigError
 from rl_repr.files import link_or_copy
-from rl_repr.remote import Remote
+from rl_repr.remote import Place, Remote
 from rl_repr.runs import checkpoint, metrics, stored_settings, summary
 from rl_repr.runs.best import BEST
 from rl_repr.runs.checkpoint import (
@@ -42,7 +45,8 @@ def holds_files(place: Remote) -> bool:
 class RunContents(Contents):
     patterns, request = (*_RECORDS, summary.FILE), STOP
 
-    _newest = ""
+    _uploaded: object = None
+    _ended, _posting = False, threading.Lock()
 
     def download(self) -> None:
         """Of the checkpoints, only the best and the newest undamaged one are fetched."""
@@ -61,12 +65,14 @@ class RunContents(Contents):
                 raise ConfigError(
                     f"No checkpoint is whole, so the run cannot go on. {damaged[0][1]}"
                 )
-            if not (self._path / summary.FILE).exists():  # these came just before the first
-                (self._path / metrics.FILE).unlink(missing_ok=True)
+            if not ((found := summary.read_summary(self._path)) and found.steps):
+                (self._path / metrics.FILE).unlink(missing_ok=True)  # sent just before the first
         for folder, cause in damaged:
             self._warn(f"{cause} Going on from an older checkpoint.")
-            (self._path / CHECKPOINTS / f"damaged-{folder.name}").mkdir()
+            self._send({f"{CHECKPOINTS}/damaged-{folder.name}/cause.txt": str(cause).encode()})
             self._remove_damaged(folder)
+        for folder in (self._place / CHECKPOINTS).glob("damaged-step-*"):
+            (self._path / CHECKPOINTS / folder.name).mkdir(parents=True)
         if (self._place / BEST / MANIFEST).is_file():
             try:
                 self._fetch(self._place / BEST, self._path / BEST)
@@ -80,7 +86,8 @@ class RunContents(Contents):
         The summary speaks of checkpoints, a checkpoint of the metrics up to its step, and the
         metrics of evaluations that `best` has seen.
         """
-        last, pinned = self._read([summary.FILE]), self._path / ".uploading"
+        landmarks, pinned = self._landmarks(), self._path / ".uploading"
+        last = self._read([summary.FILE])
         finished = []
         for text in last.values():
             with suppress(ValueError):  # `resume` deals with a damaged one
@@ -103,20 +110,44 @@ class RunContents(Contents):
                 self._prune(saved[-1], finished, [*records])
         finally:
             shutil.rmtree(pinned, ignore_errors=True)
-        self._newest = local[0].name if local else ""
+        self._uploaded = landmarks
+
+    def is_current(self) -> bool:
+        has_settings = (self._path / stored_settings.FILE).is_file()
+        return has_settings and _newest(self._path) >= _newest(self._place)
+
+    def set_aside_unsent(self) -> None:
+        if _newest(self._path) > _newest(self._place):
+            aside = self._path.with_name(
+                f"{self._path.name}.unsent-{time.strftime('%Y%m%d-%H%M%S')}"
+            )
+            self._path.rename(aside)
+            self._warn(
+                f"Another process has used {self._place} since, so the run goes on from there. "
+                f"Later work of this machine's was never uploaded, and is now in {aside}."
+            )
 
     def is_urgent(self) -> bool:
-        return any(x.name != self._newest for x in newest_first(self._path / CHECKPOINTS)[:1])
+        return self._landmarks() != self._uploaded
 
     def post_heartbeat(self, *, last: bool = False) -> None:
-        """That the run has ended must not be said before its last checkpoint is in the store."""
-        beats = self._read([HEARTBEAT])
-        if last or all(json.loads(x)[1]["status"] == "running" for x in beats.values()):
-            self._send(beats)
+        """It counts as running until its last checkpoint is in the store, so that `stop` waits."""
+        with self._posting:
+            for beat in self._read([HEARTBEAT]).values():
+                if (run := json.loads(beat)[1])["pid"] == os.getpid() and not self._ended:
+                    run |= {} if last else {"status": "running"}
+                    self._send({HEARTBEAT: json.dumps([time.time(), run]).encode()})
+            self._ended |= last
 
     def free_space(self) -> None:
         for name in (CHECKPOINTS, BEST):
             shutil.rmtree(self._path / name, ignore_errors=True)
+
+    def _landmarks(self) -> object:
+        """The newest checkpoint, and the run's status."""
+        with suppress(ConfigError):
+            return _newest(self._path), summary.entries_of(self._path).get("status")
+        return _newest(self._path), None
 
     def _fetch(self, folder: Remote, target: Path) -> None:
         saved = Checkpoint(folder)
@@ -151,7 +182,8 @@ class RunContents(Contents):
         for saved in filter(None, checkpoints):
             present = (self._place / OBJECTS).entries()
             for name, digest in saved.checksums.items():
-                if digest not in present:
+                size = Path(str(saved.file(name))).stat().st_size
+                if digest not in present or present[digest].size != size:
                     self._confirm()
                     (self._place / OBJECTS / digest).write_bytes(saved.read(name))
             name = Path(str(saved.path / MANIFEST)).relative_to(pinned).as_posix()
@@ -179,6 +211,10 @@ class RunContents(Contents):
         for name in unneeded:
             self._confirm()
             (self._place / name).remove()
+
+
+def _newest(run: Place) -> str:
+    return max((folder.name for folder in (run / CHECKPOINTS).glob("step-*")), default="")
 
 
 def _digests(folder: Remote) -> set[str]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -28,7 +29,7 @@ class Followers:
         self._first, self.workers = first, workers
         self._fault: Fault | None = None
         self._folder: TemporaryDirectory[str] | None = None
-        self._failed, self._dismissed = threading.Event(), False
+        self._failed, self._dismissed = threading.Event(), threading.Event()
 
     def join(self, *, on_a_cluster: bool) -> None:
         # It must last as long as the team, since NCCL meets only at its first exchange.
@@ -41,24 +42,24 @@ class Followers:
 
     def cause_of(self, fault: Fault) -> Fault:
         """The fault of a follower that was behind this one, if there is any."""
-        if missed := isinstance(fault.error, LearnerLost):
+        if isinstance(fault.error, LearnerLost):
             self._failed.wait(_SECONDS_TO_TELL)
-        if self._fault is None and missed:
+        if isinstance((fault := self._fault or fault).error, LearnerLost):
             return Fault(fault.worker, WorkerLost(f"It lost the other learners: {fault.error}"))
-        return self._fault or fault
+        return fault
 
     def dismiss(self) -> None:
-        self._dismissed = True
+        self._dismissed.set()
         if self._folder is not None:
             self._folder.cleanup()
 
     def _follow(self, worker: Worker, meeting: object) -> None:
-        try:
-            worker.call("join", meeting).result()
-        except Exception as fault:  # when the run is over, its runtime may raise anything
-            if isinstance(fault, Fault) and not (
-                self._dismissed or isinstance(fault.error, LearnerLost)
-            ):
-                self._fault = self._fault or fault
-                self._failed.set()
-                self._first.kill()
+        with suppress(Exception):  # when the run is over, its runtime may raise anything
+            try:
+                worker.call("join", meeting).result()
+            except Fault as fault:
+                missed = isinstance(fault.error, LearnerLost)  # so another is probably to blame
+                if not self._dismissed.wait(2 * _SECONDS_TO_TELL * missed):
+                    self._fault = self._fault or fault
+                    self._failed.set()
+                    self._first.kill()

@@ -89,7 +89,9 @@ class Provenance:
                 "With others its sums round differently, so its weights will differ from those of "
                 "an unbroken run."
             )
-        self.learners = learners
+        self.threads, self.learners = threads, learners
+        # On a cluster the flag also reserves CPUs, which the run may never have asked for.
+        threads = placement.threads if placement.joins_a_cluster else threads
         return placement.model_copy(update={"threads": threads, "learners": learners})
 
     def state(self) -> dict[str, Any]:

@@ -63,13 +63,21 @@ class Workers:
         self._spawn_all()
 
     def __iter__(self) -> Iterator[Worker]:
-        yield from (self.learner, *self._followers.workers, self.evaluator)
-        yield from (*self.collectors.values(), *self.shards.values())
+        """All but the learners beyond the first, whose time is one endless call."""
+        yield from (self.learner, self.evaluator, *self.collectors.values(), *self.shards.values())
 
     def wait_until_started(self) -> None:
-        """Wait for every worker. The first workers' precision and renderer become the run's."""
-        roles = self.describe(*self)
+        """Wait for every worker. The first ones' precision, threads and renderer become the run's.
+
+        If nodes differ in those, all workers are started again with what each of them can do.
+        """
+        roles = self.describe(self.learner, *self._followers.workers, *[*self][1:])
         renderers = {role.renderer for role in roles.values() if role.renderer}
+        learners = [role for name, role in roles.items() if name.startswith("learner")]
+        precisions, threads = {x.precision for x in learners}, {x.threads for x in learners}
+        self._provenance.precision = min(precisions) if len(precisions) == 1 else "fp32"
+        self._provenance.threads = min(threads)
+        self._provenance.renderer = min(renderers, default=None)
         if len(renderers) > 1:
             if self._recorder:
                 self._recorder.display.say(
@@ -77,15 +85,12 @@ class Workers:
                     f"differ, so all will use {rendering.SOFTWARE}."
                 )
             self._provenance.renderer = rendering.SOFTWARE
+        if max(len(renderers), len(precisions), len(threads)) > 1:
             self._kill_all()
             self._spawn_all()
             self.wait_until_started()
-        else:
-            self._provenance.precision = roles["learner"].precision
-            self._provenance.threads = roles["learner"].threads
-            self._provenance.renderer = min(renderers, default=None)
-            if self._followers.workers:
-                self._followers.join(on_a_cluster=self._plan.placement.joins_a_cluster)
+        elif self._followers.workers:
+            self._followers.join(on_a_cluster=self._plan.placement.joins_a_cluster)
 
     def describe(self, *workers: Worker) -> dict[str, Role]:
         """Ask some workers for their process and hardware, and record the answers."""
@@ -96,7 +101,8 @@ class Workers:
             hardware = asked[worker.name].result() if worker.name in asked else {}
             roles[worker.name] = Role(**hardware, **process)
         if self._recorder:
-            self._recorder.add_workers(workers, roles, env_ids)
+            timed = [one for one in workers if one not in self._followers.workers]
+            self._recorder.add_workers(timed, roles, env_ids)
         return roles
 
     def start_loop(self, start: Position = START, play: Play | None = None) -> Callee:
@@ -161,6 +167,7 @@ class Workers:
         }
         # By keyword, since a cluster's runtime replaces the device with the one it reserved.
         hardware = self._plan.placement.model_dump(include={"device", "threads"})
+        hardware["threads"] = hardware["threads"] or self._provenance.threads
         setup = config, spec, self.shards, self._provenance.precision
         # A user's network might write to its weights while it acts.
         lends = self._together and config.lag == 0 and not config.users_classes
@@ -199,7 +206,7 @@ class Workers:
 
     def _kill_all(self) -> None:
         self._followers.dismiss()
-        for worker in (*self, *self._helpers):
+        for worker in (*self, *self._followers.workers, *self._helpers):
             worker.kill()
 
     def _replace(self, fault: Fault, worker: Worker, kind: type, *args: Any) -> Worker:

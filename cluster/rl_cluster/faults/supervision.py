@@ -47,7 +47,9 @@ class Supervisor:
                 ) from error
             return
         self._errors_in_a_row[fault.worker] += 1
-        self._alike[fault.role, type(error)] += 1
+        # A new collector repeats the old one's game, so it is bound to meet that game's error.
+        if (fault.role, self._errors_in_a_row[fault.worker]) != ("collector", 2):
+            self._alike[fault.role, type(error)] += 1
         if self._alike[fault.role, type(error)] >= _MOST_ALIKE:
             error.add_note(f"A {fault.role} raised such an error {_MOST_ALIKE} times.")
             raise error from error.__cause__

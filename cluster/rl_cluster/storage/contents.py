@@ -46,6 +46,13 @@ class Contents:
     def upload(self) -> None:
         self._send(self._read(self.patterns))
 
+    def is_current(self) -> bool:
+        """Whether the working copy still has all that the store has. A user may have cleared it."""
+        return False
+
+    def set_aside_unsent(self) -> None:
+        """Keep any work that the store lacks from being replaced by a download."""
+
     def is_urgent(self) -> bool:
         """Whether something is new that should not wait for the next regular upload."""
         return not self._sent

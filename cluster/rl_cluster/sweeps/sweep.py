@@ -182,7 +182,8 @@ def _run(
         bar = cleanup.enter_context(display.bar("sweep", len(left), "runs"))
         pool = Pool(out, instructions, parallel, wait, gpus)
         if copy:  # while the store is down, every run that was started would fail
-            pool, copy.when_lost = replace(pool, may_start=copy.answers), stop.ask
+            pool = replace(pool, may_start=copy.answers)
+            copy.when_lost(stop.ask)
         display.say(f"Up to {parallel} at a time. Follow them with: rl-repr status {out}")
         with closing(
             pool.run(left, lambda: bool(stop) or sweep_lock.asked_to_stop(local))

@@ -131,3 +131,13 @@ def test_one_command_starts_continues_and_then_leaves_the_run_alone(train):
     with pytest.raises(ConfigError, match="needs that flag too"):
         train(resume=True, out=None)
     assert contents("run") == before
+    assert train(**arguments | {"steps": 230}, settings=SMALL).summary["steps"] == 230
+
+
+def test_a_budget_that_ends_within_a_step_of_a_group_leaves_the_policys_memory_right(train):
+    settings = SMALL | {"agent.recurrent": "lstm", "envs": 2, "envs_per_group": 2}
+    cut, whole = (train("ppo", steps=steps, settings=settings) for steps in (3, 8))
+    rl_cluster.resume(cut.directory, steps=8, **HERE)
+    for run in (cut, whole):
+        for chunk in stored(Checkpoint(newest_first(run.directory / "checkpoints")[0])):
+            assert (chunk.extras["memory"][1:] == chunk.extras["next_memory"][:-1]).all()

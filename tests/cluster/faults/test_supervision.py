@@ -155,7 +155,10 @@ def test_a_fault_that_repeats_ends_the_run_although_it_advances(train):
     with pytest.raises(ZeroDivisionError) as raised:
         train(**CUED)
     assert raised.traceback[-1].path.name == "faulty.py"
-    assert (summary()["status"], summary()["steps"], summary()["restarts"]) == ("failed", 3 * 49, 2)
+    assert (summary()["status"], summary()["steps"]) == ("failed", 3 * 49)
+    # Each error comes back once in the same game, and is then escaped by a new one.
+    assert [fault["steps"] for fault in summary()["faults"]] == [49, 49, 98, 98]
+    assert ["new episodes began" in notice for notice in summary()["notices"]] == [True, True]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ import rl_cluster
 import rl_repr
 from conftest import RL_REPR
 from processes import survivors, wait_until
+from rl_cluster.api.stored_run import RunContents
 from rl_cluster.driver import replay_files
 from rl_cluster.storage import lease
 from rl_cluster.storage.lease import Lease, LeaseLost
@@ -160,9 +161,12 @@ def test_replay_is_uploaded_once_and_a_half_uploaded_checkpoint_does_not_count(
     assert (whole["steps"], old.state["steps"]) == (80, 60)
     assert old.checksums["replay-0000-000000000000.arrow"] not in written
 
+    unsent = load_newest(path_of(place) / "checkpoints").checksums["networks.safetensors"]
+    (place / "objects" / unsent).write_bytes(b"")  # as an interrupted upload may leave it
     assert rl_cluster.resume(place, **HERE).summary == whole == summary_of(place)  # it only uploads
     new = load_newest(place / "checkpoints")
     assert new.checksums["replay-0000-000000000060.arrow"] in written
+    assert new.arrays("networks")
 
     (place / "objects" / new.checksums["learner.safetensors"]).write_bytes(b"cut short")
     again = rl_cluster.resume(place, steps=90, **HERE).summary
@@ -242,6 +246,46 @@ def test_a_second_machine_is_refused_and_can_stop_the_first(train, cli, place, m
 
 
 @with_a_server
+def test_a_working_copy_neither_overwrites_newer_work_nor_loses_its_own(
+    train, cli, place, monkeypatch
+):
+    def without_uploading(steps):
+        with monkeypatch.context() as patch:
+            patch.setattr(RunContents, "upload", lambda _: Path("gone").read_bytes())
+            with pytest.raises(StoreError):
+                rl_cluster.resume(place, steps=steps, wait=0, **HERE)
+
+    train(out=str(place), steps=60, settings=SMALL)
+    without_uploading(70)
+    for file in path_of(place).iterdir():  # to free the disk
+        shutil.rmtree(file) if file.is_dir() else file.unlink()
+    again = train(out=str(place), resume=True, steps=65, settings=SMALL).summary
+    assert again["resumes"] == [{"steps": 60, "steps_lost": 0}]
+
+    without_uploading(80)
+    (other := Lease(place)).take("elsewhere")
+    other.release()
+    assert "was never uploaded" in cli("resume", place, "--inline", "--threads", 1).stderr
+    (aside,) = path_of(place).parent.glob("*.unsent-*")
+    assert load_newest(aside / "checkpoints").state["steps"] == 80
+
+
+@with_a_server
+def test_a_repeated_signal_does_not_cut_the_last_upload_short(train, place, monkeypatch):
+    upload = RunContents.upload
+
+    def signalled(self):
+        if summary_of(path_of(place)).get("status") == "finished":
+            time.sleep(0.5)
+            os.kill(os.getpid(), signal.SIGTERM)
+        upload(self)
+
+    monkeypatch.setattr(RunContents, "upload", signalled)
+    monkeypatch.setattr(RunContents, "is_urgent", lambda _: False)
+    assert train(out=str(place), steps=50, settings=SMALL).summary == summary_of(place)
+
+
+@with_a_server
 def test_of_many_contenders_one_gets_the_lease_and_a_sleeper_finds_it_gone(place, monkeypatch):
     monkeypatch.setattr(lease, "SECONDS", 4)
     monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.2)
@@ -283,6 +327,9 @@ def test_a_sweep_goes_on_from_the_store_on_another_machine(place):
     assert (runs[0], runs[1]["status"]) == (first, "finished")
     assert runs[1]["directory"].startswith("s3://")
     assert len((place / "logs").entries()) == 2
+    with pytest.raises(ConfigError, match="holds no run"):
+        rl_cluster.resume(place)
+    assert path_of(locate(runs[1]["directory"])).is_dir()
     (group,) = rl_cluster.report(str(place), quiet=True)["groups"]
     assert all(run["directory"] in json.dumps(group) for run in runs)
 
