@@ -32,7 +32,7 @@ REPLAYED = (
 )
 ATARI = "env.sticky_actions=0.25 env.max_episode_frames=400"
 DMCONTROL = "env.max_episode_frames=200 env.render_quality=fast"
-TEMPAL = "tempal envs_per_group=1 steps_per_round=4 agent.epochs=1 tempal.random_steps=64"
+TEMPAL = "tempal steps_per_round=4 agent.epochs=1 tempal.random_steps=64"
 RUNS = {
     "rainbow-atari": f"rainbow --env MsPacman {REPLAYED} {ATARI}",
     "sac-dmcontrol": f"drq --env cartpole-swingup {REPLAYED} {DMCONTROL}",
@@ -60,7 +60,7 @@ class Trial:
         self.folder, self.rng, self.seen = folder, rng, set[psutil.Process]()
         self.reached = 0
         self.command = f"train {RUNS[name]} --preset smoke --envs 2 --threads 1 --device cpu"
-        self.command += f" --eval-episodes 1 log_every=8 lag={rng.randrange(3)}"
+        self.command += f" --eval-episodes 1 envs_per_group=1 log_every=8 lag={rng.randrange(3)}"
 
     def launch(self, steps: int) -> None:
         placement = f"--collectors {self.rng.randint(1, 2)} --shards {self.rng.randint(1, 2)}"

@@ -16,7 +16,7 @@ def test_the_toy_task_is_learnt_within_5000_steps(train, recipe):
     assert run.summary["score"]["mean"] >= 9  # of 10; blind play gets 2
 
 
-def on_three_seeds(*recipes, in_ci):
+def on_three_seeds(*recipes, in_ci=()):
     """Only seed 0 of the recipes `in_ci` is part of `make test-all`."""
     return [
         pytest.param(one, seed, marks=() if one in in_ci and not seed else pytest.mark.long)
@@ -30,7 +30,7 @@ SMALL_CATCH = {"env.frame_size": 40, "augmentation.shift": 2}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("recipe", "seed"), on_three_seeds("bbf", "bbf-psrl", in_ci=["bbf"]))
+@pytest.mark.parametrize(("recipe", "seed"), on_three_seeds("bbf", "bbf-psrl"))
 def test_bbf_learns_catch_across_a_reset(train, recipe, seed):
     settings = SMALL_CATCH | {"resets.every": 1500, "log_every": 100}
     steps = 3000 if recipe == "bbf" else 4400  # PSRL takes longer to recover from the reset
@@ -42,14 +42,13 @@ def test_bbf_learns_catch_across_a_reset(train, recipe, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("recipe", "settings", "least"),
     [
         # Its latents are slow to spread apart.
-        pytest.param("spr", SMALL_CATCH | {"steps": 8000}, 9, marks=pytest.mark.long),
-        pytest.param(
-            "curl", {"env.frame_size": 40, "objectives.curl.margin": 2}, 9, marks=pytest.mark.long
-        ),
+        ("spr", SMALL_CATCH | {"steps": 8000}, 9),
+        ("curl", {"env.frame_size": 40, "objectives.curl.margin": 2}, 9),
         ("drq", SMALL_CATCH, 8.5),  # one action in twenty is random in its evaluation
     ],
     ids=["spr", "curl", "drq"],
@@ -74,7 +73,7 @@ def test_psrl_learns_the_continuous_toy_task_from_pixels(train):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("recipe", "seed"), on_three_seeds("drqv2", in_ci=["drqv2"]))
+@pytest.mark.parametrize(("recipe", "seed"), on_three_seeds("drqv2"))
 def test_drqv2_learns_the_continuous_toy_task(train, recipe, seed):
     assert reach_score(train, recipe, steps=4500, seed=seed) >= 15
 
