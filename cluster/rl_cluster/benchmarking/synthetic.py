@@ -67,6 +67,8 @@ class SyntheticTraining:
         config = config.with_settings("replay", capacity=capacity, warmup_steps=1)
         self._in_a_round = max(config.updates_by(config.warmup_steps + config.round_size), 1)
         self._rounds = 1 + self._in_a_round % 2  # an agent may do more at every other update
+        if config.agent.sampling == "windows":  # a round may hold a hundred, of many seconds each
+            self._in_a_round = self._rounds = 1
         self.updates = self._rounds * self._in_a_round
         self._store = store = SyntheticReplay(config, spec)
         # As beside one collector, which is how the papers' off-policy recipes run.
