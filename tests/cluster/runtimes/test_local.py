@@ -117,11 +117,13 @@ def test_roles_that_take_turns_share_a_process_and_outlast_a_sigterm_to_the_whol
 @pytest.mark.slow
 def test_a_simulator_that_ends_its_process_takes_the_learner_along_only_once(train):
     Path("crash").touch()
-    run = train(env="faulty:Cued-v0", steps=130, checkpoint_every=20, inline=False).summary
+    run = train(env="faulty:Cued-v0", steps=90, checkpoint_every=20, inline=False).summary
     faults = [(fault["worker"], fault["cause"]) for fault in run["faults"]]
-    assert faults == [("learner", "Its process died."), ("collector 0", "Its process died.")]
-    assert (run["faults"][1]["steps"], run["faults"][1]["steps_lost"]) == (40 + 49, 0)
-    assert (run["status"], run["steps"]) == ("finished", 130)
+    assert faults == [("learner", "Its process died."), *[("collector 0", "Its process died.")] * 3]
+    # The same game crashes it at the same step, until the run gives up on that game.
+    assert {(fault["steps"], fault["steps_lost"]) for fault in run["faults"][1:]} == {(49, 0)}
+    assert ["new episodes began at step 49" in notice for notice in run["notices"]] == [True]
+    assert (run["status"], run["steps"]) == ("finished", 90)
 
 
 @pytest.mark.slow
