@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -104,9 +105,11 @@ def test_a_signal_to_every_process_of_the_job_saves_the_current_step(placement, 
 def test_a_closed_terminal_saves_the_current_step_unless_the_run_is_to_outlast_it(nohup):
     ours, theirs = os.openpty()
     command = "train der --env faulty:Chatty-v0 --preset smoke --out run --threads 1 log_every=10"
-    shell = "trap '' HUP; " * nohup + f"exec {RL_REPR} {command} {ENDLESS} env.frame_size=36"
+    shell = f"exec {RL_REPR} {command} {ENDLESS} env.frame_size=36"
+    # The tests themselves may be running under nohup.
+    prepare = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN if nohup else signal.SIG_DFL)
     terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    process = psutil.Popen(["setsid", "--ctty", "sh", "-c", shell], **terminal)
+    process = psutil.Popen(["setsid", "--ctty", "sh", "-c", shell], preexec_fn=prepare, **terminal)
     os.close(theirs)
     try:
         while summary()["steps"] < 70:
