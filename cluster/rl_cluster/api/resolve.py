@@ -88,7 +88,8 @@ def resolve(
             if out is not None:
                 check_vacant(out)
             return Resolved(request, config, _empty_summary(config), out, copy=copy)
-        check_same_run(out, read_summary(out), config, "command")
+        asker = "sweep" if isinstance(request.recipe, RunConfig) else "command"
+        check_same_run(out, read_summary(out), config, asker)
         allowed, env = request.allow_changed_code, config.env.function
         request = ResumedRun(request.out or out, config.steps, allow_changed_code=allowed, env=env)
     assert isinstance(request, ResumedRun)

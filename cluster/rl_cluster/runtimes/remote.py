@@ -48,6 +48,8 @@ class Process(ABC):
                 with charged_to(None):
                     value = self.get(reference, POLL_SECONDS)
             except TimeoutError:
+                if self.killed:  # if its Ray is shutting down, another call would start a new one
+                    raise Fault(self.name, WorkerLost("Its process was ended.")) from None
                 report = self.report()
                 if verdict := self._watch.poll(report.heartbeat if report else None):
                     raise Fault(self.name, WorkerLost(f"It {verdict}.")) from None

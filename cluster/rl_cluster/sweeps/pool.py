@@ -17,7 +17,7 @@ from typing import Any
 from rl_cluster.monitoring.stores import FileStore
 from rl_cluster.storage.working_copy import path_of
 from rl_cluster.sweeps.grid import Job
-from rl_repr.errors import ConfigError
+from rl_repr.errors import ConfigError, StoreError
 from rl_repr.recipes import schema
 from rl_repr.remote import Place, Remote
 from rl_repr.runs.summary import read_summary
@@ -119,9 +119,14 @@ class Pool:
                     gpu = min(self.gpus, key=taken.count, default=None)
                     children.append(Child(job, self.out, self.instructions(job), gpu))
                     continue
-                if queued < len(children) or not children:
+                if queued < len(children):
                     last_busy = time.monotonic()
                 elif time.monotonic() - last_busy > self.wait:
+                    if not children:
+                        raise StoreError(
+                            f"{self.out} has not answered for {self.wait:g} s. The same command "
+                            "goes on from here."
+                        )
                     raise ConfigError(
                         f"No run has found room on the cluster for {self.wait:g} s. Raise --wait; "
                         "the same command goes on from here."

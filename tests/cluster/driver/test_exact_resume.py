@@ -7,9 +7,13 @@ from pathlib import Path
 import pytest
 
 import rl_cluster
+from rl_cluster.api.launch import launch
+from rl_cluster.api.resolve import NewRun
 from rl_cluster.driver import replay_files
+from rl_cluster.placement.flags import Placement
 from rl_repr import ConfigError
 from rl_repr.envs import journal
+from rl_repr.recipes.resolution import resolve
 from rl_repr.runs.checkpoint import Checkpoint, newest_first
 from scripted import SIZE
 from stored_runs import HERE, contents, edit_summary, stored
@@ -141,3 +145,13 @@ def test_a_budget_that_ends_within_a_step_of_a_group_leaves_the_policys_memory_r
     for run in (cut, whole):
         for chunk in stored(Checkpoint(newest_first(run.directory / "checkpoints")[0])):
             assert (chunk.extras["memory"][1:] == chunk.extras["next_memory"][:-1]).all()
+
+
+def test_a_sweep_continues_a_run_whose_learner_settings_differ_but_one_command_does_not(train):
+    run = train(steps=20, settings=SMALL)
+    settings = SMALL | {"steps": 30, "learner.overlap": True}
+    with pytest.raises(ConfigError, match=r"learner\.overlap=False"):
+        train(out=run.directory, resume=True, settings=settings)
+    config = resolve("der", preset="smoke", settings=settings | {"env.id": "Catch"})
+    request, here = NewRun(config, run.directory, resume=True), Placement(inline=True, threads=1)
+    assert launch(request, here, quiet=True).summary["steps"] == 30

@@ -23,6 +23,7 @@ from rl_cluster.driver import replay_files
 from rl_cluster.storage import lease
 from rl_cluster.storage.lease import Lease, LeaseLost
 from rl_cluster.storage.working_copy import path_of
+from rl_cluster.sweeps.pool import Pool
 from rl_repr import ConfigError
 from rl_repr.errors import StoreError
 from rl_repr.remote import Remote, locate
@@ -354,3 +355,9 @@ def test_a_url_that_cannot_work_makes_no_folder_of_that_name(cli, arguments, cau
     result = cli(*arguments.split())
     assert (result.returncode, cause in result.stderr, "hush" in result.stderr) == (2, True, False)
     assert list(Path().iterdir()) == []
+
+
+def test_a_sweep_does_not_wait_for_its_store_for_ever():
+    pool = Pool(Remote("s3", ("runs", "sweep")), dict, parallel=1, wait=0, may_start=lambda: False)
+    with pytest.raises(StoreError, match="s3://runs/sweep has not answered"):
+        list(pool.run([None], lambda: False))
