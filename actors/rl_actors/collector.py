@@ -92,18 +92,13 @@ class Collector(Actor):
 
 class _Group:
     def __init__(self, config: RunConfig, policy: Policy, group_id: int) -> None:
-        self.id, self._all_envs, self._seed, self._policy = (
-            group_id,
-            config.envs,
-            config.seed,
-            policy,
-        )
+        self.id, self._config, self._policy = group_id, config, policy
         self.env_ids = config.envs_of(range(group_id, group_id + 1))
         self.envs = JournaledGroup(config.env, self._seeds(since=0))
 
     def begin(self, since: int, bookmark: dict[str, np.ndarray] | None) -> int:
         """Go to the bookmark, or else to new games. Return how many environments did not repeat."""
-        self._exploration = Exploration(stream(self._seed, "policy", self.id, since), True)
+        self._exploration = Exploration(stream(self._config.seed, "policy", self.id, since), True)
         self._player, unrepeated = Player(self._policy, len(self.env_ids), self._exploration), 0
         if bookmark:
             self._exploration.restore(bookmark)
@@ -121,14 +116,16 @@ class _Group:
         return arrays
 
     def _seeds(self, since: int) -> list[int]:
-        return [draw_seed(stream(self._seed, "env", env_id, since)) for env_id in self.env_ids]
+        return [
+            draw_seed(stream(self._config.seed, "env", env_id, since)) for env_id in self.env_ids
+        ]
 
     def play(self, starts: np.ndarray, stops: np.ndarray) -> list[list[_Played]]:
         """Each row's steps, given every environment's stream length before and after."""
         played: list[list[_Played]] = [[] for _ in self.env_ids]
         # A budget that ends within a round leaves the lowest ids one step ahead.
         for tick in range(starts[self.env_ids[-1]], stops[self.env_ids[0]]):
-            self._exploration.steps = tick * self._all_envs
+            self._exploration.steps = tick * self._config.envs
             envs, before = self.envs, self._player.state
             actions, extras = self._player.act(envs.stacks, envs.first, envs.masks)
             if envs.masks is not None:

@@ -16,7 +16,7 @@ import safetensors.numpy
 from rl_repr.errors import ConfigError
 from rl_repr.experience import Weights
 from rl_repr.files import despite_readers, link_or_copy, write_whole
-from rl_repr.remote import Place, Remote
+from rl_repr.remote import Place
 from rl_repr.runs.migration import with_later_settings
 from rl_repr.settings.documents import flatten, nest
 
@@ -26,7 +26,7 @@ MANIFEST = "manifest.json"
 # An object store has no links, so there each file lies once in this folder, named by its checksum.
 OBJECTS = "objects"
 
-Folder = TypeVar("Folder", Path, Remote)
+Folder = TypeVar("Folder", bound=Place)
 
 
 class DamagedCheckpoint(ConfigError):
@@ -112,15 +112,15 @@ def steps_of(checkpoint: Place) -> int:
 
 
 def newest_first(folder: Folder) -> list[Folder]:
-    return sorted(folder.glob("step-*"), reverse=True)
+    found: Any = folder.glob("step-*")  # of the folder's own kind
+    return sorted(found, reverse=True)
 
 
 def load_newest(folder: Place) -> Checkpoint:
     """The checkpoint with the most steps, and never an older one in its place."""
-    paths: list[Place] = [*folder.glob("step-*")]
-    if not paths:
+    if not (paths := newest_first(folder)):
         raise ConfigError(f"{folder} holds no checkpoint. Name the directory of a run.")
-    return Checkpoint(max(paths, key=lambda path: path.name))
+    return Checkpoint(paths[0])
 
 
 def load_newest_whole(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:

@@ -13,7 +13,14 @@ from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.recipes.limits import check_limits
 from rl_repr.remote import Place, locate
-from rl_repr.runs.checkpoint import CHECKPOINTS, MANIFEST, Checkpoint, load_newest, steps_of
+from rl_repr.runs.checkpoint import (
+    CHECKPOINTS,
+    MANIFEST,
+    Checkpoint,
+    load_newest,
+    newest_first,
+    steps_of,
+)
 from rl_repr.settings.documents import flatten, nest
 
 
@@ -73,8 +80,7 @@ def _checkpoint(directory: Place, step: int | None) -> Checkpoint:
     alone = alone and not (directory / CHECKPOINTS).is_dir()
     if step is None:
         return Checkpoint(directory) if alone else load_newest(directory / CHECKPOINTS)
-    paths: list[Place] = [directory] if alone else [*(directory / CHECKPOINTS).glob("step-*")]
-    paths.sort(key=lambda path: path.name, reverse=True)
+    paths = [directory] if alone else newest_first(directory / CHECKPOINTS)
     if path := next((path for path in paths if steps_of(path) == step), None):
         return Checkpoint(path)
     kept = ", ".join(map(str, sorted(set(map(steps_of, paths))))) or "none"

@@ -214,7 +214,7 @@ class RunContents(Contents):
 
 
 def _newest(run: Place) -> str:
-    return max((folder.name for folder in (run / CHECKPOINTS).glob("step-*")), default="")
+    return next((folder.name for folder in newest_first(run / CHECKPOINTS)), "")
 
 
 def _digests(folder: Remote) -> set[str]:
