@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ from ale_py import Action as Button
 from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 
-from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture
+from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture, TrueState
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.images import checked_image, resized_by_area
 from rl_repr.envs.names import atari_roms
@@ -37,16 +38,12 @@ class AtariEnv:
     _frames = 0
 
     def __init__(self, config: EnvConfig, size: tuple[int, int] | None = None) -> None:
-        self._config, self.to_frame = config, partial(_to_frame, config)
+        self._config, self.to_frame = config, partial(screen_to_frame, config)
         height, width = size or config.stored_sides
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        rom = atari_roms()[config.id]
-        # ALE exits the process when asked to load one of its two-player-only games.
-        path = roms.get_rom_path(rom)
-        if path is None or ALEInterface.isSupportedROM(path) is None:
-            raise ConfigError(f"ALE has no single-player {config.id}. Choose another game.")
+        rom_path(config.id)
         self.emulator = AtariVectorEnv(
-            rom,
+            atari_roms()[config.id],
             num_envs=1,
             num_threads=1,
             frameskip=config.action_repeat,
@@ -108,6 +105,9 @@ class AtariEnv:
     def close(self) -> None:
         self.emulator.close()
 
+    def true_state(self) -> TrueState:
+        raise TypeError("This game was not made to be recorded.")
+
     def own_spaces(self) -> tuple[gym.Space, gym.Space]:
         channels, *size = self.spec.frame_shape
         shape = size if channels == 1 else [*size, channels]
@@ -151,12 +151,20 @@ class FilmedAtariEnv(AtariEnv):
         return Picture(self._twin.observation, self._config.action_repeat / _FRAMES_A_SECOND)
 
 
+def rom_path(game: str) -> Path:
+    """ALE would exit the process if it were asked to load one of its two-player-only games."""
+    path = roms.get_rom_path(atari_roms()[game])
+    if path is None or ALEInterface.isSupportedROM(path) is None:
+        raise ConfigError(f"ALE has no single-player {game}. Choose another game.")
+    return path
+
+
 def _frame(observation: np.ndarray) -> np.ndarray:
     """Convert [1, 1, H, W] or [1, 1, H, W, 3] to [C, H, W]."""
     return np.atleast_3d(observation[0, 0]).transpose(2, 0, 1)
 
 
-def _to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
+def screen_to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
     """Preprocess an observation as ALE does. The full-size screen is accepted too."""
     pixels = checked_image(observation, config)
     if config.grayscale and pixels.shape[2] == 3:

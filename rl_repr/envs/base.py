@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # An index, several indices, or a vector in [−1, 1] that the environment maps onto its own bounds.
 Action = int | np.ndarray
 ActionKind = Literal["discrete", "multi-discrete", "continuous"]
+# Numbers by name, or Atari's 128 bytes under the name `ram`.
+TrueState = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,9 @@ class Env(Protocol):
     def step(self, action: Action) -> Outcome: ...
 
     def close(self) -> None: ...
+
+    def true_state(self) -> TrueState:
+        """What lies behind the latest frame. The settings must have had `recorded` set."""
 
     def own_spaces(self) -> "tuple[gym.Space, gym.Space]":
         """Return the environment's own observation space and action space."""

@@ -104,6 +104,13 @@ class EnvConfig(Settings):
         description="With fast, DMControl renders with coarse shadows and no anti-aliasing.",
     )
 
+    distraction: bool = Field(
+        False,
+        exclude_if=not_,
+        description="Each game of a DMControl or toy task has a new moving background.",
+    )
+
+    recorded: bool = Field(False, exclude=True, description="The true state is being recorded.")
     margin: int = Field(0, exclude=True, description="This is a copy of augmentation.crop.")
     function: Any = Field(
         None, exclude=True, repr=False, description="This makes an environment that Python defined."
@@ -167,10 +174,12 @@ class EnvConfig(Settings):
         if not self.custom:
             unused |= dict.fromkeys(_OF_CUSTOM, f"{self.id} is built in")
             unused["channels"] = f"the channels of {self.id} are known"
+        if self.family == "atari" or self.custom:
+            unused["distraction"] = f"{self.id} is neither a DMControl task nor a toy"
         if self.family == "gym":
             unused.pop("keys", None)  # a toy may have entries
         if self.main != "pixels":
-            of_pixels = ["frame_size", "grayscale", "camera", "render_quality"]
+            of_pixels = ["frame_size", "grayscale", "camera", "render_quality", "distraction"]
             of_pixels += ["channels"] if self.main == "state" else []
             unused |= dict.fromkeys(of_pixels, f"env.observation is {self.observation}")
         if not self.has_vector:

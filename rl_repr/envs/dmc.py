@@ -7,14 +7,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rl_repr.envs.base import Action, ActionRange, EnvSpec, Outcome, Picture
+from rl_repr.envs.base import Action, ActionRange, EnvSpec, Outcome, Picture, TrueState
 from rl_repr.envs.config import EnvConfig
+from rl_repr.envs.distraction import Backgrounds
 from rl_repr.envs.images import checked_image, to_frame
+from rl_repr.envs.info_numbers import numbers_in
 from rl_repr.envs.rendering import load_suite
 from rl_repr.envs.states import StateConverter
 from rl_repr.errors import ConfigError
 
 _PICTURE = (240, 320)
+# MuJoCo's codes for kinds of objects, geoms and joints.
+_GEOM, _PLANE, _HINGE = 5, 0, 3
+# The floor stays faintly visible, since it alone shows a speed to a camera that moves along.
+_FLOOR_OPACITY = 0.3
 
 
 class DMControlEnv:
@@ -33,6 +39,7 @@ class DMControlEnv:
         if problem and renders:
             raise ConfigError(problem)
         self._config = config
+        self._backgrounds = Backgrounds() if config.distraction else None
         # The lqr tasks draw their model from this seed, and all of a run's must share one.
         self.task = suite.load(*config.id.split("-"), task_kwargs={"random": 0})
         model = self.task.physics.model
@@ -62,6 +69,8 @@ class DMControlEnv:
         if seed is not None:
             self.task.task.random.seed(seed)
         self._frames = 0
+        if self._backgrounds:
+            self._backgrounds.begin_game(seed)
         return self._observe(self.task.reset().observation)
 
     def step(self, action: Action) -> Outcome:
@@ -76,6 +85,8 @@ class DMControlEnv:
             capped = self._frames >= self._config.max_episode_frames and not step.last()
             if step.last() or capped:
                 break
+        if self._backgrounds:
+            self._backgrounds.advance()
         # At the 1,000-step time limit the discount stays 1, which marks a truncation.
         terminated = bool(step.last() and step.discount == 0)
         return Outcome(
@@ -90,6 +101,18 @@ class DMControlEnv:
     def close(self) -> None:
         self.task.physics.free()
 
+    def true_state(self) -> TrueState:
+        """Each joint's coordinates. A hinge that can go all the way round has an `angle`."""
+        model, data, state = self.task.physics.model, self.task.physics.data, {}
+        positions = np.split(data.qpos, model.jnt_qposadr[1:])
+        velocities = np.split(data.qvel, model.jnt_dofadr[1:])
+        for joint, (position, velocity) in enumerate(zip(positions, velocities, strict=True)):
+            name = model.id2name(joint, "joint") or f"joint_{joint}"
+            turns = model.jnt_type[joint] == _HINGE and not model.jnt_limited[joint]
+            parts = {"angle" if turns else "position": position, "velocity": velocity}
+            state |= numbers_in({f"{kind}/{name}": x.squeeze() for kind, x in parts.items()})
+        return state
+
     def own_spaces(self) -> tuple[gym.Space, gym.Space]:
         size = self._config.stored_size
         seen = gym.spaces.Box(0, 255, (size, size, 3), np.uint8)
@@ -102,8 +125,19 @@ class DMControlEnv:
         return self._range.scale(action)
 
     def picture(self) -> Picture:
-        pixels = self.task.physics.render(*_PICTURE, self._config.camera)
-        return Picture(pixels, self.task.control_timestep() * self._config.action_repeat)
+        seconds = self.task.control_timestep() * self._config.action_repeat
+        return Picture(self._render(*_PICTURE), seconds)
+
+    def _render(self, height: int, width: int) -> np.ndarray:
+        physics, view = self.task.physics, (height, width, self._config.camera)
+        pixels = physics.render(*view)
+        if self._backgrounds is None:
+            return pixels
+        ids, kinds = physics.render(*view, segmentation=True).transpose(2, 0, 1)
+        planes = np.flatnonzero(physics.model.geom_type == _PLANE)
+        opacity = np.where((kinds == _GEOM) & np.isin(ids, planes), _FLOOR_OPACITY, ids >= 0)
+        behind = self._backgrounds.draw(height, width)
+        return np.rint(behind + opacity[..., None] * (pixels - behind.astype(int))).astype(np.uint8)
 
     def _observe(self, state: dict[str, np.ndarray]) -> np.ndarray:
         config = self._config
@@ -113,7 +147,7 @@ class DMControlEnv:
         if self.blind:
             return self.spec.blank()
         size = config.stored_size
-        self.observation = self.task.physics.render(size, size, config.camera)
+        self.observation = self._render(size, size)
         return self.to_frame(self.observation)
 
 

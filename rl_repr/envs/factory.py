@@ -1,6 +1,7 @@
 """Opening an environment by its id. Each backend is imported only when it is used."""
 
 from contextlib import closing
+from typing import cast
 
 from rl_repr.compute.progress import report_progress
 from rl_repr.envs.base import ActionKind, Env, EnvSpec
@@ -14,6 +15,10 @@ def make_env(config: EnvConfig, *, filmed: bool = False, seed: int = 0) -> Env:
         seed: Seeds whatever a custom environment's constructor draws. `reset` seeds the games.
     """
     report_progress()
+    if config.family == "atari" and config.recorded:
+        from rl_repr.envs.atari_ram import AtariWithRam
+
+        return cast(Env, AtariWithRam(config))
     if config.family == "atari":
         from rl_repr.envs.atari import AtariEnv, FilmedAtariEnv
 

@@ -13,6 +13,7 @@ class Catch(gym.Env[np.ndarray, int]):
     best score is 10; any play that ignores the ball scores 2 on average.
     """
 
+    BACKGROUND = 0
     BALLS = 10
     CELLS = 5
     CELL_PIXELS = 16
@@ -41,6 +42,10 @@ class Catch(gym.Env[np.ndarray, int]):
             self._drop_ball()
         return self._draw(), reward, self._balls_left == 0, False, {"lives": self._balls_left}
 
+    def true_state(self) -> dict[str, Any]:
+        ball = {"ball_x": self._ball_column, "ball_y": self._ball_row}
+        return {"position": ball | {"paddle_x": self._paddle}}
+
     def _moved(self, action: int) -> int:
         return min(max(self._paddle + (0, -1, 1)[action], 0), self.CELLS - 1)
 
@@ -65,6 +70,7 @@ class Recall(gym.Env[np.ndarray, int]):
     the best score is 10; a policy that sees no more than the last seven frames scores 5 on average.
     """
 
+    BACKGROUND = 40
     TRIALS = 10
     CUE_STEPS = 4
     DELAY_STEPS = 6
@@ -93,6 +99,9 @@ class Recall(gym.Env[np.ndarray, int]):
             self._clock += 1
         return self._draw(), reward, self._trials_left == 0, False, {"lives": self._trials_left}
 
+    def true_state(self) -> dict[str, Any]:
+        return {"side": self._side, "clock": self._clock}
+
     @property
     def _asking(self) -> bool:
         return self._clock == self.CUE_STEPS + self.DELAY_STEPS
@@ -101,7 +110,7 @@ class Recall(gym.Env[np.ndarray, int]):
         self._clock, self._side = 0, int(self.np_random.integers(2))
 
     def _draw(self) -> np.ndarray:
-        cells = np.full((3, 3), 40, np.uint8)
+        cells = np.full((3, 3), self.BACKGROUND, np.uint8)
         if self._clock < self.CUE_STEPS:
             cells[:2, 2 * self._side] = 255
         elif self._asking:
@@ -116,6 +125,7 @@ class Reach(gym.Env[np.ndarray, np.ndarray]):
     Heading straight there scores about 19; standing still or moving at random, about 5.
     """
 
+    BACKGROUND = 0
     STEPS = 20
     SPEED = 0.15  # as a share of the arena's width
     PIXELS = 64
@@ -139,6 +149,10 @@ class Reach(gym.Env[np.ndarray, np.ndarray]):
         self._steps += 1
         reward = max(1 - 2 * float(np.linalg.norm(self._position - self._target)), 0)
         return self._draw(), reward, False, self._steps == self.STEPS, {}
+
+    def true_state(self) -> dict[str, Any]:
+        names = ("hand_x", "hand_y", "target_x", "target_y")
+        return {"position": dict(zip(names, (*self._position, *self._target), strict=True))}
 
     def _place(self) -> None:
         self._position, self._target = self.np_random.random(2), self.TARGET
@@ -165,6 +179,7 @@ class Track(gym.Env[np.ndarray, int]):
     as an Atari game's sprites do, so there is a flow to learn.
     """
 
+    BACKGROUND = 30
     STEPS = 100
     PIXELS = 48
     BALL = 12  # diameter
@@ -198,9 +213,13 @@ class Track(gym.Env[np.ndarray, int]):
         reward = max(1 - abs(int(self._ball[0]) - self._paddle) / self.REACH, 0)
         return self._draw(), reward, False, self._steps == self.STEPS, {}
 
+    def true_state(self) -> dict[str, Any]:
+        x, y = self._ball
+        return {"position": {"ball_x": x, "ball_y": y, "paddle_x": self._paddle}}
+
     def _draw(self) -> np.ndarray:
         y, x = np.mgrid[: self.PIXELS, : self.PIXELS] + 0.5
-        image = np.full((self.PIXELS, self.PIXELS), 30, np.uint8)
+        image = np.full((self.PIXELS, self.PIXELS), self.BACKGROUND, np.uint8)
         image[np.hypot(x - self._ball[0], y - self._ball[1]) <= self.BALL / 2] = 255
         width, height = self.PADDLE
         image[-height:, self._paddle - width // 2 : self._paddle + width // 2] = 170

@@ -1,4 +1,4 @@
-"""Names a report's tasks. A task is an environment's id with its arguments and wrappers."""
+"""Names a report's tasks: an environment's id with its arguments, wrappers and any distraction."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from rl_repr.settings.documents import Layer
 
 
 def defines_task(key: str) -> bool:
-    return f"{key}.".startswith(("env.kwargs.", "env.wrappers."))
+    return f"{key}.".startswith(("env.kwargs.", "env.wrappers.", "env.distraction."))
 
 
 def task_of(run: Run) -> str:

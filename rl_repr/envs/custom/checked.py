@@ -16,6 +16,8 @@ from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.custom.loading import load
 from rl_repr.envs.custom.mujoco_tasks import headless_backend, mujoco_renderers, take_contexts
 from rl_repr.envs.exits import Exited, exit_as_error
+from rl_repr.envs.info_numbers import numbers_in
+from rl_repr.envs.names import TOY_TASKS
 from rl_repr.errors import ConfigError
 
 _SIGNATURES = {"reset": "reset(self, *, seed=None, options=None)", "step": "step(self, action)"}
@@ -31,11 +33,16 @@ _WELL_BEHAVED = ("gymnasium.envs.", "rl_repr.envs.")
 
 
 class Info(NamedTuple):
-    """What a run uses of `info`: the lives, the action mask as it was given, and the numbers."""
+    """What a run uses of `info`: the lives, the action mask as it was given, and the numbers.
+
+    Attributes:
+        state: For a dataset, all its numbers, including those in arrays and mappings.
+    """
 
     lives: int | None
     mask: Any
     numbers: dict[str, Any]
+    state: Mapping[str, float] = {}
 
 
 class CheckedEnv:
@@ -48,7 +55,7 @@ class CheckedEnv:
     """
 
     def __init__(self, config: EnvConfig, seed: int = 0, *, rendering: bool = False) -> None:
-        self.id = config.id
+        self.id, self._recorded = config.id, config.recorded
         self._env = env = load(config, seed, rendering=rendering)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata, self.renders = env.metadata, env.render_mode == "rgb_array"
@@ -149,7 +156,10 @@ class CheckedEnv:
         if mask is None and isinstance(observation, Mapping):
             mask = observation.get("action_mask")
         numbers = {str(k): x for k, x in info.items() if _is_number(x) and k not in _NOT_RESULTS}
-        return Info(lives, mask, numbers)
+        if not self._recorded:
+            return Info(lives, mask, numbers)
+        toy: Any = self._env.unwrapped if self.id in TOY_TASKS else None
+        return Info(lives, mask, numbers, numbers_in(toy.true_state() if toy else info))
 
     def _play_generators(self, seed: int) -> AbstractContextManager[None]:
         return nullcontext() if self._well_behaved else GlobalGenerators(seed, "play")

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_repr.compute.seeding import stream
-from rl_repr.envs.base import Action, ActionKind, EnvSpec, Outcome, Picture
+from rl_repr.envs.base import Action, ActionKind, EnvSpec, Outcome, Picture, TrueState
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.custom.actions import ActionConverter
 from rl_repr.envs.custom.checked import Info
@@ -79,7 +79,7 @@ class GymEnv:
             if terminated or truncated:
                 observation, info = self.own.reset()
         self._frames, self.lives, self.mask = 0, info.lives, self.mask_in(info)
-        self.observation = observation
+        self.observation, self._state = observation, info.state
         return self.observations(observation)
 
     def step(self, action: Action) -> Outcome:
@@ -103,7 +103,7 @@ class GymEnv:
                 break
         if not abs(total) <= _LARGEST_REWARD:  # NaN fails this too
             raise BadData(f"{self._config.id} returned a reward of {total}.")
-        self.observation = observation
+        self.observation, self._state = observation, info.state
         return Outcome(
             frame=self.observations(observation),
             reward=total,
@@ -122,6 +122,9 @@ class GymEnv:
 
     def close(self) -> None:
         self.own.close()
+
+    def true_state(self) -> TrueState:
+        return self._state
 
     def own_spaces(self) -> tuple[gym.Space, gym.Space]:
         return self.own.observation_space, self.own.action_space

@@ -17,6 +17,7 @@ from rl_repr.compute.generators import GlobalGenerators
 from rl_repr.envs import registry
 from rl_repr.envs.config import EnvConfig
 from rl_repr.envs.custom.mujoco_tasks import headless_backend
+from rl_repr.envs.distraction import Distracted
 from rl_repr.envs.exits import exit_as_error
 from rl_repr.envs.functions import check_stands_for
 from rl_repr.envs.names import FROM_PYTHON, TOY_TASKS
@@ -38,6 +39,8 @@ def load(config: EnvConfig, seed: int, *, rendering: bool = False) -> gym.Env:
                 load_env_creator(source.entry_point)
         with exit_as_error("Its constructor"), GlobalGenerators(seed, "construction"):
             env = _made(source, config, rendering=rendering or config.pixels)
+            if config.distraction:
+                env = Distracted(env)
             for wrapper in wrappers:
                 env = wrapper(env)
             return env
