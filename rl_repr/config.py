@@ -36,6 +36,7 @@ from rl_repr.settings import Limit, Settings
 from rl_repr.settings.schedules import AS_TEXT, Schedule, value_at
 from rl_repr.settings.sections import (
     CheckpointConfig,
+    DataConfig,
     EvalConfig,
     InitConfig,
     ReplayConfig,
@@ -107,6 +108,15 @@ class AgentConfig(Settings, ABC):
     def phases(self, run: "RunConfig") -> list[Phase]:
         """What comes before ordinary training, or interrupts it, in order."""
         return []
+
+    def learns_without_rewards(self, run: "RunConfig") -> bool:
+        """Whether `Agent.learn_without_rewards` trains anything on a dataset."""
+        return False
+
+    @property
+    def target_pace(self) -> float:
+        """How far one update moves the objectives' target network towards the online one."""
+        return 1
 
     def extra_bytes(self) -> int:
         """The size of the policy's extras of one step, if it matters beside that of a frame."""
@@ -219,6 +229,7 @@ class RunConfig(Settings):
     encoder: SerializeAsAny[EncoderConfig] = EncoderConfig()
     agent: SerializeAsAny[AgentConfig]
     objectives: dict[str, SerializeAsAny[ObjectiveConfig] | None] = Field(default_factory=dict)
+    data: DataConfig | None = Field(None, exclude_if=not_)
     init: InitConfig | None = Field(None, exclude_if=not_)
     resets: ResetsConfig | None = None
     replay: ReplayConfig = ReplayConfig()
@@ -275,16 +286,20 @@ class RunConfig(Settings):
     def phases(self) -> list[tuple[Phase, int]]:
         """Each of the agent's phases, with the run's step after which its updates are due."""
         found, steps = [], 0
-        for phase in self.agent.phases(self):
+        for phase in self._declared_phases:
             found.append((phase, steps := steps + phase.steps))
             if phase.updates:  # they come between two rounds, and the next phase after them
                 steps = self._whole_rounds(steps)
         return found
 
     @property
+    def _declared_phases(self) -> list[Phase]:
+        return [] if self.data else self.agent.phases(self)
+
+    @property
     def interruptions(self) -> list[str]:
         """The names of the phases that interrupt ordinary training with updates of their own."""
-        later = dropwhile(lambda phase: not phase.trains, self.agent.phases(self))
+        later = dropwhile(lambda phase: not phase.trains, self._declared_phases)
         return list(dict.fromkeys(phase.name for phase in later if phase.updates))
 
     @property
@@ -300,7 +315,13 @@ class RunConfig(Settings):
 
     def updates_by(self, steps: int) -> int:
         """The updates of ordinary training in the run's first `steps` steps."""
+        if self.data:
+            return steps
         return self.agent.updates_in(self, max(steps - self.warmup_steps, 0))
+
+    def frames_in(self, steps: int) -> int:
+        """The emulator's or simulator's steps in that many of the run's."""
+        return 0 if self.data else steps * self.env.action_repeat
 
     @property
     def reset_updates(self) -> range:
@@ -309,7 +330,7 @@ class RunConfig(Settings):
         As in BBF, the warm-up counts as if it had made updates, and a reset is due only if a whole
         interval follows it.
         """
-        if self.resets is None:
+        if self.resets is None or self.data:
             return range(0)
         period, head_start = self.resets.every, self.agent.updates_in(self, self.warmup_steps)
         last = self.agent.updates_in(self, self.steps) - head_start - period
@@ -348,7 +369,7 @@ class RunConfig(Settings):
 
     def with_schedules_of(self, earlier: Self) -> Self:
         """The same run under another budget, where β and the resets go on as they began."""
-        if self.steps == earlier.steps or earlier.steps <= self.replay.warmup_steps:
+        if self.data or self.steps == earlier.steps or earlier.steps <= self.replay.warmup_steps:
             return self
         run, added = self, self.reset_updates[len(earlier.reset_updates) :]
         if self.resets and earlier.resets:
@@ -415,7 +436,7 @@ class RunConfig(Settings):
 
     @model_validator(mode="after")
     def _learning_lasts(self) -> Self:
-        steps = max(self.steps - self.round_size, 0)
+        steps = max(self.steps - (1 if self.data else self.round_size), 0)
         for name, schedule in self.agent.schedules().items():
             now = {"updates": self.updates_by(steps), "reset_at": (self.reset_updates or [0])[-1]}
             value = value_at(schedule, steps=steps, **now)

@@ -147,9 +147,13 @@ def locate(name: str | Place) -> Place:
     return remote
 
 
+def is_url(name: str | Path) -> bool:
+    return bool(_URL.fullmatch(str(name)))
+
+
 def local_path(name: str | Path) -> Path:
     """For an output that only a disk can take. A URL would otherwise become a folder's name."""
-    if _URL.fullmatch(str(name)):
+    if is_url(name):
         raise ConfigError(
             "Only runs and sweeps can be written to a URL. Name a local file or folder."
         )

@@ -6,7 +6,7 @@ from rl_actors.renderer import check_renderer
 from rl_repr.agents.registry import build_policy
 from rl_repr.compute.hardware import use_threads
 from rl_repr.config import RunConfig
-from rl_repr.envs import EnvSpec, rendering
+from rl_repr.envs import EnvConfig, EnvSpec, rendering
 
 # Sums round differently on more threads, and actors gain more from being many than from being wide.
 THREADS = 1
@@ -30,6 +30,10 @@ class Actor:
     def hardware(self) -> dict[str, str | int]:
         """What this role computes with."""
         use_threads(THREADS)
-        env, threads = self._config.env, torch.get_num_threads()
-        renders = env.family == "dmc" and env.observation == "pixels"
-        return {"device": "cpu", "threads": threads, **(rendering.in_use() if renders else {})}
+        threads = torch.get_num_threads()
+        return {"device": "cpu", "threads": threads, **renderer_in_use(self._config.env)}
+
+
+def renderer_in_use(env: EnvConfig) -> dict[str, str]:
+    """The `renderer` and its `backend`, if DMControl draws the frames."""
+    return rendering.in_use() if env.family == "dmc" and env.observation == "pixels" else {}

@@ -8,12 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rl_cluster.api.collect import collect as collect
     from rl_cluster.api.evaluate import evaluate as evaluate
     from rl_cluster.api.export import export as export
     from rl_cluster.api.launch import Run as Run
     from rl_cluster.api.overview import status as status
     from rl_cluster.api.overview import stop as stop
     from rl_cluster.api.plot import plot as plot
+    from rl_cluster.api.pretrain import pretrain as pretrain
+    from rl_cluster.api.probe import probe as probe
     from rl_cluster.api.report import report as report
     from rl_cluster.api.resume import resume as resume
     from rl_cluster.api.train import train as train
@@ -26,9 +29,12 @@ else:
         "Event": "rl_cluster.driver.callbacks",
         "Run": "rl_cluster.api.launch",
         "bench": "rl_cluster.benchmarking.bench",
+        "collect": "rl_cluster.api.collect",
         "evaluate": "rl_cluster.api.evaluate",
         "export": "rl_cluster.api.export",
         "plot": "rl_cluster.api.plot",
+        "pretrain": "rl_cluster.api.pretrain",
+        "probe": "rl_cluster.api.probe",
         "recipes": "rl_repr.recipes.library",
         "report": "rl_cluster.api.report",
         "resume": "rl_cluster.api.resume",

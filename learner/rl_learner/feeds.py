@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -17,7 +17,7 @@ class Feed:
     """It shows only the run's first `steps` steps, whatever else the shards hold by now.
 
     Attributes:
-        replay: A `ShardedReplay` for clips, or else `WindowedStreams`.
+        replay: A `ShardedReplay` for clips, a `DatasetBuffer`, or else `WindowedStreams`.
         updates: The learner's updates when the round begins.
         version: A rollout must have been played by these weights, to within `lag`.
         reset_at: The updates that came before the latest reset.
@@ -115,6 +115,21 @@ class RolloutFeed(WindowFeed):
     def stretch(self, rollouts: int) -> range:
         stride = self.config.steps_per_round
         return self.replay.stretch(self.stored, length=rollouts * stride, stride=stride)
+
+
+class DatasetFeed(Feed):
+    """The `Recording` that pretraining learns from."""
+
+    def next_updates(self, count: int) -> Iterator[Self]:
+        for update in range(self.updates, self.updates + count):
+            self.replay.advance(update)
+            yield self
+
+    def clips(self) -> Clips[Tensor]:
+        return self.replay.clips().split().map(self.upload)
+
+    def pairs(self, *, count: int, window: int) -> Tensor:
+        return self.upload(self.replay.pairs(count=count, window=window))
 
 
 FEEDS = {"clips": ClipFeed, "windows": WindowFeed, "rollouts": RolloutFeed}

@@ -13,10 +13,11 @@ import torch
 
 from rl_learner import agent_state
 from rl_learner.fast_path import accelerate
-from rl_learner.feeds import FEEDS, Feed
+from rl_learner.feeds import FEEDS, DatasetFeed, Feed
 from rl_learner.resets import reset
 from rl_learner.team import Meeting, RelayedReplay, Team
 from rl_learner.transfers import transfers_to
+from rl_repr.agents.pretraining import Pretraining
 from rl_repr.agents.registry import build_agent
 from rl_repr.compute import shares
 from rl_repr.compute.choices import Device
@@ -83,6 +84,8 @@ class Learner:
         self._agent = agent = build_agent(config, spec, self._device)
         self._frozen = agent.freeze_encoders() if config.init and config.init.frozen else {}
         self._note_frozen()
+        if config.data:  # as an attribute, so that the fast path finds its methods
+            vars(agent)["pretraining"] = self._pretraining = Pretraining(agent)
         tf32 = use_tf32(config.precision, self._device)
         self._precision = "bf16" if agent.bf16 else "tf32" if tf32 else "fp32"
         self._path = accelerate(agent, config, self._precision, alone=team is None)
@@ -182,7 +185,11 @@ class Learner:
             self._reset(self._updates)
 
         def round_() -> Iterator[Metrics]:
-            yield from self._agent.train_round(self._feed(steps, self._version), updates)
+            feed = self._feed(steps, self._version)
+            if isinstance(feed, DatasetFeed):
+                yield from self._pretraining.train_round(feed.next_updates(updates))
+            else:
+                yield from self._agent.train_round(feed, updates)
             # The next rollout must come from the weights that learn from it.
             if on_policy and self._config.resets_before(range(due, due + updates)):
                 self._reset(self._updates + updates)
@@ -217,7 +224,8 @@ class Learner:
         self._frozen_digests = {name: sha256(snapshot(one)) for name, one in self._frozen.items()}
 
     def _feed(self, steps: int, version: int) -> Feed:
-        kind, upload = FEEDS[self._config.agent.sampling], self._transfers.upload
+        kind = DatasetFeed if self._config.data else FEEDS[self._config.agent.sampling]
+        upload = self._transfers.upload
         return kind(
             self._config, self._replay, upload, steps, self._updates, version, self._reset_at
         )

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,19 @@ from rl_repr.compute.hardware import wants_bf16
 from rl_repr.compute.mps import to_device
 from rl_repr.config import AgentConfig, RunConfig
 from rl_repr.envs import EnvSpec
-from rl_repr.experience import Windows
+from rl_repr.experience import Clips, Windows
 from rl_repr.objectives.combined import Metrics, Objectives
 from rl_repr.settings.schedules import value_at
+
+
+class Recording(Protocol):
+    """A dataset as an agent sees it in one update. Everything is on the agent's device."""
+
+    def clips(self) -> Clips[Tensor]:
+        """A batch of B clips, without bootstrap stacks."""
+
+    def pairs(self, *, count: int, window: int) -> Tensor:
+        """[count, 2, C, H, W] frames of one episode, 1 to `window` steps apart."""
 
 
 class Agent(nn.Module, ABC):
@@ -58,6 +69,22 @@ class Agent(nn.Module, ABC):
     def pretrain(self, phase: str, replay: Any, updates: int) -> Iterator[Metrics]:
         """Like `train_round`, for some of the updates of a phase that its settings declare."""
         raise NotImplementedError(f"{type(self).__name__} has no `pretrain` for its {phase} phase.")
+
+    def learn_without_rewards(self, data: Recording) -> Metrics:
+        """In `rl-repr pretrain`, take a step on any loss of its own that needs no rewards."""
+        return {}
+
+    def normalized(self, clips: Clips[Tensor]) -> Clips[Tensor]:
+        """The statistics follow the sampled steps, so they describe what replay holds."""
+        if (normalizer := self.policy.normalizer) is None:
+            return clips
+        numbers = clips.frames if clips.vectors is None else clips.vectors
+        normalizer.measure(numbers[:, self.run.env.frame_stack - 1])
+        frames, vectors = self.policy.normalized(clips.frames, clips.vectors)
+        bootstrap, later = self.policy.normalized(clips.bootstrap, clips.bootstrap_vectors)
+        return replace(
+            clips, frames=frames, vectors=vectors, bootstrap=bootstrap, bootstrap_vectors=later
+        )
 
     def predict_frames(self, seen: Windows[Tensor], actions: Tensor) -> Tensor:
         """For an agent with a model: the [B, K, C, H, W] frames, in [0, 1], that it expects.

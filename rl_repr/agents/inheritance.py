@@ -54,7 +54,16 @@ def inheritance(run: RunConfig, spec: EnvSpec) -> Inheritance | None:
             "Leave init.part and init.frozen out, to copy all its networks."
         )
 
-    centred = saved.state["settings"].get("encoder", {}).get("zero_centred", False)
+    settings = saved.state["settings"]
+    only_history = "data" in settings and not any(settings.get("objectives", {}).values())
+    if only_history and init.frozen and agent.policy.encoder is not None:
+        raise ConfigError(
+            f"init.run: {init.run} pretrained only TempAl's own encoder, so init.frozen would "
+            f"freeze an untrained one beside it. Use tempal.encoder_from={init.run} and "
+            "tempal.frozen=true instead."
+        )
+
+    centred = settings.get("encoder", {}).get("zero_centred", False)
     if encoders and run.env.main != "state" and centred != run.encoder.zero_centred:
         raise ConfigError(
             f"init.run: the encoder of {init.run} learnt from another range of pixels. Set "

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated, ClassVar, NamedTuple, Protocol
 
@@ -108,23 +107,11 @@ class OffPolicyAgent(Agent):
 
     def train_round(self, replay: Batches, updates: int) -> Iterator[Metrics]:
         for clips, weights in replay.sample(updates):
-            clips = self._normalized(clips)
+            clips = self.normalized(clips)
             with shares.splitting(len(weights)):
                 priorities, metrics = self.update(clips.map(shares.own), shares.own(weights))
                 replay.set_priorities(shares.whole(priorities))
             yield metrics
-
-    def _normalized(self, clips: Clips[Tensor]) -> Clips[Tensor]:
-        """The statistics follow the sampled steps, so they describe what replay holds."""
-        if (normalizer := self.policy.normalizer) is None:
-            return clips
-        numbers = clips.frames if clips.vectors is None else clips.vectors
-        normalizer.measure(numbers[:, self.run.env.frame_stack - 1])
-        frames, vectors = self.policy.normalized(clips.frames, clips.vectors)
-        bootstrap, later = self.policy.normalized(clips.bootstrap, clips.bootstrap_vectors)
-        return replace(
-            clips, frames=frames, vectors=vectors, bootstrap=bootstrap, bootstrap_vectors=later
-        )
 
     def n_step_return(
         self, clips: Clips[Tensor], *, reward_clip: float | None = None

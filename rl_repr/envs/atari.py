@@ -13,14 +13,13 @@ from ale_py.vector_env import AtariVectorEnv
 
 from rl_repr.envs.base import Action, EnvSpec, Outcome, Picture, TrueState
 from rl_repr.envs.config import EnvConfig
-from rl_repr.envs.images import checked_image, resized_by_area
+from rl_repr.envs.images import LUMINANCE, checked_image, resized_by_area
 from rl_repr.envs.names import atari_roms
 from rl_repr.errors import ConfigError
 
 _SCREEN = (210, 160)
 _FRAMES_A_SECOND = 60
 _NO_CAP = 2**31 - 1
-_LUMINANCE = (0.2989, 0.587, 0.114)  # as in ALE's grey palette
 
 
 class AtariEnv:
@@ -168,5 +167,5 @@ def screen_to_frame(config: EnvConfig, observation: Any) -> np.ndarray:
     """Preprocess an observation as ALE does. The full-size screen is accepted too."""
     pixels = checked_image(observation, config)
     if config.grayscale and pixels.shape[2] == 3:
-        pixels = np.rint(pixels @ _LUMINANCE)[..., None]
+        pixels = np.rint(pixels @ LUMINANCE)[..., None]
     return resized_by_area(pixels.transpose(2, 0, 1), *config.stored_sides)

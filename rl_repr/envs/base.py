@@ -177,3 +177,9 @@ class ActionRange:
         share = (np.asarray(action, np.float64).reshape(self._low.shape) + 1) / 2
         scaled = (1 - share) * self._low + share * self._high
         return np.asarray(scaled.clip(self._low, self._high), self._low.dtype)
+
+    def unscale(self, actions: np.ndarray) -> np.ndarray:
+        """Undo `scale` for [N, ...] actions, which gives [N, size]."""
+        middle, half = (self._high + self._low) / 2, (self._high - self._low) / 2
+        centred = (actions - middle) / np.where(half > 0, half, 1)
+        return centred.reshape(len(actions), -1).astype(np.float32)

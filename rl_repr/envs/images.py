@@ -8,6 +8,7 @@ from PIL import Image
 from rl_repr.envs.config import EnvConfig
 from rl_repr.errors import BadData
 
+LUMINANCE = (0.2989, 0.587, 0.114)  # as in ALE's grey palette
 _OFFSET = 1e-3  # This is in pixels, and too small to move any other centre across an edge.
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from rl_repr.config import RunConfig
+from rl_repr.datasets import Dataset, open_dataset
 from rl_repr.envs import EnvConfig, functions, kinds_of, names
 from rl_repr.envs.config import ALL_OBSERVATIONS
 from rl_repr.errors import ConfigError, nearest
-from rl_repr.recipes import library, schema
+from rl_repr.recipes import library, on_a_dataset, schema
 from rl_repr.recipes.library import presets, recipes
 from rl_repr.recipes.limits import check_limits
 from rl_repr.recipes.shorthand import spelt_out
@@ -17,7 +18,10 @@ from rl_repr.runs import stored_settings
 from rl_repr.runs.migration import is_of_an_earlier_run, with_its_agent, with_later_settings
 from rl_repr.settings import documents
 from rl_repr.settings.documents import Layer, nest
+from rl_repr.settings.sections import DataConfig
 from rl_repr.settings.spelling import listed_name
+
+_KEEPING_SHAPES = {"distraction", "sticky_actions", "noop_max", "max_episode_frames", "function"}
 
 
 def resolve(
@@ -47,6 +51,11 @@ def resolve(
         )
     if frames is not None and "steps" in given:
         raise ConfigError("Give the budget once: --steps or --frames, not both.")
+    dataset: Dataset | None = None
+    if isinstance(path := (file | given).get("data.path"), str | Path):
+        if frames is not None:
+            raise ConfigError("Pretraining plays no frames. Give its budget in --updates.")
+        file, given = on_a_dataset.with_dataset(dataset := open_dataset(path), file, given)
     if "recipe" not in file:
         raise ConfigError(f"{recipe} must name the recipe it builds on, such as `recipe: psrl`.")
     name = listed_name(file.pop("recipe"), recipes())
@@ -61,7 +70,8 @@ def resolve(
     identity = {"recipe": name, "preset": preset or file_preset, "env.id": env_id}
     identity |= {} if function is None else {"env.function": function}
 
-    kinds = cache(lambda: kinds_of(_env_settings(file | given | identity)))
+    ask = kinds_of if dataset is None else dataset.kinds
+    kinds = cache(lambda: ask(_env_settings(file | given | identity)))
     variant = library.choose_variant(
         name, env_id, (file | given).get("agent.kind"), lambda: kinds()[1]
     )
@@ -94,6 +104,41 @@ def resolve(
     chosen = [key for key, value in file.items() if value != (defaults | base).get(key)]
     _refuse_unused([*chosen, *given], schema.unused(config), config)
     check_limits(documents.flatten(config.model_dump()))
+    if dataset is not None:
+        config = on_a_dataset.with_its_frames(dataset, config, file | given)
+        config = schema.validate(schema.as_tree(config))
+        on_a_dataset.check_can_pretrain(config)
+    return config
+
+
+def resolve_env(settings: Mapping[str, Any], over: EnvConfig | None = None) -> EnvConfig:
+    """The settings of an environment that is played without a recipe.
+
+    Args:
+        over: Those of a policy that will play. They replace the environment's protocol, and only
+            what leaves the policy's inputs and outputs as they are may change.
+    """
+    given = schema.Schema({}).checked(spelt_out(settings))
+    if other := [key for key in given if not key.startswith("env.")]:
+        raise ConfigError(f"{other[0]} does not apply: only settings under env do. Remove it.")
+    env_id, function = _environment(given.get("env.id", over and over.id))
+    given |= {"env.id": env_id} | ({} if function is None else {"env.function": function})
+    if over is None:
+        protocol = library.protocol_layer(env_id, "")
+        base = {key: value for key, value in protocol.items() if key.startswith("env.")}
+        base["env.observation"] = _observation(given, lambda: kinds_of(_env_settings(given))[0])
+    else:
+        base = documents.flatten({"env": over.model_dump() | {"margin": over.margin}})
+    config = schema.validate_env(nest([base, given]))
+    check_limits(documents.flatten({"env": config.model_dump()}))
+    for name in (key.split(".")[1] for key in given):
+        if name in config.unused():
+            raise ConfigError(f"env.{name} does not apply, because {config.unused()[name]}.")
+        if over and name not in _KEEPING_SHAPES and getattr(config, name) != getattr(over, name):
+            raise ConfigError(
+                f"The policy plays with env.{name}={getattr(over, name)}, so that cannot be "
+                f"{getattr(config, name)}. Leave it out."
+            )
     return config
 
 
@@ -113,6 +158,7 @@ def changes_from(recipe: str, preset: str, env_id: str, settings: Layer) -> Laye
     # A Gymnasium task is not opened for this, as it may not be at hand.
     seen = settings.get("env.observation") if names.family(env_id) == "gym" else None
     stock = _stock(recipe, preset, env_id, str(settings.get("agent.kind")), seen)
+    stock = stock | {f"data.{name}": one.default for name, one in DataConfig.model_fields.items()}
     return {
         key: value
         for key, value in settings.items()

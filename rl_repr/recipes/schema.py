@@ -189,7 +189,8 @@ def in_effect(config: RunConfig) -> Layer:
 def shapes_results(key: str) -> bool:
     """False for the seed and for bookkeeping, in which runs of one experiment may differ."""
     kept_apart = key.startswith(("learner.", "checkpoint."))
-    return not kept_apart and key not in ("name", "preset", "seed", "log_every", "eval.every")
+    others = ("name", "preset", "seed", "log_every", "eval.every", "data.path")
+    return not kept_apart and key not in others
 
 
 def as_tree(config: RunConfig) -> dict[str, Any]:

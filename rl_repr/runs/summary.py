@@ -13,7 +13,7 @@ FORMAT = 1
 
 _KEPT_OF_A_FINISH = {"steps", "frames", "updates", "score", "weights_sha256", "departures"}
 _KEPT_OF_A_FINISH |= {"restarts", "resumes", "earlier_learners"}
-_KEPT_OF_A_FINISH |= {"code", "code_from", "code_changes"}
+_KEPT_OF_A_FINISH |= {"code", "code_from", "code_changes", "dataset"}
 
 
 class _Entries(BaseModel):
@@ -120,6 +120,7 @@ class Summary(_Entries):
     weights_sha256: str | None = None
     reused_encoder_sha256: str | None = None
     init: Source | None = None
+    dataset: str | None = None  # the digest of the one that it pretrains on, and so has no score
     score: Score | None
     best: Best | None = None
     error: str | None = None
@@ -160,11 +161,11 @@ class Summary(_Entries):
 
     def as_finish(self, settings: dict[str, Any]) -> Finish:
         """All that a report needs of this finished run, given its checkpoint's flat settings."""
-        assert self.score is not None
         kept = {key: value for key, value in self.as_dict().items() if key in _KEPT_OF_A_FINISH}
         if self.learner:
             kept["placement"] = {"roles": {"learner": self.learner.as_dict()}}
-        budget = {"steps": self.steps, "eval.episodes": self.score.episodes}
+        budget = {"steps": self.steps}
+        budget |= {"eval.episodes": self.score.episodes} if self.score else {}
         return Finish(**kept, settings=settings | budget)
 
 
@@ -205,7 +206,8 @@ def read_summary(directory: Place) -> Summary | None:
     try:
         summary = checked(entries)
         # A report can do without these, but `resume` prints or keeps them.
-        for key in ("std", "episodes", "capped") if summary.status == "finished" else ():
+        scored = summary.status == "finished" and not summary.dataset
+        for key in ("std", "episodes", "capped") if scored else ():
             if key not in (entries["score"] or {}):
                 raise ConfigError(
                     f"{FILE} is damaged: the run has finished, but has no score.{key}."

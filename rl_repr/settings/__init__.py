@@ -1,7 +1,7 @@
 """The base of every typed group of settings."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
 )
 
+from rl_repr.errors import ConfigError
 from rl_repr.settings.spelling import listed_name, whole_number
 
 
@@ -60,3 +61,16 @@ class Settings(BaseModel):
         if annotation in (int, int | None) and isinstance(value, str | float):
             return whole_number(value)
         return value
+
+
+class Flags(Settings):
+    """Some arguments of a command, which messages call by their flags."""
+
+    @classmethod
+    def checked(cls, **flags: Any) -> Self:
+        try:
+            return cls.model_validate(flags)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            flag = str(fault["loc"][0]).replace("_", "-")
+            raise ConfigError(f"--{flag} cannot be {fault['input']!r}: {fault['msg']}.") from None

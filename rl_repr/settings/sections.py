@@ -80,6 +80,26 @@ class ResetsConfig(Settings):
         return value if isinstance(value, list) else [value]
 
 
+class DataConfig(Settings):
+    """The dataset that `rl-repr pretrain` learns from. One step of such a run is one update."""
+
+    path: str = Field(min_length=1, description="The dataset lies here, as given to --data.")
+    sha256: str = Field(
+        "", description="This is the dataset's digest, which a resume checks. It is filled in."
+    )
+    hold_out: bool = Field(
+        True, description="Pretraining leaves out the fifth of the games that probes are scored on."
+    )
+    buffer_steps: int = Field(
+        8192, ge=128, description="This many of the dataset's steps are in memory at a time."
+    )
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _paths_are_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+
 class InitConfig(Settings):
     """Starting from what another run has learnt."""
 

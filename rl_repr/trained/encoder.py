@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_repr.envs.group import push, restart
-from rl_repr.errors import BadData, ConfigError
+from rl_repr.errors import BadData
 from rl_repr.experience import split_frames
 from rl_repr.trained.saved_run import SavedRun
 
@@ -39,18 +39,8 @@ class TrainedEncoder(nn.Module):
 
     def __init__(self, run: SavedRun, branch: str | None = None) -> None:
         super().__init__()
-        config = run.config
-        if config.env.observation == "state":
-            raise ConfigError(f"{run.directory} learnt from states, so it has no encoder.")
-        present = run.policy.branches()
-        if not present:
-            raise ConfigError(f"The policy of {run.directory} has no encoder.")
-        self.branch = chosen = branch or next(iter(present))
-        if chosen not in present:
-            raise ConfigError(
-                f"{run.directory} has no {chosen!r} branch, only {' and '.join(present)}."
-            )
-        self.network, frames, self.latent_shape, self._features = present[chosen]
+        config, self.branch = run.config, run.branch_name(branch)
+        self.network, frames, self.latent_shape, self._features = run.policy.branches()[self.branch]
         self._to_frame, self._config = run.env.to_frame, config
         self.stack_shape = (frames, *run.env.spec.frame_shape)
         self.eval()

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import TypeAdapter
 
 from rl_repr.agents import Policy
 from rl_repr.agents.registry import build_policy
-from rl_repr.envs import Env, make_env
+from rl_repr.envs import Env, EnvSpec, make_env
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.recipes.limits import check_limits
@@ -60,6 +62,33 @@ class SavedRun:
             return env
 
     @cached_property
+    def spec(self) -> EnvSpec:
+        """A run that pretrained has stored it, and so needs no environment."""
+        stored = self.checkpoint.state.get("spec")
+        return TypeAdapter(EnvSpec).validate_python(stored) if stored else self.env.spec
+
+    def as_a_player(self) -> Self:
+        """Refuse a run that has pretrained, whose policy has learnt nothing."""
+        if self.config.data:
+            raise ConfigError(
+                f"{self.directory} has pretrained an encoder, and has no policy to play. Use "
+                "`rl-repr probe`, or train from it with init.run."
+            )
+        return self
+
+    def branch_name(self, branch: str | None = None) -> str:
+        """That of the policy's encoders, or its default one."""
+        if self.config.env.observation == "state":
+            raise ConfigError(f"{self.directory} learnt from states, so it has no encoder.")
+        if not (present := self.policy.branches()):
+            raise ConfigError(f"The policy of {self.directory} has no encoder.")
+        if (chosen := branch or next(iter(present))) not in present:
+            raise ConfigError(
+                f"{self.directory} has no {chosen!r} branch, only {' and '.join(present)}."
+            )
+        return chosen
+
+    @cached_property
     def has_masks(self) -> bool:
         """Whether a game begins with an action mask."""
         if not self.config.env.obeys_masks or self.env.spec.continuous:
@@ -70,7 +99,7 @@ class SavedRun:
 
     @cached_property
     def policy(self) -> Policy:
-        policy = build_policy(self.config, self.env.spec)
+        policy = build_policy(self.config, self.spec)
         policy.load(self.checkpoint.policy_weights())
         return policy
 

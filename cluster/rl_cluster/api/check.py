@@ -19,6 +19,7 @@ from rl_repr.envs import EnvConfig, EnvSpec, inspect_env
 from rl_repr.errors import ConfigError
 from rl_repr.recipes.library import wrong_actions
 from rl_repr.recipes.limits import check_image_size
+from rl_repr.recipes.on_a_dataset import dataset_of
 
 
 def check(run: Resolved, placement: Placement, display: Display) -> tuple[EnvSpec, Provenance]:
@@ -51,11 +52,11 @@ def checked_spec(
     config: RunConfig, patience: float = PATIENCE, *, resumed: bool = False
 ) -> EnvSpec:
     """The environment's shapes, once they are found to suit the agent."""
-    spec = (
-        _tried(config.env, patience, resumed=resumed)
-        if config.env.custom
-        else inspect_env(config.env)
-    )
+    if config.data:
+        (dataset := dataset_of(config)).verify()
+        spec = dataset.spec
+    else:
+        spec = checked_env(config.env, patience, resumed=resumed)
     actions = spec.action_kind
     if actions not in config.agent.actions:
         if config.agent.type:
@@ -71,8 +72,10 @@ def checked_spec(
     return spec
 
 
-def _tried(config: EnvConfig, patience: float, *, resumed: bool) -> EnvSpec:
-    """Play a user's environment briefly, under the deadline that ends any stuck call."""
+def checked_env(config: EnvConfig, patience: float, *, resumed: bool = False) -> EnvSpec:
+    """Open the environment. A user's is played briefly, under the deadline of any stuck call."""
+    if not config.custom:
+        return inspect_env(config)
     from rl_repr.envs.custom.dry_run import DryRun
     from rl_repr.envs.custom.env import GymEnv  # `bench` runs without Gymnasium
 

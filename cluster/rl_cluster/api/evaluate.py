@@ -43,7 +43,7 @@ def evaluate(
         If `env` is not the function that the run trained on, `env_changed` is True.
     """
     run = SavedRun(directory, {"eval.episodes": episodes, "seed": seed, "env.function": env}, step)
-    config, weights = run.config, run.checkpoint.policy_weights()
+    config, weights = run.as_a_player().config, run.checkpoint.policy_weights()
     display, renderers = Display(quiet=quiet), {}
     code = run.checkpoint.state.get("provenance", {}).get("code", {})
     if changed := not functions.digests(config.env).items() <= code.items():

@@ -45,8 +45,9 @@ def launch(
         url = run.copy and str(run.copy.place)
         if run.directory and run.finished:
             path, steps = run.directory.path, run.config.steps
+            unit = "updates" if run.config.data else "steps"
             display.say(
-                f"{url or path} has finished its {steps:,} steps. To train on, raise --steps."
+                f"{url or path} has finished its {steps:,} {unit}. To train on, raise --{unit}."
             )
             with sending_metrics(placement, path, run.directory.metrics, display):
                 return Run(url or path, run.summary.as_dict())

@@ -44,7 +44,8 @@ def report(
         random_play: Measure the random score of each of your environments that lacks one.
 
     Returns:
-        `groups`, one for each recipe, environment and settings; `aggregates`; each Atari run's
+        `groups`, one for each recipe, environment and settings; `aggregates`; `probes`, by
+        dataset and method; each Atari run's
         place among published ones, as `standings`; the `versions` of code that are kept apart; the
         runs that were `set_apart`; the `references` in use; the names of all logged `metrics`; any
         `warnings`; and the path of the `page`.

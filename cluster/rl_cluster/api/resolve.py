@@ -25,7 +25,7 @@ from rl_repr.user_code import forget_edited_modules
 
 # The settings that a checkpoint does not depend on.
 _OF_EXTENDING = ("replay.beta_steps", "resets.left_out")
-_FREE = ("steps", "log_every", "eval", "checkpoint", "learner", *_OF_EXTENDING)
+_FREE = ("steps", "log_every", "eval", "checkpoint", "learner", "data.path", *_OF_EXTENDING)
 
 
 class NewRun(NamedTuple):

@@ -11,6 +11,7 @@ from rl_cluster.placement.flags import Placement
 from rl_repr.compute.choices import Precision
 from rl_repr.errors import ConfigError
 from rl_repr.remote import locate
+from rl_repr.runs.summary import read_summary
 
 
 def resume(
@@ -18,6 +19,7 @@ def resume(
     *,
     env: Callable[..., Any] | None = None,
     steps: int | None = None,
+    updates: int | None = None,
     precision: Precision | None = None,
     new_renderer: bool = False,
     allow_changed_code: bool = False,
@@ -32,6 +34,7 @@ def resume(
     Args:
         env: The function or class that the run trained on, if it cannot be imported.
         steps: A new budget, for the whole run.
+        updates: The same, for a run that pretrains.
         precision: In place of the one that the run has trained in; `auto` chooses anew.
         new_renderer: Choose DMControl's renderer anew, in place of the one that the run has used.
         allow_changed_code: Go on although the user's modules have changed, and mark the run.
@@ -43,6 +46,11 @@ def resume(
     if precision not in (None, *get_args(Precision)):
         raise ConfigError(f"--precision must be one of {', '.join(get_args(Precision))}.")
     path = locate(directory)
+    if updates is not None:
+        summary = read_summary(path)
+        if steps is not None or (summary and not summary.dataset):
+            raise ConfigError("--updates is the budget of a run that pretrains. Use --steps alone.")
+        steps = updates
     request = ResumedRun(path, steps, precision, new_renderer, allow_changed_code, env)
     callbacks = Callbacks(on_log=on_log, on_evaluation=on_evaluation, on_checkpoint=on_checkpoint)
     return launch(request, Placement.from_flags(**placement), callbacks, quiet=quiet)

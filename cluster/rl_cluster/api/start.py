@@ -82,7 +82,8 @@ def _note_resume(run: Resolved, display: Display) -> None:
     summary.resumes += [Resume(steps=steps, steps_lost=max(summary.steps - steps, 0))]
     if (newest := summary.checkpoint.steps) > steps:
         display.warn(f"The run's checkpoint of step {newest:,} is gone or damaged.")
-    new = ", with new episodes" if saved and steps and not holds_games(saved) else ""
+    lost_games = saved and steps and not (holds_games(saved) or run.config.data)
+    new = ", with new episodes" if lost_games else ""
     display.say(f"Resuming from step {steps:,}{new}.")
 
 
@@ -103,6 +104,7 @@ def _running_summary(run: Resolved, provenance: Provenance, plan: Plan, url: str
         "score": None,
         "versions": _versions(),
     }
+    now |= {"dataset": config.data.sha256} if config.data else {}
     first = {"format": FORMAT, "restarts": 0, "faults": [], "resumes": []}
     return checked(first | history | now | provenance.for_summary())
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from rl_cluster.cli import bench, many_runs, one_run, results
+from rl_cluster.cli import bench, many_runs, one_run, representations, results
 from rl_cluster.cli.command import as_command
 from rl_cluster.cli.output import own_standard_output
 from rl_cluster.faults.exit_status import reporting_errors
@@ -18,6 +18,9 @@ app.command()(as_command(one_run.train))
 app.command()(as_command(one_run.resume))
 app.command("eval")(as_command(one_run.evaluate))
 app.command()(as_command(one_run.recipes))
+app.command()(as_command(representations.collect))
+app.command()(as_command(representations.pretrain))
+app.command()(as_command(representations.probe))
 app.command()(as_command(results.report))
 app.command()(as_command(results.plot))
 app.command()(as_command(results.export))

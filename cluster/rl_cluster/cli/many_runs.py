@@ -39,6 +39,9 @@ def sweep(
         list[str] | None,
         typer.Option(help="Train on these, such as Pong,Breakout, or a suite such as atari100k."),
     ] = None,
+    data: Annotated[
+        list[str] | None, typer.Option(help="Pretrain on these datasets, instead of training.")
+    ] = None,
     seeds: Annotated[
         str | None,
         typer.Option(help="Give a count such as 10, a range 3-5 or a list 0,7. The default is 1."),
@@ -46,6 +49,7 @@ def sweep(
     preset: options.Preset = None,
     steps: options.Steps = None,
     frames: options.Frames = None,
+    updates: options.Updates = None,
     out: Annotated[
         str | None,
         typer.Option(
@@ -65,10 +69,12 @@ def sweep(
     runs = rl_cluster.sweep(
         source,
         env=",".join(env) if env else None,
+        data=",".join(data) if data else None,
         seeds=seeds,
         preset=preset,
         steps=steps,
         frames=frames,
+        updates=updates,
         settings={key: _axis(key, value) for key, value in given.items()},
         out=out,
         parallel=parallel,

@@ -26,18 +26,10 @@ def train(
             help="Train on this environment, such as Pong, cartpole-swingup or module:Id."
         ),
     ] = None,
-    out: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PATH",
-            help="Write to this new directory, or s3:// or gs:// URL. The default is one in runs/.",
-        ),
-    ] = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Continue --out if it holds this run already.")
-    ] = False,
+    out: options.RunOut = None,
+    resume: options.Resume = False,
     preset: options.Preset = None,
-    seed: Annotated[int | None, count("Seed everything in the run. The default is 0.")] = None,
+    seed: options.Seed = None,
     steps: options.Steps = None,
     frames: options.Frames = None,
     envs: options.Envs = None,
@@ -68,12 +60,15 @@ def train(
             settings=documents.parse_overrides(settings or []),
             **placement,
         )
-    return _finished(*run)
+    return finished(*run)
 
 
 def resume(
     directory: options.RunPath,
     steps: Annotated[int | None, count("Change the budget of the whole run to N steps.")] = None,
+    updates: Annotated[
+        int | None, count("Change the budget of a pretraining to N updates.")
+    ] = None,
     precision: Annotated[
         Precision | None, typer.Option(help="Continue in this precision instead of the run's own.")
     ] = None,
@@ -88,16 +83,18 @@ def resume(
         run = rl_cluster.resume(
             directory,
             steps=steps,
+            updates=updates,
             precision=precision,
             new_renderer=new_renderer,
             allow_changed_code=allow_changed_code,
             **placement,
         )
-    return _finished(*run)
+    return finished(*run)
 
 
-def _finished(directory: Path | str, summary: dict[str, Any]) -> Result:
-    lines = [_score_line(summary["score"])]
+def finished(directory: Path | str, summary: dict[str, Any]) -> Result:
+    pretrained = f"Pretrained for {summary['updates']:,} updates."
+    lines = [_score_line(summary["score"]) if summary["score"] else pretrained]
     if best := summary.get("best"):
         mean, path = score_text(best["score"]["mean"]), locate(directory) / best["checkpoint"]
         lines.append(f"Best evaluation: {mean} at step {best['steps']:,}, kept in {path}")

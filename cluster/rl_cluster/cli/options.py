@@ -42,6 +42,18 @@ Preset = Annotated[
 ]
 Steps = Annotated[int | None, count("Train for N agent steps, summed over all environments.")]
 Frames = Annotated[int | None, count("Train for N emulator or simulator steps.")]
+Updates = Annotated[int | None, count("Pretrain for N updates.")]
+Seed = Annotated[int | None, count("Seed everything in the run. The default is 0.")]
+RunOut = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH",
+        help="Write to this new directory, or s3:// or gs:// URL. The default is one in runs/.",
+    ),
+]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Continue --out if it holds this run already.")
+]
 Envs = Annotated[int | None, count("Train on N copies of the environment.")]
 EpisodeSeed = Annotated[int | None, count("Seed the episodes. The default is the run's seed.")]
 AllowChangedCode = Annotated[

@@ -62,7 +62,22 @@ def report(
 
 
 def plot(
-    directory: options.RunPath,
+    directories: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="Draw this run, or with --data several runs."),
+    ],
+    data: Annotated[
+        str | None, typer.Option(help="Draw a t-SNE of this dataset's steps for each run.")
+    ] = None,
+    colour: Annotated[
+        str | None,
+        typer.Option(
+            "--colour",
+            "--color",
+            metavar="READ-OUT",
+            help="Colour those steps by this read-out of probe. The default is a position.",
+        ),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(help="Write this .png, .pdf or .svg file. The default is one in the run."),
@@ -71,11 +86,13 @@ def plot(
         Literal["flow", "imagination", "tsne"] | None,
         typer.Option(help="Choose what to draw. The default is the first that the run has."),
     ] = None,
-    steps: Annotated[int, options.count("Play N steps to draw from.")] = 1000,
+    steps: Annotated[int, options.count("Draw from N steps.")] = 1000,
     seed: options.EpisodeSeed = None,
 ) -> Result:
     """Draw PSRL's flow fields, what a world model imagines, or a t-SNE of encodings."""
-    drawn = rl_cluster.plot(directory, out=out, kind=kind, steps=steps, seed=seed)
+    drawn = rl_cluster.plot(
+        *directories, data=data, colour=colour, out=out, kind=kind, steps=steps, seed=seed
+    )
     return Result(drawn, [f"Wrote {drawn[key]}" for key in ("file", "video") if key in drawn])
 
 

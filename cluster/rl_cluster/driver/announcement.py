@@ -10,10 +10,13 @@ from rl_repr.runs.summary import Summary
 
 def announcement(config: RunConfig, spec: EnvSpec, plan: Plan, summary: Summary) -> Iterator[str]:
     placement = summary.placement
+    budget = f"{config.steps:,} steps ({config.frames_in(config.steps):,} frames) "
+    budget += f"from {config.envs} environment(s)"
+    if config.data:
+        budget = f"{config.steps:,} updates without rewards"
     yield (
         f"{config.recipe} on {config.env.id}, preset {config.preset}, seed {config.seed}: "
-        f"{config.steps:,} steps ({config.steps * config.env.action_repeat:,} frames) "
-        f"from {config.envs} environment(s), runtime {placement.runtime}"
+        f"{budget}, runtime {placement.runtime}"
     )
     if config.env.observation != "pixels" or "left out" in spec.description:
         yield f"  observations: {spec.description or config.env.observation}"
@@ -26,9 +29,14 @@ def announcement(config: RunConfig, spec: EnvSpec, plan: Plan, summary: Summary)
             draws = f", {found.renderer} by {found.backend}" if found.renderer else ""
             yield f"  {role}: {hardware}{precision}{path}{draws}{node}"
     size = f"{plan.replay_bytes / 1e9:,.3g} GB"
-    yield f"  replay: {len(plan.shard_envs)} shard(s), up to {size} within this budget"
+    if config.data:
+        frames = "×".join(map(str, spec.frame_shape))
+        part = ", without its test games" * config.data.hold_out
+        yield f"  dataset: {config.data.path}{part}, as {frames} frames, up to {size} at a time"
+    else:
+        yield f"  replay: {len(plan.shard_envs)} shard(s), up to {size} within this budget"
     yield f"  metrics: {placement.metrics}"
-    if summary.departures:
+    if summary.departures and not config.data:
         listed = ", ".join(f"{key}={value}" for key, value in summary.departures.items())
         yield f"  departures from the paper: {listed}"
     if not config.updates_by(config.steps):

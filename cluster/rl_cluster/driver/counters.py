@@ -83,8 +83,8 @@ class Counters:
         return {**self.totals(), "pretraining/updates": self.position.pretrained, **means}
 
     def totals(self) -> dict[str, int]:
-        steps, repeat = self.position.steps, self._config.env.action_repeat
-        return {"steps": steps, "frames": steps * repeat, "updates": self.updates}
+        steps = self.position.steps
+        return {"steps": steps, "frames": self._config.frames_in(steps), "updates": self.updates}
 
     def take_line(self) -> dict[str, float]:
         """The window's metrics. What did not happen in it is absent, never zero."""

@@ -1,6 +1,7 @@
 """Training from a checkpoint, or from nothing, to the end of the budget."""
 
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
@@ -70,21 +71,23 @@ class Driver:
             summary.error = cause(error)
             recorder.add_early_end("failed")
             raise
-        device = summary.placement.roles["learner"].device
-        found = bottleneck.bottleneck(self._meter.shares(), self._config, self._plan, device)
-        summary.score = Score.model_validate(
-            score | {"checkpoint": "final", "steps": summary.steps}
-        )
-        summary.status, summary.bottleneck = "finished", found
+        summary.status = "finished"
+        if score is not None:
+            final = score | {"checkpoint": "final", "steps": summary.steps}
+            summary.score, shares = Score.model_validate(final), self._meter.shares()
+            device = summary.placement.roles["learner"].device
+            summary.bottleneck = bottleneck.bottleneck(shares, self._config, self._plan, device)
         recorder.write_summary()
-        self._display.say(bottleneck.describe(found))
+        if summary.bottleneck:
+            self._display.say(bottleneck.describe(summary.bottleneck))
         self._close()
 
     def _close(self) -> None:
         with suppress(Fault):  # the run is safe by now
             self._workers.close()
 
-    def _train_despite_faults(self, saved: Checkpoint | None) -> dict[str, Any]:
+    def _train_despite_faults(self, saved: Checkpoint | None) -> dict[str, Any] | None:
+        """Return the final score, unless the run pretrains on a dataset."""
         parts = self._config, self._workers, self._recorder
         # A callback may stop the run at its own step, so training must not have gone further.
         beside = not (self._plan.placement.inline or self._recorder.callbacks.given)
@@ -99,7 +102,7 @@ class Driver:
                     cleanup.callback(self._evaluations.abandon)
                     self._start(saved)
                     self._train()
-                    score = self._evaluations.final()
+                    score = None if self._config.data else self._evaluations.final()
                 if (ending := self._ending()) is not None:
                     raise ending
                 return score
@@ -155,16 +158,15 @@ class Driver:
     def _train(self) -> None:
         config, recorder, workers, loop = self._config, self._recorder, self._workers, self._loop
         self._save_stop_or_evaluate()
-        with self._display.bar("train", config.steps, "steps", recorder.position.steps) as bar:
+        name, unit = ("pretrain", "updates") if config.data else ("train", "steps")
+        with self._display.bar(name, config.steps, unit, recorder.position.steps) as bar:
             self._pretrain(loop, bar)
             while recorder.position.steps < config.steps:
                 stretch: Stretch = loop.call("play", self._next_line(), self._next_pause()).result()
                 for done in stretch.finished:
                     self._show_notices(done.trained)
                     recorder.add_round(*done)
-                score = recorder.directory.metrics.latest.get("train/score")
-                note = "" if score is None else f"score {score_text(score)}"
-                bar.show(recorder.position.steps, note)
+                bar.show(recorder.position.steps, self._note())
                 self._poll()
                 if stretch.fault is not None:
                     workers.replace_collector(stretch.fault, stretch.steps)
@@ -186,6 +188,13 @@ class Driver:
                     self._poll()
                     self._save_stop_or_evaluate(pretraining=True)
             training_bar.forget_rate()
+
+    def _note(self) -> str:
+        latest = self._recorder.directory.metrics.latest
+        if self._config.data:
+            loss = latest.get("loss/total", latest.get("tempal/loss"))
+            return "" if loss is None else f"loss {loss:.3g}"
+        return f"score {score_text(latest['train/score'])}" if "train/score" in latest else ""
 
     def _show_notices(self, trained: Trained | None) -> None:
         for text in trained.notices if trained else ():
@@ -242,6 +251,8 @@ class Driver:
     def _save(self) -> None:
         state, arrays = self._evaluations.state()
         entry, files = saving.play_files(self._config, self._loop.call("state").result())
+        if self._config.data:  # its environment may not be installed, to be asked
+            state["spec"] = asdict(self._spec)
         self._checkpoints.save(state | entry | self._provenance.state(), arrays | files)
 
 

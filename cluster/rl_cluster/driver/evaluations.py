@@ -62,7 +62,7 @@ class Evaluations:
         """The step from which the next is due, or the end of the budget."""
         config, snapshot = self._config, self._snapshot
         newest = snapshot.totals["steps"] if snapshot else self._metrics.evaluated
-        every = config.eval.every
+        every = 0 if config.data else config.eval.every
         return min(next_multiple(newest, every), config.steps) if every else config.steps
 
     def begin(self) -> None:

@@ -10,6 +10,7 @@ from rl_cluster.runtimes.base import Callee
 from rl_learner import Learner
 from rl_learner.team import Team
 from rl_replay import PriorityIndex, ShardedReplay, WindowedStreams
+from rl_replay.dataset_buffer import DatasetBuffer
 from rl_repr.compute import hardware
 from rl_repr.compute.choices import Device
 from rl_repr.compute.devices import pick_device
@@ -17,6 +18,7 @@ from rl_repr.compute.seeding import stream
 from rl_repr.config import RunConfig
 from rl_repr.envs import EnvSpec
 from rl_repr.errors import ConfigError
+from rl_repr.recipes.on_a_dataset import dataset_of
 
 
 def make_learner(
@@ -54,8 +56,10 @@ def with_precision(config: RunConfig, precision: str | None, device: Device) -> 
 
 def make_replay(
     config: RunConfig, calls: Mapping[range, Callable[..., Any]]
-) -> ShardedReplay | WindowedStreams:
+) -> ShardedReplay | WindowedStreams | DatasetBuffer:
     """What the learner reads from, given each shard's `call` by its environments."""
+    if config.data:
+        return DatasetBuffer(config, dataset_of(config))
     if config.agent.sampling != "clips":
         return WindowedStreams(calls, stream(config.seed, "pairs"))
     index = PriorityIndex(

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from rl_repr.config import Phase, RunConfig
 
+_UPDATES_ON_A_DATASET = 10  # in one round
+
 
 class Position(NamedTuple):
     """A point between rounds, or between slices of pretraining, at which a run can be saved.
@@ -44,8 +46,9 @@ def next_multiple(steps: int, period: int) -> int:
 def rounds(config: RunConfig, position: Position = START) -> Iterator[Round]:
     """The rounds left. The last is cut short to meet the budget; a larger budget completes it."""
     start, empty = position.steps, position.replay_from
+    size = _UPDATES_ON_A_DATASET if config.data else config.round_size
     while start < config.steps:
-        stop = min(next_multiple(start, config.round_size), config.steps)
+        stop = min(next_multiple(start, size), config.steps)
         yield Round(start, stop, config.updates_by(stop - empty) - config.updates_by(start - empty))
         start = stop
 

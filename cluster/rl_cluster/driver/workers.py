@@ -31,6 +31,8 @@ CREW_SIZE = 16
 class Workers:
     """A learner, an evaluator, collectors and shards. The last two are keyed by environment ids.
 
+    A run that pretrains on a dataset has only the learner.
+
     A collector or the evaluator holds no state of the run's, so it is replaced alone. When a
     learner or a shard fails, all are replaced and the run rolls back to its newest checkpoint.
 
@@ -64,7 +66,11 @@ class Workers:
 
     def __iter__(self) -> Iterator[Worker]:
         """All but the learners beyond the first, whose time is one endless call."""
-        yield from (self.learner, self.evaluator, *self.collectors.values(), *self.shards.values())
+        yield from (self.learner, *self._actors, *self.shards.values())
+
+    @property
+    def _actors(self) -> list[Worker]:
+        return [] if self._config.data else [self.evaluator, *self.collectors.values()]
 
     def wait_until_started(self) -> None:
         """Wait for every worker. The first ones' precision, threads and renderer become the run's.
@@ -108,7 +114,7 @@ class Workers:
     def start_loop(self, start: Position = START, play: Play | None = None) -> Callee:
         """Build the `Loop`, once the workers are in the state that it starts from."""
         collectors, (saved, lagging) = list(self.collectors.items()), play or Play({})
-        size = CREW_SIZE if self._plan.placement.address else len(collectors)
+        size = CREW_SIZE if self._plan.placement.address else max(len(collectors), 1)
         crews, self._crew_of = list[Callee](), dict[range, Callee]()
         for first in range(0, len(collectors), size):
             members = dict(collectors[first : first + size])
@@ -150,7 +156,7 @@ class Workers:
     def close(self) -> None:
         """Close every environment."""
         self._followers.dismiss()
-        for call in [actor.call("close") for actor in (*self.collectors.values(), self.evaluator)]:
+        for call in [actor.call("close") for actor in self._actors]:
             call.result()
 
     def _spawn_all(self) -> None:
@@ -189,7 +195,8 @@ class Workers:
             env_ids: self._spawn_actor(f"collector {index}", Collector, groups, steps)
             for index, (env_ids, groups) in enumerate(self._groups.items())
         }
-        self.evaluator = self._spawn_actor("evaluator", Evaluator)
+        if not config.data:
+            self.evaluator = self._spawn_actor("evaluator", Evaluator)
 
     def _spawn_actor(self, name: str, kind: type, *args: Any) -> Worker:
         beside, renderer = self._together and kind is Collector, self._provenance.renderer

@@ -140,7 +140,7 @@ def _identity(progress: RunProgress) -> dict[str, str]:
 
 def _run_samples(progress: RunProgress) -> Iterator[_Sample]:
     yield "steps_total", progress.done["steps"], {}
-    yield "frames_total", progress.done["steps"] * progress.config.env.action_repeat, {}
+    yield "frames_total", progress.config.frames_in(progress.done["steps"]), {}
     yield "updates_total", progress.done["updates"], {}
     yield "restarts_total", progress.recorded().restarts, {}
     yield "reached_steps", progress.steps, {}

@@ -7,13 +7,13 @@ functions check their keyword arguments against it.
 import sys
 from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from rl_cluster.faults.watch import PATIENCE
 from rl_cluster.placement import ray_job
 from rl_repr.compute.choices import Device
 from rl_repr.errors import ConfigError
-from rl_repr.settings import Settings
+from rl_repr.settings import Flags
 
 WAIT = 600  # seconds, unless `wait` is given
 MOST_SECONDS = 10**9  # timers overflow not far beyond this
@@ -25,7 +25,7 @@ def _flag(default: Any, description: str, **options: Any) -> Any:
     return Field(default, description=description, **options)
 
 
-class Placement(Settings):
+class Placement(Flags):
     """The flags that `train`, `resume`, `sweep` and `bench` share."""
 
     collectors: int | None = _flag(
@@ -111,12 +111,7 @@ class Placement(Settings):
             flags["inline"] = True
         if ray_job.is_job() and not (flags.get("inline") or flags.get("address")):
             flags["address"] = "auto"
-        try:
-            placement = cls.model_validate(flags)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            flag = str(fault["loc"][0]).replace("_", "-")
-            raise ConfigError(f"--{flag} cannot be {fault['input']!r}: {fault['msg']}.") from None
+        placement = cls.checked(**flags)
         if placement.inline and placement.address is not None:
             raise ConfigError("--inline runs without Ray, so it cannot take --address. Keep one.")
         if placement.inline and (placement.learners or 1) > 1:

@@ -1,6 +1,6 @@
 """Sharing out a run's environments among its collectors and replay shards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -10,7 +10,7 @@ from rl_repr.compute.devices import choose_device, gpu_count
 from rl_repr.compute.hardware import default_threads, wants_bf16
 from rl_repr.compute.machine import memory_limit, usable_cores
 from rl_repr.config import RunConfig
-from rl_repr.envs import EnvSpec
+from rl_repr.envs import EnvConfig, EnvSpec
 from rl_repr.envs.functions import check_can_travel
 from rl_repr.errors import ConfigError
 
@@ -67,6 +67,8 @@ class Plan:
 
 def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
     """Share out the work, and refuse what cannot run before any worker starts."""
+    if config.data and max(placement.collectors or 1, placement.shards) > 1:
+        raise ConfigError("Pretraining has no collectors and no shards. Leave their flags out.")
     collectors = placement.collectors or min(config.groups, usable_cores())
     if collectors > config.groups:
         raise ConfigError(
@@ -96,9 +98,25 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
         user_modules=_user_modules(config),
         device_warning=warning,
     )
+    if config.data:
+        buffer = {"replay_bytes": config.data.buffer_steps * step_bytes, "takes_turns": True}
+        buffer |= {"replay_settings": "data.buffer_steps"}
+        plan = replace(plan, collector_groups=[], shard_envs=[], **buffer)  # type: ignore[arg-type]
     if not placement.joins_a_cluster:
         plan.check_memory(memory_limit(), "this machine")
     return plan
+
+
+def plan_collection(env: EnvConfig, envs: int, placement: Placement) -> Plan:
+    """The plan of `collect`. The driver, which writes the files, takes the learner's CPU."""
+    collectors = placement.collectors or (1 if placement.inline else min(envs, usable_cores()))
+    if collectors > envs:
+        raise ConfigError(
+            f"--collectors {collectors} exceeds the {envs} environments. Lower it, or raise --envs."
+        )
+    if env.function is not None and not placement.inline:
+        check_can_travel(env)
+    return Plan(placement, _split(envs, collectors), [], 0, "", False, env.modules, None)
 
 
 def _for_several_learners(config: RunConfig, placement: Placement) -> Placement:

@@ -54,6 +54,8 @@ def runs_per_gpu(runs: Mapping[str, Planned], wait: float, display: Display) -> 
         runs: By their names, which start with their method's directory.
         wait: How long a trial may wait for room on a cluster.
     """
+    if any(run.config.data for run in runs.values()):
+        return 1  # a trial makes the updates of RL, which say nothing of pretraining's
     by_size = sorted(runs, key=lambda name: (runs[name].spec.frame_bytes, runs[name].spec.actions))
     largest = {
         (name.partition("/")[0], runs[name].config.env.family, runs[name].spec.continuous): name

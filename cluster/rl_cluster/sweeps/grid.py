@@ -28,6 +28,7 @@ from rl_repr.settings.spelling import listed_name, whole_number
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 120
 _LONGEST_METHOD = 60
+_BUDGETS = {"steps", "frames", "updates"}
 
 
 class Job(NamedTuple):
@@ -52,17 +53,22 @@ class Grid(Settings):
     recipes: list[str] = Field([])
     methods: dict[str, dict[str, Any]] = Field({})
     env: list[str] = Field([])
+    data: list[str] = Field([])
     seeds: list[int] = Field([0], min_length=1)
     preset: str | None = None
     steps: int | None = None
     frames: int | None = None
+    updates: int | None = None
     eval_frames: int | None = Field(None, ge=1)
     settings: dict[str, Any] = Field({})
 
-    @field_validator("recipes", "env", mode="before")
+    @field_validator("recipes", "env", "data", mode="before")
     @classmethod
     def _names(cls, value: Any) -> Any:
-        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+        if isinstance(value, str | Path):
+            return [part.strip() for part in str(value).split(",")]
+        several = isinstance(value, list | tuple)
+        return [str(x) if isinstance(x, Path) else x for x in value] if several else value
 
     @field_validator("methods", mode="before")
     @classmethod
@@ -130,8 +136,8 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
     if document is None or _is_recipe_file(document):
         document, file = {"recipes": str(source)}, Path()
     given = {key: value for key, value in flags.items() if value is not None}
-    if given.keys() & {"steps", "frames"}:
-        document = {key: value for key, value in document.items() if key not in ("steps", "frames")}
+    if given.keys() & _BUDGETS:
+        document = {key: value for key, value in document.items() if key not in _BUDGETS}
     try:
         grid = Grid.model_validate(document | {"settings": document.get("settings") or {}} | given)
     except ValidationError as error:
@@ -140,6 +146,17 @@ def read_grid(source: str | Path, flags: Mapping[str, Any], settings: Layer) -> 
         raise ConfigError(
             f"{source} must list its `recipes`, such as `recipes: [psrl, spr]`, or name `methods`."
         )
+
+    if grid.data and grid.env:
+        raise ConfigError(
+            "A dataset decides its environment, so a sweep takes data or env, not both."
+        )
+    if grid.updates is not None:
+        if not grid.data or grid.steps:
+            raise ConfigError(
+                "--updates is the budget of pretraining. It needs --data, and no --steps."
+            )
+        grid = grid.model_copy(update={"steps": grid.updates})
 
     def located(recipe: str) -> str:
         return str(file.parent / recipe) if Path(recipe).suffix else listed_name(recipe, recipes())
@@ -187,7 +204,7 @@ def _explained(error: ValidationError, source: str | Path) -> str:
             f"{nearest(key, Grid.model_fields)}. A sweep file's keys are "
             f"{', '.join(Grid.model_fields)}, and a run's own settings go under `settings`."
         )
-    if key in ("steps", "frames", "preset") and isinstance(fault["input"], list):
+    if key in (*_BUDGETS, "preset") and isinstance(fault["input"], list):
         return f"{key} cannot be a list: a sweep has one. Only `settings` holds further axes."
     return f"{key} cannot be {fault['input']!r}: {fault['msg'].removeprefix('Value error, ')}."
 
@@ -202,7 +219,7 @@ def jobs_and_names(grid: Grid) -> tuple[list[Job], dict[str, str | None]]:
     known, envs = suites(), list[str | None]()
     for name in grid.env:
         envs += known.get(name.lower()) or [_environment(name, known)]
-    envs, seeds = list(dict.fromkeys(envs)) or [None], list(dict.fromkeys(grid.seeds))
+    envs, seeds = list(dict.fromkeys(envs + grid.data)) or [None], list(dict.fromkeys(grid.seeds))
     axes = {key: value for key, value in grid.settings.items() if isinstance(value, list)}
     if empty := [key for key, values in axes.items() if not values]:
         raise ConfigError(f"{empty[0]} is an empty list, which leaves nothing to run.")
@@ -251,7 +268,7 @@ def _cells(
     """Yield each directory. It never holds a method's name, so renaming one loses no run."""
     for env, method, values in product(envs, grid.every_method, product(*axes.values())):
         recipe, varied = method.recipe, method.settings | dict(zip(axes, values, strict=True))
-        flags = {"env.id": env, "steps": grid.steps}
+        flags = {"data.path" if grid.data else "env.id": env, "steps": grid.steps}
         settings = grid.settings | varied | {k: v for k, v in flags.items() if v is not None}
         try:
             config = resolve(recipe, preset=grid.preset, settings=settings, frames=grid.frames)
@@ -266,7 +283,8 @@ def _cells(
         resolved = flatten(config.model_dump())
         usual = {key: _usual_spelling(x, resolved.get(key)) for key, x in varied.items()}
         folder = _directory_name(_method(recipe, usual))
-        yield f"{folder}/{_directory_name(config.env.id)}", method, config
+        task = Path(config.data.path).name if config.data else config.env.id
+        yield f"{folder}/{_directory_name(task)}", method, config
 
 
 def _usual_spelling(value: Any, resolved: Any) -> Any:

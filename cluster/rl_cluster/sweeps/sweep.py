@@ -39,10 +39,12 @@ def sweep(
     source: str | Path,
     *,
     env: str | Sequence[str] | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
     seeds: int | str | Sequence[int] | None = None,
     preset: str | None = None,
     steps: int | None = None,
     frames: int | None = None,
+    updates: int | None = None,
     settings: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     parallel: int | None = None,
@@ -55,6 +57,7 @@ def sweep(
 
     Args:
         source: A sweep file, a shipped one's name, or recipes with commas between them.
+        data, updates: Pretrain on these datasets for that long, instead of training on `env`.
         settings: Settings as `train` takes them, except that a list gives a run for each value.
         allow_changed_code: Continue unfinished runs even if the user's modules have changed.
 
@@ -72,6 +75,7 @@ def sweep(
             "`rl-repr train`, or use Linux or WSL."
         )
     flags = {"env": env, "seeds": seeds, "preset": preset, "steps": steps, "frames": frames}
+    flags |= {"data": data, "updates": updates}
     name, grid = read_grid(source, flags, dict(settings or {}))
     path = Path("runs", name) if out is None else locate(out)
     # The default must not depend on the machine, since the thread count changes how sums round.
@@ -216,9 +220,8 @@ def _plans(left: list[Job], shared: Placement) -> dict[str, Planned]:
     """Plan every run, trying each environment and user's class only once."""
     specs, plans = dict[str, EnvSpec](), {}
     for name, config in left:
-        kind = repr(
-            (config.env, config.agent.kind, config.users_classes, config.encoder, config.objectives)
-        )
+        parts = config.agent.kind, config.users_classes, config.encoder, config.objectives
+        kind = repr((config.env, config.data, *parts))
         try:
             if kind not in specs:
                 specs[kind] = checked_spec(config, shared.patience)

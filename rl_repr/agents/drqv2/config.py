@@ -18,6 +18,10 @@ class DrQV2Config(TwinCriticConfig):
     )
     noise_clip: float = Field(0.3, ge=0, description="Updates clip that noise to ± this.")
 
+    @property
+    def target_pace(self) -> float:
+        return self.target_rate
+
     def check(self, run: RunConfig) -> None:
         super().check(run)
         noise: object = self.noise

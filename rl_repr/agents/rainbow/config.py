@@ -86,6 +86,10 @@ class RainbowConfig(OffPolicyConfig):
         return self.target_period > 1 or self.target_rate < 1
 
     @property
+    def target_pace(self) -> float:
+        return self.target_rate / self.target_period
+
+    @property
     def measures_returns(self) -> bool:
         """Whether values are learnt in a measured unit, and not in the environment's."""
         if self.loss == "c51":

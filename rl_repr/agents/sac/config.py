@@ -75,6 +75,10 @@ class SACConfig(TwinCriticConfig):
         """One step leads to the very next stack, which the clip's own frames hold."""
         return 0 if isinstance(self.n_step, int) and self.n_step == 1 else self.n_step
 
+    @property
+    def target_pace(self) -> float:
+        return self.encoder_target_rate / self.target_period
+
     def clip_spec(self, run: RunConfig) -> ClipSpec:
         return replace(super().clip_spec(run), future=max(run.future_frames, 1))
 

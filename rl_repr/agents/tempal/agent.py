@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from rl_repr.agents.base import Recording
 from rl_repr.agents.on_policy import Rollouts
 from rl_repr.agents.ppo.agent import PPO, Seen
 from rl_repr.agents.tempal.config import TempAlAgentConfig
@@ -49,6 +50,12 @@ class TempAl(PPO):
                 yield {f"tempal/{name}": value for name, value in metrics.items()}
         yield from super().train_round(replay, updates)
 
+    def learn_without_rewards(self, data: Recording) -> Metrics:
+        if (tempal := self.tempal) is None or tempal.frozen:
+            return {}
+        metrics = self._align_in_shares(data.pairs(count=tempal.pairs, window=tempal.window))
+        return {f"tempal/{name}": value for name, value in metrics.items()}
+
     @recordable
     def align(self, pairs: Tensor) -> Metrics:
         """Take one step of E on [B, 2, C, H, W] bytes."""
@@ -77,7 +84,9 @@ class TempAl(PPO):
         return (seen.embeddings[histories[:, -self.tempal.history_length :]],)
 
     def _align_on(self, replay: Rollouts, steps: range) -> Metrics:
-        pairs = self._pairs(replay, steps)
+        return self._align_in_shares(self._pairs(replay, steps))
+
+    def _align_in_shares(self, pairs: Tensor) -> Metrics:
         with shares.splitting(len(pairs)):
             return self.align(shares.own(pairs))
 

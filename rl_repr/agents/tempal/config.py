@@ -31,6 +31,10 @@ class TempAlAgentConfig(PPOConfig):
         size = _PAIRS_PER_SLICE // tempal.pairs
         return [Phase("pretrain", steps, updates, size, tempal.plateau_warning)]
 
+    def learns_without_rewards(self, run: RunConfig) -> bool:
+        tempal = history_settings(run)
+        return tempal is not None and not tempal.frozen
+
     def clip_spec(self, run: RunConfig) -> ClipSpec:
         clip, tempal = super().clip_spec(run), history_settings(run)
         return replace(clip, history=max(clip.history, tempal.history_length)) if tempal else clip

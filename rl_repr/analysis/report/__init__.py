@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from rl_repr.analysis import drawing
-from rl_repr.analysis.report import charts, formats, labels, latex, metrics, tables
+from rl_repr.analysis.report import charts, formats, labels, latex, metrics, probe_tables, tables
 from rl_repr.analysis.report.charts import Chart
 from rl_repr.analysis.report.formats import Table
 from rl_repr.analysis.report.groups import group_runs, methods_of
@@ -47,9 +47,10 @@ class Report:
         look: Look | None = None,
     ) -> None:
         runs, unusable = read_runs(directories, lambda name: metrics.is_wanted(name, charted))
-        self.groups, repeats = group_runs(runs)
-        self.set_apart = sorted(unusable + repeats)
-        counted = [run for group in self.groups for run in group.runs]
+        self.groups, repeats = group_runs([run for run in runs if not run.summary.dataset])
+        self._pretrained, more = group_runs([run for run in runs if run.summary.dataset])
+        self.set_apart = sorted(unusable + repeats + more)
+        counted = [run for group in (*self.groups, *self._pretrained) for run in group.runs]
         self.versions = versions(counted)
         self.logged = {name for run in counted for name in run.logged}
         self.logged |= {f"eval/info/{name}" for run in counted for name in run.info}
@@ -61,14 +62,22 @@ class Report:
                 *labels.tuning_notes(section.methods),
                 *tables.unscaled_notes(section),
             ]
+        self._pretraining = sections_of(methods_of(self._pretrained), {})
+        self._probed = probe_tables.gather([*self.sections, *self._pretraining])
+        if unprobed := [x for group in self._pretrained for x in group.runs if not x.probes]:
+            self.warnings.append(
+                f"{len(unprobed):,} pretrained run(s), such as {unprobed[0].directory}, have no "
+                "probe of their final weights. `rl-repr probe` makes those."
+            )
         self._standings = {one.name: standings(one) for one in self.sections}
         self._comparisons = {one.name: list(tables.comparisons(one)) for one in self.sections}
 
     @property
     def overview(self) -> str:
+        groups = [*self.groups, *self._pretrained]
         return (
-            f"{sum(len(group.runs) for group in self.groups):,} finished run(s) in "
-            f"{len(self.groups):,} group(s) of like settings; {len(self.set_apart):,} set apart."
+            f"{sum(len(group.runs) for group in groups):,} finished run(s) in "
+            f"{len(groups):,} group(s) of like settings; {len(self.set_apart):,} set apart."
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -82,6 +91,7 @@ class Report:
         return {
             "groups": [group.as_json() for group in self.groups],
             "aggregates": aggregates,
+            "probes": list(probe_tables.as_json(self._probed)),
             "standings": [one.as_json() for found in self._standings.values() for one in found],
             "versions": [one._asdict() for one in self.versions],
             "set_apart": [one._asdict() for one in self.set_apart],
@@ -116,10 +126,15 @@ class Report:
         if self.versions:
             parts["Versions of the code"] = [tables.version_table(self.versions)]
         parts |= {section.title: list(self._items(section)) for section in self.sections}
+        if self._probed:
+            parts["Probes"] = list(probe_tables.tables(self._probed))
+        for section in self._pretraining if self._metrics else ():
+            parts[section.title] = list(self._curves(section, self._metrics))
         if self.references:
             parts["Reference scores"] = [tables.reference_table(self.references)]
+        if sections := [*self.sections, *self._pretraining]:
+            parts["Methods"] = [tables.method_table(sections)]
         if self.groups:
-            parts["Methods"] = [tables.method_table(self.sections)]
             parts["Runs"] = [tables.run_table(self.groups)]
         return parts
 
@@ -139,8 +154,11 @@ class Report:
         if gains := tables.relative_improvements(section):
             yield tables.relative_improvement_table(section, gains)
             yield charts.improvement_chart(section, gains, self._look)
+        yield from self._curves(section, [metrics.SCORE, *self._metrics])
+
+    def _curves(self, section: Section, charted: Sequence[metrics.Metric]) -> Iterator[Chart]:
         stems = formats.file_stems(metric.title for metric in self._metrics)
-        for metric in (metrics.SCORE, *self._metrics):
+        for metric in charted:
             kind = "curves" if metric is metrics.SCORE else f"metric-{stems[metric.title]}"
             if chart := charts.curve_chart(section, metric, f"{section.name}-{kind}", self._look):
                 yield chart

@@ -41,9 +41,9 @@ class Group:
         self.name = next((run.name for run in self.runs if run.name), None)
         # Code without a name has no rival, though its digest depends on the environment's module.
         self.version = first.version if self.version_name else ""
-        self.family = names.family(self.env)
+        self.family, self.pretrained = names.family(self.env), first.summary.dataset is not None
         # DMControl's tasks repeat actions differently, so they share a budget only in frames.
-        self.budget = self.frames if self.family == "dmc" else self.steps
+        self.budget = self.frames if self.family == "dmc" and not self.pretrained else self.steps
         self.departures, self.changes = self._changes_from("paper"), self._changes_from(self.preset)
 
     def _changes_from(self, preset: str) -> Layer:
@@ -214,7 +214,8 @@ def _separate_setups(groups: Sequence[Group]) -> None:
         }
         for group in peers:
             for key in list(group.changes):
-                needed = group.family == "gym" and key.startswith("env.") and key not in compared
+                of_task = (group.family == "gym" or group.pretrained) and key.startswith("env.")
+                needed = (of_task or key == "data.sha256") and key not in compared
                 if needed or defines_task(key):
                     group.setup[key] = group.changes.pop(key)
 

@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -13,8 +14,9 @@ from rl_repr.analysis import sweep_names
 from rl_repr.errors import ConfigError
 from rl_repr.recipes import schema
 from rl_repr.remote import Place
-from rl_repr.runs import migration, stored_settings
+from rl_repr.runs import migration, probes, stored_settings
 from rl_repr.runs.migration import with_later_settings
+from rl_repr.runs.probes import Probe
 from rl_repr.runs.summary import Summary, checked, entries_of
 from rl_repr.settings.documents import Layer
 
@@ -28,10 +30,12 @@ class Run(NamedTuple):
     """A finished run. One that was extended is a `Run` at each budget that it finished.
 
     Attributes:
+        score: NaN for a run that pretrained.
         settings: The settings that can change its score, by dotted key.
         lines: The scores, and the metrics that were asked for, from its metrics file.
         logged: The names of all the metrics in that file.
         name: Its `name` setting, or else its sweep's name for the method.
+        probes: Those of its final weights.
     """
 
     directory: str
@@ -41,6 +45,7 @@ class Run(NamedTuple):
     lines: list[dict[str, float]]
     logged: frozenset[str] = frozenset()
     name: str | None = None
+    probes: Sequence[Probe] = ()
 
     @property
     def info(self) -> dict[str, float]:
@@ -98,9 +103,11 @@ def read_runs(
         name = os.fsencode(str(directory)).decode(errors="replace")
         in_sweep = sweep_names.name_of(directory)
         try:
+            probed = probes.read_all(directory) if isinstance(directory, Path) else []
             # Budgets that were finished before an error still count.
             for run in _read(directory, name, wanted):
-                runs.append(run._replace(name=run.name or in_sweep))
+                own = [x for x in probed if x.weights_sha256 == run.summary.weights_sha256]
+                runs.append(run._replace(name=run.name or in_sweep, probes=own))
         except ConfigError as error:
             apart.append(SetApart(name, str(error).replace(str(directory), name)))
     return runs, apart
@@ -130,7 +137,8 @@ def _finished(
 ) -> Run:
     if not isinstance(budget := settings.get("steps", summary.steps), int | float):
         raise ConfigError(f"config.yaml is damaged: steps cannot be {budget!r}.")
-    if summary.status != "finished" or summary.score is None or summary.steps != budget:
+    whole = summary.score is not None or summary.dataset is not None
+    if summary.status != "finished" or not whole or summary.steps != budget:
         state = summary.status.replace("finished", "no final score")
         earlier = ", ".join(f"{finish.steps:,}" for finish in summary.earlier_finishes)
         raise ConfigError(
@@ -141,7 +149,8 @@ def _finished(
         settings["replay.beta_steps"] = None
     experiment = {key: value for key, value in settings.items() if schema.shapes_results(key)}
     method = None if settings.get("name") is None else str(settings["name"]).strip()
-    return Run(name, summary, summary.score.mean, experiment, lines, logged, method or None)
+    score = summary.score.mean if summary.score else math.nan
+    return Run(name, summary, score, experiment, lines, logged, method or None)
 
 
 def _lines(file: Place) -> list[dict[str, float]]:

@@ -15,13 +15,14 @@ from rl_repr.analysis.report.references import Reference
 from rl_repr.analysis.report.spelling import as_key
 from rl_repr.analysis.statistics import human_normalised, relative_improvement
 
-Suite = Literal["atari", "atari-ppo", "dmc", "other"]
+Suite = Literal["atari", "atari-ppo", "dmc", "other", "pretraining"]
 
 _TITLES = {
     "atari": "Atari",
     "atari-ppo": "Atari with PPO",
     "dmc": "DMControl",
     "other": "Gymnasium tasks",
+    "pretraining": "Pretraining",
 }
 _BEST_DMC_SCORE = 1000
 
@@ -44,7 +45,7 @@ class Section:
 
     @property
     def unit(self) -> str:
-        return "frames" if self.suite == "dmc" else "steps"
+        return {"dmc": "frames", "pretraining": "updates"}.get(self.suite, "steps")
 
     @property
     def name(self) -> str:
@@ -219,6 +220,8 @@ def _kind(method: Method) -> tuple[Suite, str]:
 
 def _suite(method: Method) -> Suite:
     example = method.example
+    if example.pretrained:
+        return "pretraining"
     if example.family == "atari":
         return "atari-ppo" if example.settings.get("agent.kind") in ("ppo", "tempal") else "atari"
     return "dmc" if example.family == "dmc" else "other"

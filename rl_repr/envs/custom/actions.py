@@ -56,6 +56,13 @@ class ActionConverter:
             return self.noop + int(action)
         return (self.noop + np.reshape(action, self.noop.shape)).astype(self.noop.dtype)
 
+    def from_own(self, actions: np.ndarray) -> np.ndarray:
+        """Convert [N, ...] of the environment's own actions to a policy's."""
+        if self.kind == "continuous":
+            return self._range.unscale(actions)
+        indices = (actions - self.noop).astype(np.int64)
+        return indices.reshape(len(actions), -1) if self.choices else indices.ravel()
+
     def mask(self, given: Any, *, over: bool = False) -> np.ndarray:
         """Return [size] bools, which are True where a choice is allowed.
 

@@ -1,0 +1,1 @@
+"""Linear read-outs of the true state from a frozen encoder."""
