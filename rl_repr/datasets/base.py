@@ -21,8 +21,9 @@ class Split(IntEnum):
     TRAINING, VALIDATION, TEST = range(3)
 
 
-# Seven games in ten, one and two, as in Anand et al. 2019. The first three have one of each.
-_SPLITS = np.array([0, 1, 2, 0, 0, 0, 0, 2, 0, 0])
+# Seven games in ten, one and two, as in Anand et al. 2019. The first three have one of each. Whole
+# and cut games may alternate, so each split has odd and even places.
+_SPLITS = np.array([0, 1, 2, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2, 0, 1, 0, 0, 0, 0, 2])
 
 
 def split_of(games: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@ about: Probes of PSRL's terms, TempAl, SPR, CURL and an autoencoder, pretrained 
 # docs/explanation/results.md has the commands that collect these.
 data: [data/Boxing, data/MsPacman, data/Pong]
 seeds: 3
-updates: 800
+updates: 1200
 # Every objective trains the same small encoder, from the same weights and with the same batches.
 methods:
   PSRL C: {recipe: psrl, objectives.psrl.terms: C, <<: &small {
@@ -15,6 +15,6 @@ methods:
   CURL: {recipe: psrl, objectives: {psrl: null, curl: {}}, <<: *small}
   Autoencoder: {recipe: psrl, objectives: {psrl: null, autoencoder: {}}, <<: *small}
   # TempAl has an encoder of its own, of single frames.
-  TempAl: {recipe: tempal, tempal.pairs: 64, tempal.learning_rate: 5e-4}
+  TempAl: {recipe: tempal, tempal.pairs: 32, tempal.learning_rate: 5e-4}
 settings:
   env.frame_stack: 2
