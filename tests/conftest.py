@@ -58,6 +58,32 @@ def train(tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="session")
+def collect(tmp_path_factory):
+    """`rl_cluster.collect`, by default 600 steps of Track, inline. Returns the dataset's folder."""
+    folder, numbers = tmp_path_factory.mktemp("datasets"), count()
+
+    def run(**arguments):
+        defaults = {"env": "Track", "steps": 600, "out": folder / str(next(numbers))}
+        made = rl_cluster.collect(**defaults | {"inline": True, "quiet": True} | arguments)
+        return Path(made["directory"])
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def pretrain(tmp_path_factory):
+    """`rl_cluster.pretrain`, by default a few small updates, inline, on one CPU thread."""
+    folder, numbers = tmp_path_factory.mktemp("pretrained"), count()
+
+    def run(recipe="psrl", **arguments):
+        defaults = {"preset": "smoke", "updates": 3, "out": folder / str(next(numbers))}
+        defaults |= {"inline": True, "device": "cpu", "threads": 1, "quiet": True}
+        return rl_cluster.pretrain(recipe, **defaults | arguments)
+
+    return run
+
+
 @pytest.fixture
 def compiled_kernels(monkeypatch):
     """Eager layers multiply as compiled ones do, so that the two round alike on any CPU."""

@@ -142,7 +142,8 @@ class Dataset(ABC):
 
     def misfit(self, cause: str, flags: str) -> ConfigError:
         return ConfigError(
-            f"The dataset {self.path} does not fit this run: {cause}. Collect one with {flags}."
+            f"The dataset {self.path} does not fit this run: {cause}. Match that, or collect one "
+            f"with {flags}."
         )
 
     @abstractmethod

@@ -14,7 +14,7 @@ from rl_repr.datasets.base import Dataset, Rows, damaged
 from rl_repr.envs import EnvConfig, EnvSpec, names
 from rl_repr.envs.base import ActionKind
 from rl_repr.envs.info_numbers import numbers_in
-from rl_repr.errors import ConfigError
+from rl_repr.errors import BadData, ConfigError
 
 METADATA = "metadata.json"
 
@@ -82,9 +82,13 @@ class MinariEpisodes(Dataset):
                 self._newest = part, self._source[part]
             episode = self._newest[1]
             times = np.arange(len(episode.rewards) + 1)
-            frames = [self._to_frame(_at(episode.observations, time)) for time in times[rows]]
+            seen = [_at(episode.observations, back) for back in times[rows] - len(times)]
             actions = self._actions.from_own(np.asarray(episode.actions))
-            infos = [_at(episode.infos or {}, time) for time in times[rows]] if with_state else []
+            infos = [_at(episode.infos or {}, x) for x in times[rows] - len(times) if with_state]
+        try:
+            frames = list(map(self._to_frame, seen))
+        except BadData as error:
+            raise ConfigError(f"The dataset {self.path} does not fit this run. {error}") from error
         numbers = [numbers_in(info) for info in infos]
         return Rows(
             frames=np.stack(frames),
@@ -132,6 +136,8 @@ def _settings(source: Any) -> EnvConfig:
     if env_id and names.family(env_id) == "atari":
         skip, whole = made.kwargs.get("frameskip", 1), made.kwargs.get("full_action_space", False)
         repeat = skip if isinstance(skip, int) else 4  # the oldest ids skip at random
+        for wrapper in made.additional_wrappers:
+            repeat *= (wrapper.kwargs or {}).get("frame_skip", 1)
         return EnvConfig(id=env_id, action_repeat=repeat, full_action_space=whole)
     if not env_id or names.family(env_id) == "dmc":
         env_id = names.FROM_PYTHON + (made.id if made else source.spec.dataset_id)
@@ -139,12 +145,15 @@ def _settings(source: Any) -> EnvConfig:
 
 
 def _at(values: Any, time: int) -> Any:
-    """One step of an episode's observations or infos, which are nested as their space is."""
+    """One step of an episode's observations or infos, which are nested as their space is.
+
+    `time` counts back from the end, since some datasets have no `info` for the reset.
+    """
     if isinstance(values, dict):
         return {key: _at(inner, time) for key, inner in values.items()}
     if isinstance(values, tuple):
         return tuple(_at(inner, time) for inner in values)
-    return values[time] if time < len(values) else None
+    return values[time] if -time <= len(values) else None
 
 
 def _with_a_final_row(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from rl_repr.compute.seeding import stream
 
 _DISCS = 8
-_BRIGHTEST = 150  # below the toys' objects, so that no disc can pass for one
+_BRIGHTEST = 150  # in each channel; the toys' objects are brighter in at least one
 
 
 class Backgrounds:

@@ -1,8 +1,10 @@
 """Resizing images into the frames that a policy sees, and colouring frames for display."""
 
 import colorsys
+from functools import cache
 
 import numpy as np
+import torch
 from PIL import Image
 
 from rl_repr.envs.config import EnvConfig
@@ -32,13 +34,16 @@ def to_frame(pixels: np.ndarray, size: int, *, grey: bool, plain_box: bool = Fal
 
 def resized_by_area(planes: np.ndarray, height: int, width: int) -> np.ndarray:
     """Resize [C, H, W] to [C, height, width] bytes. Unlike Pillow, weigh partly covered pixels."""
+    down, across = map(_shares, planes.shape[1:], (height, width))
+    # In torch, which keeps to a worker's threads. numpy's would fight over every core.
+    return (down @ torch.from_numpy(planes.astype(float)) @ across.T).round().byte().numpy()
 
-    def shares(pixels: int, size: int) -> np.ndarray:
-        edges = np.linspace(0, pixels, size + 1)[:, None]
-        return np.diff((edges - np.arange(pixels)).clip(0, 1), axis=0) * size / pixels
 
-    down, across = map(shares, planes.shape[1:], (height, width))
-    return np.rint(down @ planes @ across.T).astype(np.uint8)
+@cache
+def _shares(pixels: int, size: int) -> torch.Tensor:
+    """[size, pixels] how much each pixel counts towards each of the new ones."""
+    edges = np.linspace(0, pixels, size + 1)[:, None]
+    return torch.tensor(np.diff((edges - np.arange(pixels)).clip(0, 1), axis=0) * size / pixels)
 
 
 def checked_image(observation: object, config: EnvConfig) -> np.ndarray:

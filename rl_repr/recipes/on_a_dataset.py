@@ -1,5 +1,8 @@
 """The settings of a run that pretrains: its dataset decides the environment."""
 
+import socket
+from pathlib import Path
+
 from rl_repr.config import RunConfig
 from rl_repr.datasets import Dataset, open_dataset
 from rl_repr.envs import EnvConfig, names
@@ -60,11 +63,11 @@ def check_can_pretrain(config: RunConfig) -> None:
 def dataset_of(config: RunConfig) -> Dataset:
     """Open a run's dataset, ready to give frames as the run sees them."""
     assert config.data is not None
-    dataset = open_dataset(config.data.path)
-    if dataset.sha256 != config.data.sha256:
+    path = Path(config.data.path)
+    if not path.exists() or (dataset := open_dataset(path)).sha256 != config.data.sha256:
         raise ConfigError(
-            f"{dataset.path} is not the dataset that the run began with. Put that one back, or "
-            "set data.path in the run's config.yaml to where it is now."
+            f"The dataset that the run began with is not at {path} on {socket.gethostname()}. "
+            "Put it back, or say where it is with --data."
         )
     dataset.show_as(config.env)
     return dataset

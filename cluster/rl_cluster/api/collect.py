@@ -18,6 +18,7 @@ from rl_cluster.placement.flags import Placement
 from rl_cluster.placement.plan import plan_collection
 from rl_cluster.runtimes import open_runtime
 from rl_cluster.runtimes.base import Worker
+from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.datasets.parquet import MANIFEST, Manifest
 from rl_repr.envs import EnvConfig
 from rl_repr.errors import ConfigError
@@ -82,12 +83,13 @@ def collect(
     count = min(asked.envs, asked.steps)
     plan = plan_collection(config, count, Placement.from_flags(**placement, device="cpu"))
     spec, config = checked_env(config, plan.placement.patience), _for_recording(config)
+    # A longer dataset must not repeat a shorter one's games, or pretraining on it would see those.
+    seed = draw_seed(stream(asked.seed, "dataset", asked.steps, count))
 
     with _drafting(out) as folder, open_runtime(plan, display.say) as runtime:
 
         def spawn(name: str, **options: Any) -> Worker:
-            setup = config, spec, asked.seed, behaviour
-            return runtime.spawn(name, DatasetCollector, *setup, **options)
+            return runtime.spawn(name, DatasetCollector, config, spec, seed, behaviour, **options)
 
         shares = [len(range(env_id, asked.steps, count)) for env_id in range(count)]
         try:
@@ -105,7 +107,7 @@ def collect(
         "env": config.id,
         "steps": asked.steps,
         "games": sum(part.games for part in parts),
-        "bytes": sum(file.stat().st_size for file in out.iterdir()),
+        "bytes": sum((out / part.file).stat().st_size for part in parts),
         "sha256": manifest.sha256,
     }
 
@@ -118,7 +120,7 @@ def _for_recording(config: EnvConfig) -> EnvConfig:
 def _drafting(out: Path) -> Iterator[Path]:
     """Yield a folder that becomes `out` once it is whole, so that no half dataset is ever left."""
     taken = f"{out} exists and is not an empty directory. Choose another --out."
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out.exists() and (not out.is_dir() or _holds_files(out)):
         raise ConfigError(taken)
     try:
         # Within an empty folder, since that may be a mount point or the current directory.
@@ -130,7 +132,12 @@ def _drafting(out: Path) -> Iterator[Path]:
     with draft:
         yield Path(draft.name)
         out.mkdir(exist_ok=True)
-        if any(file.name != Path(draft.name).name for file in out.iterdir()):
+        if _holds_files(out):
             raise ConfigError(taken)
         for file in sorted(Path(draft.name).iterdir(), key=lambda file: file.name == MANIFEST):
             file.rename(out / file.name)
+
+
+def _holds_files(folder: Path) -> bool:
+    """A draft does not count. One that a killed collection left is never read."""
+    return any(not file.name.startswith(".draft-") for file in folder.iterdir())

@@ -14,7 +14,7 @@ from rl_repr.recipes.on_a_dataset import dataset_of
 from rl_repr.remote import Place, locate
 from rl_repr.runs import probes
 from rl_repr.runs.checkpoint import CHECKPOINTS
-from rl_repr.runs.probes import Probe
+from rl_repr.runs.probes import Probe, Scores
 from rl_repr.runs.search import walk
 from rl_repr.settings import Flags
 from rl_repr.trained.saved_run import SavedRun
@@ -49,23 +49,39 @@ def probe(
 
     Returns:
         For `encoder`, `untrained` and `pixels`, each read-out's score. For a folder of runs, that
-        mapping for each run, by its directory.
+        mapping for each finished run that can be probed, by its directory.
     """
     sizes, display = _Sizes.checked(samples=samples, components=components), Display(quiet=quiet)
     root, probers, results = locate(directory), dict[str, Prober](), dict[str, Any]()
     folders, given = _runs_in(root), None if data is None else open_dataset(data)
+    left_out: dict[str, list[Place]] = {}
+
+    def scores_of(folder: Place) -> dict[str, Scores]:
+        run = SavedRun(folder, {"env.function": env}, step)  # type: ignore[arg-type]
+        if folder != root and step is None and not run.finished:
+            raise ConfigError(f"It is unfinished, at step {run.steps:,}.")
+        dataset = _dataset_for(run, given, display)
+        if dataset.sha256 not in probers:
+            dataset.verify()
+            probers.clear()  # each holds a sample
+            probers[dataset.sha256] = Prober(dataset, **sizes.model_dump())
+        _keep(folder, found := probers[dataset.sha256].probe(run, branch), display)
+        return found.scores
+
+    if folders == [root]:
+        return scores_of(root)
     with display.bar("probe", len(folders), "runs") as bar:
         for done, folder in enumerate(folders, start=1):
-            run = SavedRun(folder, {"env.function": env}, step)  # type: ignore[arg-type]
-            dataset = _dataset_for(run, given, display)
-            if dataset.sha256 not in probers:
-                dataset.verify()
-                probers = {dataset.sha256: Prober(dataset, **sizes.model_dump())}
-            found = probers[dataset.sha256].probe(run, branch)
-            _keep(folder, found, display)
-            results[str(folder)] = found.scores
+            try:
+                results[str(folder)] = scores_of(folder)
+            except ConfigError as error:
+                left_out.setdefault(str(error), []).append(folder)
             bar.show(done)
-    return results[str(root)] if folders == [root] else results
+    if not results:
+        raise ConfigError(f"No run in {root} can be probed. {next(iter(left_out))}")
+    for reason, runs in left_out.items():
+        display.warn(f"{', '.join(map(str, runs))}: left out. {reason}")
+    return results
 
 
 def _runs_in(root: Place) -> list[Place]:

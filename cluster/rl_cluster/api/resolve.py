@@ -49,6 +49,7 @@ class ResumedRun(NamedTuple):
     new_renderer: bool = False
     allow_changed_code: bool = False
     env: Callable[..., Any] | None = None
+    data: str | None = None
 
 
 class Resolved(NamedTuple):
@@ -92,6 +93,7 @@ def resolve(
         check_same_run(out, read_summary(out), config, asker)
         allowed, env = request.allow_changed_code, config.env.function
         request = ResumedRun(request.out or out, config.steps, allow_changed_code=allowed, env=env)
+        request = request._replace(data=config.data.path if config.data else None)
     assert isinstance(request, ResumedRun)
     assert out is not None
     return _reopen(request, out, display, cleanup)._replace(copy=copy)
@@ -154,7 +156,9 @@ def _resumed_settings(request: ResumedRun, directory: Path, saved: Checkpoint | 
             f"{file} sets {min(changed)} to {written[min(changed)]!r}, but the run has "
             f"{known.get(min(changed))!r}. Change it back; only {', '.join(_FREE)} may change."
         )
-    asked = {"steps": request.steps, "env.function": request.env}
+    if request.data and not before.data:
+        raise ConfigError(f"{directory} does not pretrain on a dataset. Leave --data out.")
+    asked = {"steps": request.steps, "env.function": request.env, "data.path": request.data}
     asked = {key: value for key, value in asked.items() if value is not None}
     config = schema.validate(nest([settings, free, asked]))
     check_limits({key: x for key, x in schema.in_effect(config).items() if x != known.get(key)})

@@ -27,6 +27,7 @@ def check_same_run(
     free = [key for key in wanted | found if key.startswith("learner.")]
     if asker != "sweep":
         free = ["resets.left_out", *[_ANNEALED] * (config.replay.beta_steps is None)]
+    free.append("data.path")  # its digest says whether it is the same
     wanted, found = ({k: x for k, x in one.items() if k not in free} for one in (wanted, found))
     if not (before.name and config.name):  # A run without a name takes a sweep's.
         wanted["name"] = found["name"] = None

@@ -69,6 +69,9 @@ def resume(
     updates: Annotated[
         int | None, count("Change the budget of a pretraining to N updates.")
     ] = None,
+    data: Annotated[
+        str | None, typer.Option(help="Find a pretraining's dataset here, if it has moved.")
+    ] = None,
     precision: Annotated[
         Precision | None, typer.Option(help="Continue in this precision instead of the run's own.")
     ] = None,
@@ -84,6 +87,7 @@ def resume(
             directory,
             steps=steps,
             updates=updates,
+            data=data,
             precision=precision,
             new_renderer=new_renderer,
             allow_changed_code=allow_changed_code,

@@ -239,7 +239,10 @@ def jobs_and_names(grid: Grid) -> tuple[list[Job], dict[str, str | None]]:
     distinct: dict[str, str] = {}
     for name, method, config in _cells(grid, envs, axes):
         if cells.setdefault(name, tree := schema.as_tree(config)) != tree:
-            raise ConfigError(f"Two different runs would both be named {name}. Rename one's file.")
+            what = "file or dataset" if grid.data else "file"
+            raise ConfigError(
+                f"Two different runs would both be named {name}. Rename one's {what}."
+            )
         folder = distinct.setdefault(json.dumps(tree, sort_keys=True), name).partition("/")[0]
         earlier = called.get(folder)
         if earlier != method.name and {earlier, method.name} <= grid.methods.keys():

@@ -114,7 +114,7 @@ class SimPLeConfig(PPOConfig):
                 f"agent.cycle_steps ({self.cycle_steps}) must give each environment two of the "
                 f"model's windows. Raise it to {least} or more."
             )
-        if run.steps <= self.cycle_steps:
+        if run.steps <= self.cycle_steps and not run.data:
             raise ValueError(
                 f"The model first learns after agent.cycle_steps ({self.cycle_steps:,}), so a run "
                 f"of {run.steps:,} steps would be plain PPO. Raise --steps or lower that."

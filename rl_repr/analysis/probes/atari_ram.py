@@ -6,8 +6,8 @@ from pathlib import Path
 from rl_repr.settings import documents
 
 CREDIT = (
-    "The RAM addresses and the F1 protocol are those of the Atari Annotated RAM Interface "
-    "(Anand et al. 2019)."
+    "Named RAM addresses come from the Atari Annotated RAM Interface (Anand et al. 2019), and F1 "
+    "is adapted from its protocol."
 )
 
 
@@ -24,6 +24,10 @@ def addresses(game: str) -> dict[str, int]:
 
 def is_position(name: str) -> bool:
     return _has(name, "_x", "_y", "_column")
+
+
+def of_one_object(first: str, second: str) -> bool:
+    return first.replace("_y", "_x") == second.replace("_y", "_x")
 
 
 def category(name: str) -> str:

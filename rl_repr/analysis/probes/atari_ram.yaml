@@ -1,6 +1,6 @@
 # Where these games keep their state in RAM, as found for the Atari Annotated RAM Interface:
 # Anand, Racah, Ozair, Bengio, Côté and Hjelm, "Unsupervised State Representation Learning in
-# Atari", NeurIPS 2019; github.com/mila-iqia/atari-representation-learning (MIT licence).
+# Atari", NeurIPS 2019; github.com/mila-iqia/atari-representation-learning, commit 1a94116.
 # The names are theirs. A list stands for NAME_0, NAME_1 and so on.
 Asteroids:
   {player_x: 73, player_y: 74, num_lives_direction: 60, player_score_high: 61, player_score_low: 62,

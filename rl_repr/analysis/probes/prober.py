@@ -36,7 +36,8 @@ class Prober:
             encoder = policy.branches()[branch]
             network = encoder.network
             # Equal weights may still be used differently, as with `encoder.rescale`.
-            key = view, sha256(snapshot(network)), repr(getattr(network, "config", None))
+            settings = getattr(network, "config", None), run.config.augmentation
+            key = view, sha256(snapshot(network)), repr(settings)
             found[source] = self._scores(key, features_of(run, encoder, sample), sample)
         return Probe(
             dataset=self._dataset.sha256,

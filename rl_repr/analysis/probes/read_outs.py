@@ -31,11 +31,10 @@ class ReadOut(NamedTuple):
 def read_outs(sample: Sample) -> dict[str, ReadOut]:
     """All that vary over the sample."""
     dataset, now = sample.dataset, sample.now
-    found = dict(_of_ram(sample) if "ram" in now.state else _of_numbers(sample))
+    atari = dataset.env.family == "atari"
+    found = dict(_of_ram(sample) if atari and "ram" in now.state else _of_numbers(sample))
     # As agents learn them. One rare bonus would otherwise decide the whole score.
-    found["reward"] = ReadOut(
-        np.sign(now.rewards) if dataset.env.family == "atari" else now.rewards
-    )
+    found["reward"] = ReadOut(np.sign(now.rewards) if atari else now.rewards)
     # Nothing predicts the next of random actions, but a stack shows what the last one did.
     actions = {"action": sample.before.actions}
     actions |= {"next_action": now.actions} if dataset.from_a_policy else {}
@@ -73,16 +72,24 @@ def _by_category(scores: Mapping[str, float]) -> dict[str, float]:
 
 def _of_ram(sample: Sample) -> Iterator[tuple[str, ReadOut]]:
     now, before = (rows.state["ram"].astype(float) for rows in (sample.now, sample.before))
-    for name, address in atari_ram.addresses(sample.dataset.env.id).items():
-        values = now[:, address]
-        shares = np.unique(values, return_counts=True)[1] / len(values)
-        if -(shares * np.log(shares)).sum() < _LEAST_ENTROPY:
-            continue
-        yield f"f1/{name}", ReadOut(values, classes=True)
+    listed = atari_ram.addresses(sample.dataset.env.id)
+    varying = {name: x for name, x in listed.items() if _entropy(now[:, x]) >= _LEAST_ENTROPY}
+    for name, address in varying.items():
+        yield f"f1/{name}", ReadOut(now[:, address], classes=True)
         if atari_ram.is_position(name):
-            moves = values - before[:, address]
-            yield f"position/{name}", ReadOut(values)
+            # Games hide an object by setting a coordinate to 0, and then it has no position.
+            axes = [x for other, x in varying.items() if atari_ram.of_one_object(name, other)]
+            place, earlier = (
+                np.where(x[:, axes].all(1), x[:, address], np.nan) for x in (now, before)
+            )
+            moves = place - earlier
+            yield f"position/{name}", ReadOut(place)
             yield f"velocity/{name}", ReadOut(np.where(abs(moves) > _LONGEST_MOVE, np.nan, moves))
+
+
+def _entropy(values: np.ndarray) -> float:
+    shares = np.unique(values, return_counts=True)[1] / len(values)
+    return -(shares * np.log(shares)).sum()
 
 
 def _of_numbers(sample: Sample) -> Iterator[tuple[str, ReadOut]]:

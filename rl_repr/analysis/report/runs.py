@@ -104,6 +104,10 @@ def read_runs(
         in_sweep = sweep_names.name_of(directory)
         try:
             probed = probes.read_all(directory) if isinstance(directory, Path) else []
+        except ConfigError as error:
+            apart.append(SetApart(f"{name}/{probes.FOLDER}", str(error)))
+            probed = []
+        try:
             # Budgets that were finished before an error still count.
             for run in _read(directory, name, wanted):
                 own = [x for x in probed if x.weights_sha256 == run.summary.weights_sha256]

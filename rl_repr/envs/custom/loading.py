@@ -39,7 +39,7 @@ def load(config: EnvConfig, seed: int, *, rendering: bool = False) -> gym.Env:
                 load_env_creator(source.entry_point)
         with exit_as_error("Its constructor"), GlobalGenerators(seed, "construction"):
             env = _made(source, config, rendering=rendering or config.pixels)
-            if config.distraction:
+            if config.distraction and config.id in TOY_TASKS:
                 env = Distracted(env)
             for wrapper in wrappers:
                 env = wrapper(env)

@@ -14,7 +14,8 @@ methods:
   SPR: {recipe: psrl, objectives: {psrl: null, spr: {}}, <<: *small}
   CURL: {recipe: psrl, objectives: {psrl: null, curl: {}}, <<: *small}
   Autoencoder: {recipe: psrl, objectives: {psrl: null, autoencoder: {}}, <<: *small}
-  # TempAl has an encoder of its own, of single frames.
-  TempAl: {recipe: tempal, tempal.pairs: 32, tempal.learning_rate: 5e-4}
+  TempAl's loss: {recipe: psrl, objectives: {psrl: null, alignment: {}}, <<: *small}
+  # TempAl itself has an encoder of its own, which maps each frame to 32 numbers.
+  TempAl: {recipe: tempal, agent.batch_size: 16, tempal.pairs: 32, tempal.learning_rate: 5e-4}
 settings:
   env.frame_stack: 2
