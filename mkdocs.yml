@@ -50,6 +50,7 @@ nav:
       - how-to/container.md
       - how-to/reproduce.md
       - how-to/add-an-objective.md
+      - how-to/probe-an-encoder.md
       - how-to/add-an-encoder.md
       - how-to/add-an-environment.md
       - how-to/add-an-agent.md
@@ -61,6 +62,7 @@ nav:
       - reference/recipes.md
       - reference/environments.md
       - reference/spaces.md
+      - reference/datasets.md
       - reference/run-directory.md
       - reference/metrics.md
       - reference/checkpoints.md

@@ -103,7 +103,7 @@ class DMControlEnv:
 
     def true_state(self) -> TrueState:
         """Each joint's coordinates. A hinge that can go all the way round has an `angle`."""
-        model, data, state = self.task.physics.model, self.task.physics.data, {}
+        model, data, state = self.task.physics.model, self.task.physics.data, dict[str, float]()
         positions = np.split(data.qpos, model.jnt_qposadr[1:])
         velocities = np.split(data.qvel, model.jnt_dofadr[1:])
         for joint, (position, velocity) in enumerate(zip(positions, velocities, strict=True)):

@@ -18,6 +18,7 @@ _IMPLIED_BY: dict[str, dict[str, Any]] = {
     },
     "agent.actor_period": {"agent.n_step": 1},
     "encoder.fusion": {"encoder.zero_centred": False},
+    "objectives.psrl.similarity_weight": {"objectives.psrl.distance_weight": 1.0},
     "objectives.spr.steps": {"objectives.spr.form": "spr"},
 }
 

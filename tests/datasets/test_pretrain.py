@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 
 import rl_cluster
 from conftest import every_recipe, read_metrics
+from rl_learner import fast_path
 from rl_repr.datasets.parquet import ParquetDataset
 from rl_repr.errors import ConfigError
 from rl_repr.runs.checkpoint import load_newest
@@ -61,6 +63,26 @@ def test_it_learns_and_logs(pretrain, track):
     assert [line["updates"] for line in lines] == [20, 40, 60, 80, 100, 120]
     ratios = [line["psrl/photometric_ratio"] for line in lines]  # 1 without a flow
     assert ratios[-1] < min(0.5, ratios[0])
+
+
+def test_an_objectives_target_network_follows_the_encoder(pretrain, reach):
+    run = pretrain("curl", data=reach, updates=1, settings={"agent.encoder_target_rate": 0.5})
+    before, after = networks(run.directory, 0), networks(run.directory)
+    online, target = (f"{x}encoder.convolutions.0.weight" for x in ("policy.", "target_"))
+    moved = after[online] - before[online]
+    assert np.abs(moved).max() > 1e-4
+    # SAC moves it by that rate at every second update.
+    np.testing.assert_allclose(after[target] - before[target], moved / 4, atol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["spr", "tempal"])
+def test_its_update_takes_the_fast_path(pretrain, track, monkeypatch, recipe):
+    monkeypatch.setattr(fast_path, "compiled", partial(fast_path.compiled, backend="eager"))
+    settings = {"learner.compile": True, "encoder.convolutions": "compact"}
+    summary = pretrain(recipe, data=track, settings=settings).summary
+    assert summary["placement"]["roles"]["learner"]["path"] == "compiled"
+    assert not summary.get("notices")
 
 
 def test_rewards_change_nothing(pretrain, track, monkeypatch):

@@ -143,7 +143,7 @@ def test_every_term_and_gradient_matches_the_oracle(terms, channels):
 
 
 def test_other_weights_radius_and_frame_shapes_match_the_oracle():
-    chosen = {"radius": 2, "smoothness_weight": 0.3, "similarity_weight": 2}
+    chosen = {"radius": 2, "smoothness_weight": 0.3, "similarity_weight": 2, "distance_weight": 0.4}
     chosen |= {"correspondence_weight": 0.7, "still_weight": 0.4, "spill_weight": 0.2}
     settings = {f"objectives.psrl.{key}": value for key, value in chosen.items()}
     agent = enliven(make_agent(settings=settings | {"env.frame_stack": 3, "env.frame_size": 70}))

@@ -166,6 +166,7 @@ class Oracle:
         spill_weight=0.3,
         smoothness_weight=0.01,
         similarity_weight=5,
+        distance_weight=1,
     ):
         self.parameters = {
             name: value.detach().double().contiguous().requires_grad_()
@@ -177,7 +178,7 @@ class Oracle:
         self.still_weight = still_weight
         self.spill_weight = spill_weight
         self.smoothness_weight = smoothness_weight
-        self.similarity_weight = similarity_weight
+        self.similarity_weight, self.distance_weight = similarity_weight, distance_weight
 
     def layer(self, name):
         return self.parameters[f"{name}.weight"], self.parameters.get(f"{name}.bias")
@@ -347,7 +348,9 @@ class Oracle:
             similarity = cosine(self.project(estimate) @ weight.T + bias, projections[name])
             distance = mean_distance(estimate, targets[name])
             parts |= {f"{name}_cosine": -similarity, f"{name}_l1": distance}
-            auxiliary = auxiliary + self.similarity_weight * (distance - similarity)
+            auxiliary = auxiliary + self.similarity_weight * (
+                self.distance_weight * distance - similarity
+            )
         parts["auxiliary"] = auxiliary
 
         total = 0

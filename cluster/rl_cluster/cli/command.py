@@ -3,7 +3,7 @@
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from functools import wraps
 from inspect import Parameter
@@ -25,8 +25,10 @@ class Result(NamedTuple):
     failed: bool = False
 
 
-def as_command(function: Callable[..., Result]) -> Callable[..., None]:
-    """Wrap a function for Typer. Its `**placement`, if it has one, becomes the placement flags."""
+def as_command(
+    function: Callable[..., Result], flags: Iterable[str] = tuple(Placement.model_fields)
+) -> Callable[..., None]:
+    """Wrap a function for Typer. Its `**placement`, if it has one, becomes those flags."""
 
     @wraps(function)
     def command(*, as_json: bool, **arguments: Any) -> None:
@@ -40,7 +42,7 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
     added: list[tuple[str, Any, Any]] = [("as_json", False, _Json)]
     if parameters.pop("placement", None):
         fields = Placement.model_fields
-        added += [(name, fields[name].default, placement_option(name)) for name in fields]
+        added += [(name, fields[name].default, placement_option(name)) for name in flags]
     for name, default, kind in added:
         parameters[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
     command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """The commands that study an encoder without RL: `collect`, `pretrain` and `probe`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -9,18 +9,12 @@ import rl_cluster
 from rl_cluster.cli import options
 from rl_cluster.cli.command import Result
 from rl_cluster.cli.one_run import finished
-from rl_cluster.cli.options import count, placement_option
-from rl_cluster.faults.watch import PATIENCE
+from rl_cluster.cli.options import count
 from rl_cluster.runtimes import head_start
 from rl_repr.runs.metrics import printable
 from rl_repr.settings import documents
 
-if TYPE_CHECKING:
-    _Inline = _Address = _Patience = _Nodes = _Wait = Any
-else:
-    _Inline, _Address, _Patience, _Nodes, _Wait = map(
-        placement_option, ("inline", "address", "patience", "nodes", "wait")
-    )
+COLLECTORS_FLAGS = ("collectors", "inline", "address", "patience", "nodes", "wait")
 
 _DATA_HELP = "a folder that collect wrote, or a Minari dataset's folder or id"
 
@@ -43,18 +37,9 @@ def collect(
     ] = 0,
     seed: Annotated[int, count("Seed the games and the actions.")] = 0,
     envs: Annotated[int, count("Share the steps among N copies of the environment.")] = 10,
-    collectors: Annotated[
-        int | None, count("Use N collectors. The default is one for each core.")
-    ] = None,
-    inline: _Inline = False,
-    address: _Address = None,
-    patience: _Patience = PATIENCE,
-    nodes: _Nodes = None,
-    wait: _Wait = None,
+    **placement: Any,
 ) -> Result:
     """Record random play or a run's policy as a dataset, with the true state."""
-    placement: dict[str, Any] = {"collectors": collectors, "inline": inline, "address": address}
-    placement |= {"patience": patience, "nodes": nodes, "wait": wait}
     with head_start(placement):
         made = rl_cluster.collect(
             env=env,

@@ -37,7 +37,12 @@ def make_learner(
         torch.cuda.set_device(team.rank % torch.cuda.device_count())
     config = with_precision(config, precision, device)
     replay = partial(make_replay, config, {ids: shard.call for ids, shard in shards.items()})
-    return Learner(config, spec, replay, device=device, threads=threads, lends=lends, team=team)
+    source = partial(_stream_dataset, config) if config.data else replay
+    return Learner(config, spec, source, device=device, threads=threads, lends=lends, team=team)
+
+
+def _stream_dataset(config: RunConfig) -> DatasetBuffer:
+    return DatasetBuffer(config, dataset_of(config))
 
 
 def with_precision(config: RunConfig, precision: str | None, device: Device) -> RunConfig:
@@ -56,10 +61,8 @@ def with_precision(config: RunConfig, precision: str | None, device: Device) -> 
 
 def make_replay(
     config: RunConfig, calls: Mapping[range, Callable[..., Any]]
-) -> ShardedReplay | WindowedStreams | DatasetBuffer:
+) -> ShardedReplay | WindowedStreams:
     """What the learner reads from, given each shard's `call` by its environments."""
-    if config.data:
-        return DatasetBuffer(config, dataset_of(config))
     if config.agent.sampling != "clips":
         return WindowedStreams(calls, stream(config.seed, "pairs"))
     index = PriorityIndex(

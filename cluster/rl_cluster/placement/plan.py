@@ -99,9 +99,14 @@ def make_plan(config: RunConfig, spec: EnvSpec, placement: Placement) -> Plan:
         device_warning=warning,
     )
     if config.data:
-        buffer = {"replay_bytes": config.data.buffer_steps * step_bytes, "takes_turns": True}
-        buffer |= {"replay_settings": "data.buffer_steps"}
-        plan = replace(plan, collector_groups=[], shard_envs=[], **buffer)  # type: ignore[arg-type]
+        plan = replace(
+            plan,
+            collector_groups=[],
+            shard_envs=[],
+            replay_bytes=config.data.buffer_steps * step_bytes,
+            replay_settings="data.buffer_steps",
+            takes_turns=True,
+        )
     if not placement.joins_a_cluster:
         plan.check_memory(memory_limit(), "this machine")
     return plan

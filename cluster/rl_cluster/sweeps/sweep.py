@@ -74,8 +74,8 @@ def sweep(
             "A sweep stops its runs with signals that Windows lacks. Start each with "
             "`rl-repr train`, or use Linux or WSL."
         )
-    flags = {"env": env, "seeds": seeds, "preset": preset, "steps": steps, "frames": frames}
-    flags |= {"data": data, "updates": updates}
+    flags: dict[str, Any] = {"env": env, "data": data, "seeds": seeds, "preset": preset}
+    flags |= {"steps": steps, "frames": frames, "updates": updates}
     name, grid = read_grid(source, flags, dict(settings or {}))
     path = Path("runs", name) if out is None else locate(out)
     # The default must not depend on the machine, since the thread count changes how sums round.

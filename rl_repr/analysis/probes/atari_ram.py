@@ -15,7 +15,7 @@ CREDIT = (
 def addresses(game: str) -> dict[str, int]:
     """Each variable's byte of RAM. A game without annotations has all 128, by their numbers."""
     listed = documents.read(Path(__file__).with_suffix(".yaml")).get(game, {"byte": [*range(128)]})
-    found = {}
+    found: dict[str, int] = {}
     for name, place in listed.items():
         several = isinstance(place, list)
         found |= {f"{name}_{i}": x for i, x in enumerate(place)} if several else {name: place}

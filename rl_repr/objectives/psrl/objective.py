@@ -43,6 +43,9 @@ class PSRLConfig(ObjectiveConfig):
     similarity_weight: float = Field(
         5, ge=0, description="The weight of the similarity loss, α in eq. 7."
     )
+    distance_weight: float = Field(
+        1, ge=0, description="The weight of the L1 distances beside the cosines. Eq. 6 has 1."
+    )
     correspondence_weight: float = Field(
         2,
         ge=0,
@@ -79,7 +82,7 @@ class PSRLConfig(ObjectiveConfig):
     def unused(self) -> dict[str, str]:
         of_flows = ["correspondence_weight", "still_weight", "spill_weight", "smoothness_weight"]
         names = [] if "C" in self.terms else [*of_flows, "radius"]
-        names += [] if self.has_similarity else ["similarity_weight"]
+        names += [] if self.has_similarity else ["similarity_weight", "distance_weight"]
         names += [] if self.enabled else ["weight", "learning_rate"]
         return super().unused() | dict.fromkeys(names, f"objectives.psrl.terms is {self.terms}")
 
@@ -149,7 +152,9 @@ class PSRL(Objective):
             pairs["prediction"] = predicted, target.latent
         if pairs:
             similarity, metrics["projection_spread"] = self._similarity(pairs)
-            loss = loss + self.config.similarity_weight * sum(similarity.values())
+            weight = self.config.distance_weight
+            weighted = (x * weight if k.endswith("_l1") else x for k, x in similarity.items())
+            loss = loss + self.config.similarity_weight * sum(weighted)
             logged |= similarity
         else:
             metrics["projection_spread"] = spread(self.host.project(target.latent))
