@@ -61,8 +61,13 @@ class MinariEpisodes(Dataset):
         return observation_kind(entries), self._actions.kind
 
     def verify(self) -> None:
-        for row in (0, len(self) - 1):
-            self.read(row, row + 1)
+        self._episode(self.games - 1)  # a download that was cut short lacks its end
+
+    def _episode(self, index: int) -> Any:
+        if self._newest[0] != index:
+            with _reading(self.path):
+                self._newest = index, self._source[index]
+        return self._newest[1]
 
     def _convert_to(self, env: EnvConfig) -> EnvSpec:
         from rl_repr.envs.atari import screen_to_frame
@@ -77,10 +82,8 @@ class MinariEpisodes(Dataset):
         return EnvSpec(seen.frame_shape, *kind, seen.vector_size, seen.flags, seen.description)
 
     def _read_part(self, part: int, rows: slice, *, with_state: bool) -> Rows:
+        episode = self._episode(part)
         with _reading(self.path):
-            if self._newest[0] != part:
-                self._newest = part, self._source[part]
-            episode = self._newest[1]
             times = np.arange(len(episode.rewards) + 1)
             seen = [_at(episode.observations, back) for back in times[rows] - len(times)]
             actions = self._actions.from_own(np.asarray(episode.actions))

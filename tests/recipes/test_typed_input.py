@@ -130,7 +130,7 @@ def test_every_number_has_a_limit_and_a_limit_itself_is_allowed():
         ("recipe: der\nenv: atari100k", "key recipe; the nearest is recipes"),
         ("recipe: der\nenv: Catch\nseeds: 3", "key recipe; the nearest is recipes"),
         ("recipes: der\nenvs: [Catch]", "key envs; the nearest is env"),
-        ("recipes: der\ngames: [Pong]", "key games.*keys are about, recipes, methods, env, seeds"),
+        ("recipes: der\ngames: [Pong]", "key games.*keys are about, recipes, methods, env, data"),
         ("recipes: der\nenv: Catch\nsteps: [1k, 2k]", "steps cannot be a list"),
         ("recipes: der\nenv: Catch\nseeds: [3-1]", r"seeds cannot be \['3-1'\]: give a count"),
         ("recipes: der\nenv: Catch\nseeds: [true]", "give a count"),

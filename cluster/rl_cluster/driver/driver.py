@@ -192,8 +192,10 @@ class Driver:
     def _note(self) -> str:
         latest = self._recorder.directory.metrics.latest
         if self._config.data:
-            loss = latest.get("loss/total", latest.get("tempal/loss"))
-            return "" if loss is None else f"loss {loss:.3g}"
+            losses = [
+                x for key, x in latest.items() if key == "loss/total" or key.endswith("/loss")
+            ]
+            return f"loss {losses[-1]:.3g}" if losses else ""
         return f"score {score_text(latest['train/score'])}" if "train/score" in latest else ""
 
     def _show_notices(self, trained: Trained | None) -> None:

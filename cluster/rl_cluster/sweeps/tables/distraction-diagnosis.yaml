@@ -4,6 +4,8 @@ methods:
   PSRL: psrl
   No L1 distances: {recipe: psrl, objectives.psrl.distance_weight: 0}
   A fifth of the similarity loss: {recipe: psrl, objectives.psrl.similarity_weight: 1}
+  No L1, and a tenth of the flow loss:
+    {recipe: psrl, objectives.psrl.distance_weight: 0, objectives.psrl.correspondence_weight: 0.2}
   C alone: {recipe: psrl, objectives.psrl.terms: C}
   P alone: {recipe: psrl, objectives.psrl.terms: P}
 env: Catch
