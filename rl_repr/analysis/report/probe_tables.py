@@ -101,7 +101,8 @@ def _rows(probed: Sequence[Probed]) -> dict[str, _Row]:
                 sharing.append((own, users))
             users.append(label)
         for own, users in sharing:
-            shown = heading if len(sharing) == 1 else f"{heading}, as for {'; '.join(users)}"
+            usual = 2 * len(users) > len(labels)
+            shown = heading if usual else f"{heading}, as for {'; '.join(users)}"
             rows[f"{shown} (baseline)" if shown in rows else shown] = own
     return rows
 

@@ -6,6 +6,7 @@ methods:
   A fifth of the similarity loss: {recipe: psrl, objectives.psrl.similarity_weight: 1}
   No L1, and a tenth of the flow loss:
     {recipe: psrl, objectives.psrl.distance_weight: 0, objectives.psrl.correspondence_weight: 0.2}
+  A tenth of the whole loss: {recipe: psrl, objectives.psrl.weight: 0.1}
   C alone: {recipe: psrl, objectives.psrl.terms: C}
   P alone: {recipe: psrl, objectives.psrl.terms: P}
 env: Catch
