@@ -27,7 +27,7 @@ CASES = {
     "rainbow, with every objective": ("psrl", "Catch", ONE_ROUND | EVERY_OBJECTIVE),
     "sac": ("drq", "Reach", ONE_ROUND | {"objectives.curl.form": "control"}),
     "tempal": ("tempal", "Catch", ROLLOUT | {"tempal.random_steps": 64, "steps": 128}),
-    "dreamerv3": ("dreamerv3", "Catch", ONE_ROUND),
+    "dreamerv3": ("dreamerv3", "Catch", ONE_ROUND | {"agent.type": "narrow_bins:NarrowDreamerV3"}),
     "simple": ("simple", "Catch", {}),
     "dreamer": ("dreamer", "Reach", ONE_ROUND | {"agent.pretraining_updates": 0}),
     "planet": ("planet", "Reach", ONE_ROUND | {"agent.pretraining_updates": 0}),
