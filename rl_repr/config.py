@@ -319,6 +319,11 @@ class RunConfig(Settings):
             return steps
         return self.agent.updates_in(self, max(steps - self.warmup_steps, 0))
 
+    @property
+    def unit(self) -> str:
+        """What messages call the run's steps."""
+        return "updates" if self.data else "steps"
+
     def frames_in(self, steps: int) -> int:
         """The emulator's or simulator's steps in that many of the run's."""
         return 0 if self.data else steps * self.env.action_repeat

@@ -1,6 +1,7 @@
 """Playing for a dataset, at random or with a run's policy."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from rl_repr.compute.hardware import use_threads
 from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.config import RunConfig
 from rl_repr.datasets import Rows, parquet
+from rl_repr.datasets.base import state_columns
 from rl_repr.envs import EnvConfig, EnvSpec
 from rl_repr.envs.base import Action, Outcome, TrueState
 from rl_repr.envs.group import EnvGroup, Step
@@ -98,7 +100,7 @@ class DatasetCollector:
     def next_part(self) -> Recorded | None:
         use_threads(THREADS)
         most = min(_MOST_ROWS, max(_MOST_BYTES // self._spec.frame_bytes, 1))
-        if not (rows := [row for _, row in zip(range(most), self._rows, strict=False)]):
+        if not (rows := list(islice(self._rows, most))):
             return None
         data = parquet.encode(self._as_columns(rows), self._env_id)
         return Recorded(data, len(rows), sum(row.last for row in rows))
@@ -137,9 +139,6 @@ class DatasetCollector:
             terminal=np.array(terminal),
             last=np.array(last),
             ages=np.array(ages, np.int32),
-            state={
-                name: np.array([state.get(name, np.nan) for state in states])
-                for name in dict.fromkeys(name for state in states for name in state)
-            },
+            state=state_columns(states),
             games=np.array(games),
         )

@@ -5,18 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from sklearn.manifold import TSNE
 
 from rl_repr.analysis import drawing
 from rl_repr.analysis.probes.features import features_of
 from rl_repr.analysis.probes.read_outs import read_outs
 from rl_repr.analysis.probes.sample import Sample
 from rl_repr.analysis.probes.sample import draw as draw_sample
+from rl_repr.analysis.trajectory_picture import tsne
 from rl_repr.datasets import Dataset
 from rl_repr.errors import ConfigError, nearest
 from rl_repr.trained.saved_run import SavedRun
 
-_PERPLEXITY = 30
 _MOST_COLUMNS = 4
 _PANEL_INCHES = 3
 
@@ -37,10 +36,8 @@ def draw(
         axes.set(title=drawing.wrapped(title, 40), xticks=[], yticks=[])
         axes.spines[:].set_visible(False)
         scale = Normalize(*np.nanpercentile(values, [0.5, 99.5]))
-        points = np.zeros((len(values), 2))  # a collapsed encoder is one point
-        if np.ptp(features.numpy(), axis=0).any():
-            perplexity = min(_PERPLEXITY, (len(values) - 1) / 3)
-            points = TSNE(perplexity=perplexity, random_state=0).fit_transform(features.numpy())
+        if (points := tsne(features.numpy(), seed=0)) is None:
+            points = np.zeros((len(values), 2))  # a collapsed encoder is one point
         dots = axes.scatter(*points.T, c=values, s=6, cmap="viridis", norm=scale)  # type: ignore[misc]
     figure.colorbar(dots, ax=figure.axes, label=drawing.wrapped(str(colour), 40), shrink=0.8)
     figure.suptitle(drawing.wrapped(f"t-SNE of {len(values):,} steps of {dataset.path.name}", 60))

@@ -24,14 +24,11 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
     encoder = TrainedEncoder(run)
     frames = encoder.stack_shape[0]
     features = encoder.encode_stacks(np.array([moment.stack[-frames:] for moment in moments]))
-    if not np.ptp(features, axis=0).any():
+    if (points := tsne(features, run.config.seed % 2**32)) is None:
         raise ConfigError(
             f"All {len(moments)} steps have the same encoding, so there is nothing to draw. "
             "Either nothing moves, or the encoder has collapsed."
         )
-    perplexity = min(_PERPLEXITY, (len(moments) - 1) / 3)
-    seed = run.config.seed % 2**32
-    points = TSNE(perplexity=perplexity, random_state=seed).fit_transform(features)
 
     figure = Figure((7.5, 6.2))
     axes, times = figure.subplots(), np.arange(len(moments))
@@ -53,6 +50,14 @@ def draw(run: SavedRun, moments: Sequence[Moment]) -> tuple[Figure, dict[str, An
     axes.set(title=f"t-SNE of {what} over {len(moments):,} steps", xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
     return figure, {}
+
+
+def tsne(features: np.ndarray, seed: int) -> np.ndarray | None:
+    """Map [N, D] features to [N, 2] points, or return None if they are all alike."""
+    if not np.ptp(features, axis=0).any():
+        return None
+    perplexity = min(_PERPLEXITY, (len(features) - 1) / 3)
+    return TSNE(perplexity=perplexity, random_state=seed).fit_transform(features)
 
 
 def _labelled_steps(points: np.ndarray) -> list[int]:

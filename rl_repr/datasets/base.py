@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rl_repr.envs import EnvConfig, EnvSpec, registry
-from rl_repr.envs.base import ActionKind
+from rl_repr.envs.base import ActionKind, TrueState
 from rl_repr.errors import ConfigError
 
 # With another value of one of these, a frame or a step means something else to an encoder.
@@ -73,6 +73,12 @@ class Rows:
             for name in dict.fromkeys(name for part in parts for name in part.state)
         }
         return Rows(**columns, state=state)
+
+
+def state_columns(states: Sequence[TrueState]) -> dict[str, np.ndarray]:
+    """Turn each row's true state into `Rows.state`."""
+    names = dict.fromkeys(name for state in states for name in state)
+    return {name: np.array([state.get(name, np.nan) for state in states]) for name in names}
 
 
 class Dataset(ABC):

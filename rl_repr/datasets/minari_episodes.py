@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_repr.datasets.base import Dataset, Rows, damaged
+from rl_repr.datasets.base import Dataset, Rows, damaged, state_columns
 from rl_repr.envs import EnvConfig, EnvSpec, names
 from rl_repr.envs.base import ActionKind
 from rl_repr.envs.info_numbers import numbers_in
@@ -92,7 +92,6 @@ class MinariEpisodes(Dataset):
             frames = list(map(self._to_frame, seen))
         except BadData as error:
             raise ConfigError(f"The dataset {self.path} does not fit this run. {error}") from error
-        numbers = [numbers_in(info) for info in infos]
         return Rows(
             frames=np.stack(frames),
             actions=_with_a_final_row(actions)[rows],
@@ -100,10 +99,7 @@ class MinariEpisodes(Dataset):
             terminal=_with_a_final_row(np.asarray(episode.terminations, bool))[rows],
             last=times[rows] == times[-1],
             ages=times[rows].astype(np.int32),
-            state={
-                name: np.array([one.get(name, np.nan) for one in numbers])
-                for name in dict.fromkeys(name for one in numbers for name in one)
-            },
+            state=state_columns(list(map(numbers_in, infos))),
             games=np.zeros(len(frames), int),
         )
 

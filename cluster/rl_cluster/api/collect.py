@@ -20,7 +20,6 @@ from rl_cluster.runtimes import open_runtime
 from rl_cluster.runtimes.base import Worker
 from rl_repr.compute.seeding import draw_seed, stream
 from rl_repr.datasets.parquet import MANIFEST, Manifest
-from rl_repr.envs import EnvConfig
 from rl_repr.errors import ConfigError
 from rl_repr.files import write_whole
 from rl_repr.recipes.resolution import resolve_env
@@ -82,7 +81,8 @@ def collect(
         config = resolve_env(given)
     count = min(asked.envs, asked.steps)
     plan = plan_collection(config, count, Placement.from_flags(**placement, device="cpu"))
-    spec, config = checked_env(config, plan.placement.patience), _for_recording(config)
+    spec = checked_env(config, plan.placement.patience)
+    config = config.model_copy(update={"recorded": True})
     # A longer dataset must not repeat a shorter one's games, or pretraining on it would see those.
     seed = draw_seed(stream(asked.seed, "dataset", asked.steps, count))
 
@@ -110,10 +110,6 @@ def collect(
         "bytes": sum((out / part.file).stat().st_size for part in parts),
         "sha256": manifest.sha256,
     }
-
-
-def _for_recording(config: EnvConfig) -> EnvConfig:
-    return config.model_copy(update={"recorded": True})
 
 
 @contextmanager

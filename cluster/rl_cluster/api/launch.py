@@ -44,8 +44,7 @@ def launch(
         run = resolve(request, display, cleanup, placement.seconds_to_wait)
         url = run.copy and str(run.copy.place)
         if run.directory and run.finished:
-            path, steps = run.directory.path, run.config.steps
-            unit = "updates" if run.config.data else "steps"
+            path, steps, unit = run.directory.path, run.config.steps, run.config.unit
             display.say(
                 f"{url or path} has finished its {steps:,} {unit}. To train on, raise --{unit}."
             )

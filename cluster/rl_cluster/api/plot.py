@@ -77,8 +77,7 @@ def plot(
     beside = [file.with_name(f"{file.stem}-clips.mp4")] * (chosen == "imagination")
     with replacing(file) as draft, drawing.style():
         figure, measured = painters[chosen](run, list(trajectory(run, steps)), *beside)
-        unit = "updates" if run.config.data else "steps"
-        title = f"{run.config.recipe} on {run.config.env.id}, after {run.steps:,} {unit}"
+        title = f"{run.config.recipe} on {run.config.env.id}, after {run.steps:,} {run.config.unit}"
         figure.suptitle(drawing.wrapped(title, 90))
         draft.write_bytes(drawing.rendered(figure, suffix))
     return {"file": str(file), "kind": chosen, "steps": run.steps} | measured

@@ -3,7 +3,7 @@
 import hashlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from rl_actors.dataset_collector import Recorded
@@ -22,7 +22,7 @@ class _Job:
 
     env_id: int
     worker: Worker
-    pending: list[Future] = field(default_factory=list)
+    pending: list[Future]
 
 
 class Collection:

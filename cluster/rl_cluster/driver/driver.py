@@ -158,8 +158,8 @@ class Driver:
     def _train(self) -> None:
         config, recorder, workers, loop = self._config, self._recorder, self._workers, self._loop
         self._save_stop_or_evaluate()
-        name, unit = ("pretrain", "updates") if config.data else ("train", "steps")
-        with self._display.bar(name, config.steps, unit, recorder.position.steps) as bar:
+        name = "pretrain" if config.data else "train"
+        with self._display.bar(name, config.steps, config.unit, recorder.position.steps) as bar:
             self._pretrain(loop, bar)
             while recorder.position.steps < config.steps:
                 stretch: Stretch = loop.call("play", self._next_line(), self._next_pause()).result()
