@@ -134,6 +134,11 @@ def test_a_failed_collector_changes_nothing(collect, monkeypatch):
     assert open_dataset(collect(steps=300, envs=2)).sha256 == expected
 
 
+def test_a_collector_that_fails_to_close_costs_no_dataset(collect, monkeypatch):
+    monkeypatch.setattr(dataset_collector._Observed, "close", lambda _: 1 / 0)
+    assert open_dataset(collect(steps=20, envs=1)).steps == 20
+
+
 def test_a_failed_collection_leaves_nothing(collect, monkeypatch, tmp_path):
     monkeypatch.setattr(dataset_collector.parquet, "encode", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):

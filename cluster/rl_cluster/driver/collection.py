@@ -3,6 +3,7 @@
 import hashlib
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +64,8 @@ class Collection:
                 elif waiting:
                     jobs.append(self._begin(waiting.popleft(), job.worker))
                 else:
-                    job.worker.call("close").result()
+                    with suppress(Fault):  # its files are written by now
+                        job.worker.call("close").result()
         return [part for parts in self._parts for part in parts]
 
     def _start(self, count: int) -> list[Worker]:
